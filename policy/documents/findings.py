@@ -1,0 +1,71 @@
+"""One record for anything that is wrong with a file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from policy.text import printable
+
+Severity = Literal["error", "warning", "note"]
+
+
+class Position(NamedTuple):
+    """Lines and columns count from 1. Line 0 is for what did not come from a text."""
+
+    path: str = ""
+    line: int = 0
+    column: int = 0
+    width: int = 1
+
+    def error(self, code: str, message: str, help: str | None = None) -> Finding:
+        return self.finding("error", code, message, help)
+
+    def warning(self, code: str, message: str, help: str | None = None) -> Finding:
+        return self.finding("warning", code, message, help)
+
+    def note(self, code: str, message: str, help: str | None = None) -> Finding:
+        return self.finding("note", code, message, help)
+
+    def finding(self, severity: Severity, code: str, message: str, help: str | None) -> Finding:
+        return Finding(self.path, self.line, self.column, severity, code, message, help, self.width)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A mistake or a doubt, at a place in a file."""
+
+    path: str
+    line: int
+    column: int
+    severity: Severity
+    code: str
+    message: str
+    help: str | None = None
+    width: int = 1
+
+    @property
+    def place(self) -> str:
+        return printable(f"{self.path}:{self.line}:{self.column}" if self.line else self.path)
+
+    def __str__(self) -> str:
+        text = f"{self.place}: {self.severity}: {printable(self.message)} [{self.code}]"
+        return f"{text}\n  help: {printable(self.help)}" if self.help else text
+
+
+class UnreadableError(Exception):
+    """Reading cannot go on past this finding."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    """Sort by place, and drop the repeats that aliases cause."""
+    return sorted(dict.fromkeys(findings), key=lambda f: (f.path, f.line, f.column))
+
+
+def errors_in(findings: Iterable[Finding]) -> list[Finding]:
+    return in_order(finding for finding in findings if finding.severity == "error")

@@ -1,0 +1,66 @@
+"""YAML's syntax errors, told as what the author meant and how to write it."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+import yaml
+
+from policy.documents.findings import Finding, Position
+from policy.text import quote
+
+_MEANINGS = {">": "a folded block", "*": "an alias", "!": "a tag"}
+
+# Private-use stand-ins of the same width: with one in place of the indicator, the file can be
+# read again for its other mistakes, with every column where it was.
+_STAND_INS = {">": "\ue000", "*": "\ue001", "!": "\ue002"}
+INDICATORS = str.maketrans({stand_in: char for char, stand_in in _STAND_INS.items()})
+
+
+class Diagnosis(NamedTuple):
+    finding: Finding
+    mended: str | None = None  # the text with this mistake out of the way
+
+
+def diagnose(error: yaml.YAMLError, text: str, path: str) -> Diagnosis:
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        return Diagnosis(_forbidden_character(text, path))
+    # Every second piece is a line break, as YAML counts them.
+    pieces = [*re.split("([\n\x85\u2028\u2029])", text), "", ""]
+    for mark in filter(None, (error.context_mark, error.problem_mark)):
+        line = pieces[2 * mark.line]
+        before, rest = line[: mark.column], line[mark.column :]
+        if rest[:1] in _MEANINGS:
+            pieces[2 * mark.line] = before + _STAND_INS[rest[0]] + rest[1:]
+            at = Position(path, mark.line + 1, mark.column + 1)
+            return Diagnosis(_unquoted(rest, at), "".join(pieces))
+
+    mark = error.problem_mark
+    line = pieces[2 * mark.line]
+    at = Position(path, mark.line + 1, mark.column + 1)
+    if line[mark.column :].startswith("\t") or re.match(r" *\t", line):
+        return Diagnosis(at.error("tab", "YAML does not allow a tab here", "indent with spaces"))
+    help = None
+    if "\xa0" in line:
+        help = "this line holds a no-break space; type a plain one"
+    elif error.context and error.context_mark:
+        help = f"{error.context} that starts on line {error.context_mark.line + 1}"
+    return Diagnosis(at.error("syntax", f"not valid YAML: {error.problem}", help))
+
+
+def _unquoted(rest: str, at: Position) -> Finding:
+    # The value ends at a comment, a bracket, a key's colon, or a comma that no comparison follows.
+    value = re.split(r"\s#|[\]}]|:(?:\s|$)|,(?!\s*[<>=!])", rest[:200], maxsplit=1)[0].rstrip()
+    help = f'put it in quotes: "{value}"'
+    if re.fullmatch(r"\*[\w-]+", value):
+        help += f", or define the anchor &{value[1:]} above"
+    message = f"YAML reads the unquoted {quote(value)} as {_MEANINGS[rest[0]]}"
+    return at._replace(width=len(value)).error("unquoted", message, help)
+
+
+def _forbidden_character(text: str, path: str) -> Finding:
+    found = yaml.reader.Reader.NON_PRINTABLE.search(text)
+    index = found.start() if found else 0
+    at = Position(path, text.count("\n", 0, index) + 1, index - text.rfind("\n", 0, index))
+    return at.error("syntax", f"YAML does not allow the character {quote(text[index : index + 1])}")

@@ -1,0 +1,1 @@
+"""The policy language: its values, and reading them."""

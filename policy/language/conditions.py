@@ -1,0 +1,180 @@
+"""Conditions over a device's facts. Each can say whether it holds, and why not."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from policy.documents.findings import Position
+from policy.facts.table import FACTS, Facts
+from policy.facts.values import Version, format_value, leading_version, to_depth
+from policy.language.patterns import matches
+from policy.text import series, shorten
+
+OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<=": operator.le,
+    ">=": operator.ge,
+    "<": operator.lt,
+    ">": operator.gt,
+}
+
+
+class Comparison(NamedTuple):
+    operator: str
+    bound: float | Version
+
+    def accepts(self, value: Any) -> bool:
+        if isinstance(self.bound, tuple):
+            value = to_depth(leading_version(value), len(self.bound))
+        return OPERATORS[self.operator](value, self.bound)
+
+
+@dataclass(frozen=True)
+class FactTest:
+    """A test of one fact. It is false where the fact is unknown."""
+
+    fact: str
+    terms: tuple[Any, ...]
+    typed: str = field(compare=False)
+    at: Position = field(compare=False, default=Position())
+
+    def accepts(self, value: Any) -> bool:
+        raise NotImplementedError
+
+    def holds(self, device: Facts) -> bool:
+        value = getattr(device, self.fact)
+        return value is not None and self.accepts(value)
+
+    def failures(self, device: Facts) -> list[str]:
+        return [] if self.holds(device) else [f"{self.actual(device)}, needs {self.typed}"]
+
+    def actual(self, device: Facts) -> str:
+        return f"{self.fact} is {format_value(FACTS[self.fact], getattr(device, self.fact))}"
+
+    def __str__(self) -> str:
+        return f"{self.fact} {self.typed}"
+
+
+class TextTest(FactTest):
+    """The terms are patterns, of which any will do."""
+
+    def accepts(self, value: str) -> bool:
+        folded = value.casefold()
+        return any(matches(pattern, folded) for pattern in self.terms)
+
+    def holds(self, device: Facts) -> bool:
+        if self.fact == "name" and device.board and self.accepts(device.board):
+            return True
+        return super().holds(device)
+
+
+class ChoiceTest(FactTest):
+    """For words, flags and identities. The terms are values, of which any will do."""
+
+    def accepts(self, value: Any) -> bool:
+        if isinstance(value, tuple):
+            return any(word in self.terms for word in value)
+        return value in self.terms
+
+
+class TokensTest(FactTest):
+    """The terms are tokens in lower case, all of them needed."""
+
+    def accepts(self, value: tuple[str, ...]) -> bool:
+        return _folded(value).issuperset(self.terms)
+
+    def failures(self, device: Facts) -> list[str]:
+        tokens = getattr(device, self.fact)
+        if tokens is None:
+            return super().failures(device)
+        missing = [token for token in self.terms if token not in _folded(tokens)]
+        return [f"{self.fact} lacks {series(missing)}"] if missing else []
+
+    def actual(self, device: Facts) -> str:
+        return f"{self.fact} has {self.typed}" if self.holds(device) else super().actual(device)
+
+
+class RangeTest(FactTest):
+    """The terms are comparisons. Of several versions, one must pass them all."""
+
+    def accepts(self, value: Any) -> bool:
+        if isinstance(value, tuple):
+            return any(map(self.accepts, value))
+        return all(comparison.accepts(value) for comparison in self.terms)
+
+
+@dataclass(frozen=True)
+class AllOf:
+    parts: tuple[Condition, ...] = ()
+
+    def holds(self, device: Facts) -> bool:
+        return all(part.holds(device) for part in self.parts)
+
+    def failures(self, device: Facts) -> list[str]:
+        return [reason for part in self.parts for reason in part.failures(device)]
+
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.parts)) or "any device"
+
+
+@dataclass(frozen=True)
+class AnyOf:
+    parts: tuple[Condition, ...]
+
+    def holds(self, device: Facts) -> bool:
+        return any(part.holds(device) for part in self.parts)
+
+    def failures(self, device: Facts) -> list[str]:
+        alternatives = [part.failures(device) for part in self.parts]
+        if not all(alternatives):
+            return []
+        return [f"no alternative holds ({'; '.join(map(' and '.join, alternatives))})"]
+
+    def __str__(self) -> str:
+        return f"({' or '.join(map(str, self.parts))})"
+
+
+@dataclass(frozen=True)
+class Not:
+    part: Condition
+
+    def holds(self, device: Facts) -> bool:
+        return not self.part.holds(device)
+
+    def failures(self, device: Facts) -> list[str]:
+        if self.holds(device):
+            return []
+        actual = dict.fromkeys(test.actual(device) for test in tests_in(self.part))
+        return [", ".join([*actual, f"needs {shorten(str(self), 200)}"])]
+
+    def __str__(self) -> str:
+        return f"not ({self.part})"
+
+
+Condition = FactTest | AllOf | AnyOf | Not
+ALWAYS = AllOf()
+
+
+def is_one_of(fact: str, *values: object) -> ChoiceTest:
+    return ChoiceTest(fact, values, series((str(value).lower() for value in values), "or"))
+
+
+def tests_in(condition: Condition, negated: bool = True) -> Iterator[FactTest]:
+    """Every test in a condition; with `negated=False`, only those under no `not`."""
+    if isinstance(condition, FactTest):
+        yield condition
+    elif not isinstance(condition, Not):
+        for part in condition.parts:
+            yield from tests_in(part, negated)
+    elif negated:
+        yield from tests_in(condition.part)
+
+
+@lru_cache(maxsize=1024)
+def _folded(tokens: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(token.lower() for token in tokens)

@@ -1,0 +1,108 @@
+"""From a path, a mapping or a list of them to one `Policy`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from policy.documents.files import POLICY_LIMITS, read_text
+from policy.documents.findings import Finding, Position, UnreadableError, errors_in
+from policy.documents.nodes import Node, from_data
+from policy.documents.parser import parse
+from policy.documents.schema import check_shape
+from policy.errors import InvalidPolicyError
+from policy.language.model import Policy, variable_form
+from policy.language.reader import ShapeCheck, read_policy
+from policy.language.references import check_references
+
+Layer = str | os.PathLike[str] | Mapping[str, Any] | Policy
+Source = Layer | Sequence[Layer]
+
+DEFAULT_FILE = "policy.yaml"
+
+
+def load_policy(source: Source) -> Policy:
+    """Read a path, a mapping or a `Policy`; or a list of them, each laid over those before.
+
+    Raises `InvalidPolicyError` with every mistake. Needs no driver.
+    """
+    return _load(source, check_shape)
+
+
+def policy_in_force(
+    source: Source | None, environ: Mapping[str, str], check: ShapeCheck = check_shape
+) -> Policy:
+    """The policy that a program names, with the user's `CLPOLICY_FILE` laid over it."""
+    named_by_user = environ.get("CLPOLICY_FILE")
+    policy = _load((named_by_user or DEFAULT_FILE) if source is None else source, check)
+    variable = variable_prefix(policy) + "FILE"
+    if environ.get(variable) and (source is not None or policy.name):
+        # The name decides which variables are read, so the user's layer cannot give one.
+        policy = merge([policy, replace(_load(environ[variable], check), name=None)])
+    return checked(policy) if policy.layer else policy
+
+
+def variable_prefix(policy: Policy) -> str:
+    return f"CLPOLICY_{variable_form(policy.name)}_" if policy.name else "CLPOLICY_"
+
+
+def layers_of(source: Source) -> list[Layer]:
+    return [source] if isinstance(source, str) or not isinstance(source, Sequence) else list(source)
+
+
+def merge(layers: Sequence[Policy]) -> Policy:
+    """One policy of several. The first name counts: a layer cannot rename a library's variables."""
+    merged = Policy(
+        name=next((layer.name for layer in layers if layer.name), None),
+        roles={name: role for layer in layers for name, role in layer.roles.items()},
+        deny=tuple(denial for layer in layers for denial in layer.deny),
+        corrections=tuple(fix for layer in layers for fix in layer.corrections),
+        programs={name: item for layer in layers for name, item in layer.programs.items()},
+        routes={name: route for layer in layers for name, route in layer.routes.items()},
+        layer=all(layer.layer for layer in layers),
+        sources=tuple(source for layer in layers for source in layer.sources),
+    )
+    return merged if merged.layer else checked(merged)
+
+
+def checked(policy: Policy) -> Policy:
+    if errors := errors_in(check_references(policy)):
+        raise InvalidPolicyError(errors)
+    return policy
+
+
+def _load(source: Source, check: ShapeCheck) -> Policy:
+    policies: list[Policy] = []
+    errors: list[Finding] = []
+    for layer in layers_of(source):
+        try:
+            policies.append(layer if isinstance(layer, Policy) else _read(layer, check))
+        except UnreadableError as error:
+            errors.append(error.finding)
+        except InvalidPolicyError as error:
+            errors += error.findings
+    if not policies and not errors:
+        errors.append(Position("<list>").error("invalid-value", "the list of policies is empty"))
+    if errors:
+        raise InvalidPolicyError(errors)
+    return policies[0] if len(policies) == 1 else merge(policies)
+
+
+def _read(layer: str | os.PathLike[str] | Mapping[str, Any], check: ShapeCheck) -> Policy:
+    root: Node | None
+    if isinstance(layer, Mapping):
+        name, folder = "<mapping>", Path.cwd()
+        root, findings = from_data(layer, name, POLICY_LIMITS), list[Finding]()
+    else:
+        path = Path(layer)
+        name, folder = str(path), path.absolute().parent
+        root, findings = parse(read_text(path, POLICY_LIMITS.size), name, POLICY_LIMITS)
+    if root is None:
+        raise InvalidPolicyError(errors_in(findings))
+    policy, mistakes = read_policy(root, name, folder, check)
+    if errors := errors_in(findings + mistakes):
+        raise InvalidPolicyError(errors)
+    return policy

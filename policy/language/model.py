@@ -1,0 +1,107 @@
+"""A policy, once read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from policy.documents.findings import Position
+from policy.language.conditions import ALWAYS, Condition
+
+OVERRIDE = "override"  # the rule of a pinned role
+
+
+class Reference(NamedTuple):
+    """The name of a role or a program, where it is used."""
+
+    name: str
+    at: Position = Position()
+
+
+class Denial(NamedTuple):
+    match: Condition
+    reason: str | None
+
+
+class Correction(NamedTuple):
+    match: Condition
+    values: dict[str, Any]
+
+
+class Preference(NamedTuple):
+    """`most` has a positive weight and `least` a negative one; both name a fact."""
+
+    subject: str | Condition
+    weight: float = 1.0
+    unknown: float = 0.0  # what an unknown fact counts as
+    at: Position = Position()
+
+
+class Queue(NamedTuple):
+    name: str
+    profiling: bool = False
+    out_of_order: bool = False
+
+
+class Variant(NamedTuple):
+    files: tuple[Path, ...]
+    match: Condition = ALWAYS
+    options: tuple[str, ...] = ()  # words, which may hold `{setting}`
+    at: Position = Position()
+    options_at: Position = Position()
+
+
+class Rule(NamedTuple):
+    name: str
+    match: Condition
+    settings: dict[str, Any]  # with the role's under them
+    apart_from: tuple[Reference, ...] = ()
+    at: Position = Position()
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    rules: tuple[Rule, ...]
+    require: Condition
+    prefer: tuple[Preference, ...]
+    queues: tuple[Queue, ...]
+    settings: dict[str, Any]
+    programs: tuple[Reference, ...]
+    optional: bool
+    count: int  # 1 for `all`, which adds its other devices once every role is placed
+    takes_all: bool
+    exclusive: bool
+    spread: bool
+    apart_from: tuple[Reference, ...]
+    same_device_as: Reference | None
+    context: str | None
+    at: Position
+    queues_at: Position
+
+    @property
+    def has_one_device(self) -> bool:
+        return self.count == 1 and not self.takes_all
+
+
+@dataclass(frozen=True, repr=False)
+class Policy:
+    """A valid policy, or a layer of one. Get it from `load_policy`."""
+
+    name: str | None = None
+    roles: dict[str, Role] = field(default_factory=dict)
+    deny: tuple[Denial, ...] = ()
+    corrections: tuple[Correction, ...] = ()
+    programs: dict[str, tuple[Variant, ...]] = field(default_factory=dict)
+    routes: dict[str, tuple[Reference, ...]] = field(default_factory=dict)
+    layer: bool = False
+    sources: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Policy of {' + '.join(self.sources)}: roles {', '.join(self.roles) or 'none'}>"
+
+
+def variable_form(name: str) -> str:
+    """A role's or a policy's name, as part of the name of an environment variable."""
+    return name.upper().replace("-", "_")

@@ -1,0 +1,192 @@
+"""From nodes to a `Policy`. The schema vouches for the shape; this checks the meaning."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from policy.documents.findings import Finding
+from policy.documents.nodes import Node
+from policy.documents.schema import check_shape, combine
+from policy.facts.reader import read_facts
+from policy.facts.table import FACTS, Kind
+from policy.facts.values import FLAGS
+from policy.language.condition_reader import optional_condition
+from policy.language.conditions import ALWAYS
+from policy.language.model import (
+    OVERRIDE,
+    Correction,
+    Denial,
+    Policy,
+    Preference,
+    Queue,
+    Reference,
+    Role,
+    Rule,
+    Variant,
+)
+from policy.language.references import check_references
+from policy.text import did_you_mean, quote
+
+ShapeCheck = Callable[[Node, str], list[Finding]]
+
+MOST_QUEUES = 256
+MOST_WEIGHT = 10**9
+SCORABLE = [name for name, fact in FACTS.items() if fact.kind in (Kind.NUMBER, Kind.SIZE)]
+
+
+def read_policy(
+    root: Node, source: str, folder: Path, check: ShapeCheck = check_shape
+) -> tuple[Policy, list[Finding]]:
+    """The one validator. The policy is sound only if there are no findings."""
+    reader = _Reader(folder)
+    policy = reader.policy(root, source)
+    if not policy.layer:
+        reader.findings += check_references(policy)
+    return policy, combine(reader.findings, check(root, "policy"))
+
+
+def _flag(node: Node) -> bool:
+    return FLAGS.get((node.text or "").lower(), False)
+
+
+def _whole(node: Node) -> int:
+    if isinstance(node.value, float) and node.value.is_integer():
+        return int(node.value)
+    text = str(node.value)
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 1
+
+
+def _references(node: Node) -> tuple[Reference, ...]:
+    return tuple(Reference(item.text, item.at) for item in node.each() if item.text is not None)
+
+
+def _settings(parent: Node) -> dict[str, Any]:
+    return {key: node.plain(typed_keys=True) for key, node in parent["settings"].items()}
+
+
+def _queues(node: Node) -> tuple[Queue, ...]:
+    if not node.is_mapping:
+        return tuple(Queue(str(number)) for number in range(min(_whole(node), MOST_QUEUES)))
+    return tuple(
+        Queue(name, _flag(options["profiling"]), _flag(options["out_of_order"]))
+        for name, options in node.items()
+    )
+
+
+class _Reader:
+    def __init__(self, folder: Path) -> None:
+        self.findings: list[Finding] = []
+        self._folder = folder
+
+    def _invalid(self, node: Node, message: str, help: str | None = None) -> None:
+        self.findings.append(node.at.error("invalid-value", message, help))
+
+    def policy(self, root: Node, source: str) -> Policy:
+        roles = root["roles"]
+        return Policy(
+            name=root["name"].text,
+            roles={name: self._role(roles, name) for name in roles.keys},
+            deny=tuple(
+                Denial(optional_condition(item, "match", self.findings), item["reason"].text)
+                for item in root["deny"].each()
+            ),
+            corrections=tuple(map(self._correction, root["corrections"].each())),
+            programs={
+                name: tuple(map(self._variant, variants.each()))
+                for name, variants in root["programs"].items()
+            },
+            routes={name: _references(targets) for name, targets in root["routes"].items()},
+            layer=_flag(root["layer"]),
+            sources=(source,),
+        )
+
+    def _correction(self, node: Node) -> Correction:
+        if "id" in node["set"]:
+            self._invalid(node["set"].keys["id"], "a correction cannot set `id`")
+        for name in ("name", "type"):
+            if name in node["set"] and node["set"][name].value is None:
+                self._invalid(node["set"].keys[name], f"every device has a `{name}`")
+        match = optional_condition(node, "match", self.findings)
+        return Correction(match, read_facts(node["set"], self.findings))
+
+    def _variant(self, node: Node) -> Variant:
+        words = shlex.shlex(node["options"].text or "", posix=True)
+        words.whitespace_split, words.commenters, words.escape = True, "", ""  # Windows paths
+        try:
+            options = tuple(words)
+        except ValueError:
+            options = ()
+            self._invalid(node["options"], "a quote in `options` is never closed")
+        files = tuple(self._folder / file.name for file in _references(node["file"]))
+        match = optional_condition(node, "match", self.findings)
+        return Variant(files, match, options, node["file"].at, node["options"].at)
+
+    def _role(self, roles: Node, name: str) -> Role:
+        node, at = roles[name], roles.key_at(name)
+        settings = _settings(node)
+        role = Role(
+            name=name,
+            rules=self._rules(node["rules"], settings) or (Rule("rule-1", ALWAYS, settings, (), at),),
+            require=optional_condition(node, "require", self.findings),
+            prefer=tuple(map(self._preference, node["prefer"].each()))
+            if "prefer" in node
+            else (Preference("gflops"),),
+            queues=_queues(node["queues"]),
+            settings=settings,
+            programs=_references(node["programs"]),
+            optional=_flag(node["optional"]),
+            count=_whole(node["count"]),
+            takes_all=(node["count"].text or "").lower() == "all",
+            exclusive=_flag(node["exclusive"]),
+            spread=_flag(node["spread"]),
+            apart_from=_references(node["apart_from"]),
+            same_device_as=next(iter(_references(node["same_device_as"])), None),
+            context=node["context"].text,
+            at=at,
+            queues_at=node.key_at("queues"),
+        )
+        if role.spread and not role.has_one_device:
+            message = "`spread` is for a role with one device"
+            self.findings.append(node.key_at("spread").error("conflict", message, "remove `count`"))
+        return role
+
+    def _rules(self, nodes: Node, settings: dict[str, Any]) -> tuple[Rule, ...]:
+        rules: dict[str, Rule] = {}
+        for number, node in enumerate(nodes.each(), start=1):
+            name = node["name"].text or f"rule-{number}"
+            at = node["name"].at
+            if name == OVERRIDE:
+                self._invalid(node["name"], "the rule name `override` is reserved for pins")
+            if name in rules:
+                message = f"this role already has a rule {quote(name)}"
+                self.findings.append(at.error("duplicate-name", message))
+            match = optional_condition(node, "match", self.findings)
+            apart_from = _references(node["apart_from"])
+            rules[name] = Rule(name, match, settings | _settings(node), apart_from, at)
+        return tuple(rules.values())
+
+    def _preference(self, node: Node) -> Preference:
+        weight = node["weight"].value
+        if not isinstance(weight, int | float) or abs(weight) > MOST_WEIGHT:
+            weight = 1
+        elif math.isnan(weight):  # which passes every bound of a schema
+            self._invalid(node["weight"], "`weight` must be a number")
+        keys = [key for key in ("most", "least", "match") if key in node]
+        if len(keys) > 1 or (node.is_mapping and set(node.keys) <= {"weight"}):
+            self._invalid(node, "a preference takes one of `most`, `least` and `match`")
+        if keys not in (["most"], ["least"]):
+            return Preference(optional_condition(node, "match", self.findings), weight)
+
+        subject = node[keys[0]]
+        fact = subject.text or ""
+        if fact and fact not in SCORABLE:
+            message = f"`{keys[0]}` takes a fact that is a number or a size, not {quote(fact)}"
+            help = f"write match: {{{fact}: ...}}" if fact in FACTS else None
+            self._invalid(subject, message, help or did_you_mean(fact, SCORABLE))
+        if "most" in node:
+            return Preference(fact, weight, 0.0, subject.at)
+        return Preference(fact, -weight, 2.0**64, subject.at)

@@ -1,0 +1,64 @@
+"""Wording shared by all messages."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+Paint = Callable[[str, str], str]
+"""Takes a text and the name of a style, and returns the text to show."""
+
+
+def unpainted(text: str, _style: str) -> str:
+    return text
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that foreign text cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shorten(text: str, limit: int = 80) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def quote(text: str) -> str:
+    return f"`{printable(shorten(text))}`"
+
+
+def series(words: Iterable[str], conjunction: str = "and") -> str:
+    *others, last = list(words) or [""]
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    import difflib  # only mistakes need it, and start-up time counts
+
+    by_folded = {name.lower(): name for name in known}
+    matches = difflib.get_close_matches(word[:100].lower(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str | None:
+    match = nearest(word, known)
+    return None if match is None else f"did you mean {quote(match)}?"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """One line a row, with the columns lined up."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def to_json(data: object) -> str:
+    """JSON that is also YAML, which knows no surrogate pairs and refuses raw controls."""
+    text = json.dumps(data, indent=2, ensure_ascii=False, default=str)
+    return re.sub(r"[^\x00-\x7e\U00010000-\U0010ffff]", lambda m: f"\\u{ord(m[0]):04x}", text)

@@ -1,0 +1,217 @@
+"""Write the JSON Schemas beside this file, from the table of facts: `python schemas/generate.py`.
+
+A `title` finishes the sentence "this must be ...", in editors and in clpolicy's own messages.
+The schemas use no `anyOf`: keywords side by side each apply to their own type, and fail clearly.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from policy.facts.table import FACTS, Fact, Kind
+from policy.facts.values import FLAGS
+from policy.language.reader import MOST_QUEUES, MOST_WEIGHT, SCORABLE
+
+Schema = dict[str, Any]
+SCALARS = ["string", "number", "boolean"]
+
+
+def any_case(*words: str) -> str:
+    """A pattern for these words. JSON Schema has no flag that ignores case."""
+    spelt = ("".join(f"[{c}{c.upper()}]" if c.isalpha() else "[-_/ ]" for c in w) for w in words)
+    return f"^({'|'.join(spelt)})$"
+
+
+def record(properties: Schema, *required: str) -> Schema:
+    schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    return schema | ({"required": list(required)} if required else {})
+
+
+def listing(items: Schema, least: int = 0) -> Schema:
+    return {"type": "array", "items": items} | ({"minItems": least} if least else {})
+
+
+def named(values: Schema) -> Schema:
+    return {"type": "object", "additionalProperties": values}
+
+
+def one_or_list(item: Schema, title: str, least: int = 1) -> Schema:
+    either = {"title": title, "type": [*item["type"], "array"], "items": item, "minItems": least}
+    return item | either
+
+
+def or_empty(schema: Schema) -> Schema:
+    kinds = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
+    return {"title": "a mapping"} | schema | {"type": [*kinds, "null"]}
+
+
+def about(schema: Schema, description: str) -> Schema:
+    return schema | {"description": description}
+
+
+TEXT = {"title": "a text", "type": SCALARS}
+WORD = TEXT | {"minLength": 1}
+FLAG = {"title": "true or false", "type": ["boolean", "string"], "pattern": any_case(*FLAGS)}
+NAME = {
+    "title": "a name: a letter, then letters, digits, `_` or `-`",
+    "type": "string",
+    "pattern": "^[A-Za-z][A-Za-z0-9_-]*$(?!\\n)",
+}
+NAMES = one_or_list(WORD, "a name or a list of names")
+VERSION = {"title": "1, the only version that this release of clpolicy reads", "enum": [1, "1"]}
+CONDITION = {"$ref": "#/definitions/condition"}
+SETTINGS = about({"type": "object"}, "The program's own data. `{NAME}` in build options reads it.")
+COMPARISON = r"\s*(==|!=|<=|>=|<|>)\s*[0-9.][^,]*"
+
+
+def fact_test(fact: Fact) -> Schema:
+    if fact.kind is Kind.FLAG:
+        return FLAG
+    if fact.kind in (Kind.NUMBER, Kind.SIZE, Kind.VERSION, Kind.VERSIONS):
+        pattern = f"^{COMPARISON}(,{COMPARISON})*$"
+        return {"title": 'a comparison, such as ">=8"', "type": "string", "pattern": pattern}
+    if fact.words:
+        title = f"one of {', '.join(fact.words)}"
+        word = {"title": title, "type": ["string"], "pattern": any_case(*fact.words)}
+        return one_or_list(word | {"examples": list(fact.words)}, title)
+    return one_or_list(WORD, "a text or a list of texts")
+
+
+def fact_value(fact: Fact) -> Schema:
+    value = one_or_list(TEXT, "a list", least=0) if fact.is_list else TEXT | {"title": "one value"}
+    return about(value if fact.name in ("name", "type") else or_empty(value), fact.meaning)
+
+
+DEFINITIONS = {
+    "condition": record(
+        {name: about(fact_test(fact), fact.meaning) for name, fact in FACTS.items()}
+        | {"any": listing(CONDITION, 1), "all": listing(CONDITION, 1), "not": CONDITION}
+    )
+}
+
+
+def document(title: str, properties: Schema, *required: str) -> Schema:
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "description": title,
+        **record({"$schema": TEXT, "version": VERSION} | properties, "version", *required),
+        "patternProperties": {"^x-": {}},
+    }
+
+
+def role() -> Schema:
+    apart_from = about(NAMES, "Not on the hardware of these earlier roles.")
+    rule = record(
+        {
+            "name": WORD,
+            "description": TEXT,
+            "match": CONDITION,
+            "settings": SETTINGS,
+            "apart_from": apart_from,
+        }
+    )
+    scorable = {"title": "a fact that is a number or a size", "enum": SCORABLE}
+    weight = {"type": "number", "minimum": -MOST_WEIGHT, "maximum": MOST_WEIGHT}
+    preference = record(
+        {
+            "most": scorable,
+            "least": scorable,
+            "match": CONDITION,
+            "weight": {"title": f"a number within {MOST_WEIGHT:,} of zero"} | weight,
+        }
+    )
+    queues = {
+        "title": f"a number from 1 to {MOST_QUEUES}, or that many names with options",
+        "type": ["integer", "object"],
+        "minimum": 1,
+        "maximum": MOST_QUEUES,
+        "minProperties": 1,
+        "maxProperties": MOST_QUEUES,
+        "additionalProperties": or_empty(record({"profiling": FLAG, "out_of_order": FLAG})),
+    }
+    count = {
+        "title": "a whole number from 1 to 65,536, or `all`",
+        "type": ["integer", "string"],
+        "minimum": 1,
+        "maximum": 65536,
+        "pattern": any_case("all"),
+    }
+    return record(
+        {
+            "description": TEXT,
+            "require": CONDITION,
+            "rules": about(listing(rule, 1), "An earlier rule beats any score under a later one."),
+            "prefer": about(listing(preference), "Scores the devices under one rule."),
+            "queues": queues,
+            "programs": one_or_list(WORD, "a name or a list of names", least=0),
+            "settings": SETTINGS,
+            "optional": about(FLAG, "May stay unplaced."),
+            "count": count,
+            "exclusive": about(FLAG, "No other role uses its hardware."),
+            "spread": about(FLAG, "Each process of a host takes another of the best devices."),
+            "apart_from": apart_from,
+            "same_device_as": about(WORD, "That earlier role's very device."),
+            "context": about(WORD, "Roles with one name here share one context."),
+        }
+    )
+
+
+def policy() -> Schema:
+    settable = record({name: fact_value(fact) for name, fact in FACTS.items() if name != "id"})
+    correction = record({"match": CONDITION, "set": settable}, "match", "set")
+    files = one_or_list(WORD, "a path or a list of paths")
+    variant = record({"file": files, "match": CONDITION, "options": TEXT}, "file")
+    properties = {
+        "name": about(NAME, "Gives a library's policy environment variables of its own."),
+        "description": TEXT,
+        "layer": about(FLAG, "This file is only laid over another policy."),
+        "deny": listing(record({"match": CONDITION, "reason": TEXT}, "match")),
+        "corrections": listing(correction),
+        "programs": named(listing(variant, 1)),
+        "roles": named(or_empty(role())) | {"propertyNames": NAME},
+        "routes": named(NAMES),
+    }
+    is_true = {"not": {"const": False}, "pattern": any_case("true", "yes", "on")}
+    return document("A clpolicy policy", properties) | {
+        "if": {"required": ["layer"], "properties": {"layer": is_true}},
+        "else": {"required": ["roles"]},
+        "definitions": DEFINITIONS,
+    }
+
+
+def machine() -> Schema:
+    index = {"title": "a whole number", "type": "integer", "minimum": 0}
+    extras = {"hardware": WORD, "platform_index": index, "derived": listing(TEXT)}
+    device = record({name: fact_value(f) for name, f in FACTS.items()} | extras, "name", "type")
+    # Other keys are let through, so that a newer release's file still loads.
+    lenient = {"additionalProperties": True}
+    properties = {"description": TEXT, "devices": listing(device | lenient)}
+    properties["problems"] = about(listing(TEXT), "Texts about drivers that failed.")
+    return document("A machine, for clpolicy", properties, "devices") | lenient
+
+
+def test() -> Schema:
+    inline = {"title": "a path, or the thing itself as a mapping", "type": ["string", "object"]}
+    layers = one_or_list(inline, "a path, a policy, or a list of them")
+    count = {"title": "a whole number", "type": "integer", "minimum": 0}
+    outcome = record({"rule": WORD, "device": CONDITION, "count": count, "settings": SETTINGS})
+    expect = named(or_empty(outcome)) | {
+        "title": "`no_device`, or a mapping of roles",
+        "type": ["object", "string"],
+        "pattern": "^no_device$",
+        "minProperties": 1,
+    }
+    case = {"name": WORD, "description": TEXT, "policy": layers, "machine": inline}
+    case |= {"environ": named(TEXT), "expect": expect}
+    tests = listing(record(case, "name", "machine", "expect"), 1)
+    properties = {"description": TEXT, "policy": layers, "tests": tests}
+    return document("Tests of a clpolicy policy", properties, "tests") | {"definitions": DEFINITIONS}
+
+
+def texts() -> dict[str, str]:
+    return {make.__name__: json.dumps(make(), indent=1) + "\n" for make in (policy, machine, test)}
+
+
+if __name__ == "__main__":
+    for name, text in texts().items():
+        Path(__file__).with_name(f"{name}.json").write_text(text, encoding="utf-8")
