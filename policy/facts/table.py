@@ -110,9 +110,9 @@ class Facts:
 
 FACTS = {f.name: Fact(f.name, **f.metadata) for f in fields(Facts) if f.metadata}
 
-PlatformKey = tuple[str | None, int | None]
+PlatformKey = tuple[str | None, int]
 
 
 def platform_of(device: Facts) -> PlatformKey:
     """Equal for devices that can share a context."""
-    return device.platform, device.platform_index
+    return device.platform, device.platform_index or 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-# The first match wins. Makers of whole chips come before the designs that they license.
 _SIGNS = {
     "nvidia": r"nvidia|geforce|quadro|\btesla\b|\btitan\b|\b[rg]tx\b|tegra|^nv[0-9a-f]{2,3}$",
     "intel": r"intel|\bxeon\b|\biris\b|\bu?hd graphics",
@@ -27,5 +26,7 @@ VENDORS = tuple(_SIGNS)
 
 
 def vendor_in(text: str | None) -> str | None:
-    folded = (text or "").lower()
-    return next((word for word, sign in _SIGNS.items() if folded and re.search(sign, folded)), None)
+    """The maker that the text names first: a processor's name goes on to name its graphics."""
+    signs = "|".join(f"(?P<{word}>{sign})" for word, sign in _SIGNS.items())
+    found = re.search(signs, (text or "").lower())
+    return found.lastgroup if found else None

@@ -1,0 +1,134 @@
+"""From a driver's answers to facts.
+
+Answers map the names of OpenCL's queries, less `CL_` and `DEVICE_`, to text. The live probe and
+every format of clinfo come through here, which is why they agree.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from policy.facts.table import DEVICE_TYPES, FACTS, Facts, Kind
+from policy.facts.values import BadValueError, format_pci, leading_version, read_value
+
+Answers = Mapping[str, str]
+
+_DIRECT = {
+    "board": "BOARD_NAME_AMD",
+    "platform": "PLATFORM_NAME",
+    "vendor_name": "VENDOR",
+    "version_text": "VERSION",
+    "extensions": "EXTENSIONS",
+    "platform_extensions": "PLATFORM_EXTENSIONS",
+    "unified_memory": "HOST_UNIFIED_MEMORY",
+    "images": "IMAGE_SUPPORT",
+    "svm": "SVM_CAPABILITIES",
+    "out_of_order": "QUEUE_PROPERTIES",
+    "available": "AVAILABLE",
+    "compiler_available": "COMPILER_AVAILABLE",
+    "compute_units": "MAX_COMPUTE_UNITS",
+    "clock_mhz": "MAX_CLOCK_FREQUENCY",
+    "max_work_group_size": "MAX_WORK_GROUP_SIZE",
+    "vector_width": "NATIVE_VECTOR_WIDTH_FLOAT",
+    "global_memory": "GLOBAL_MEM_SIZE",
+    "max_allocation": "MAX_MEM_ALLOC_SIZE",
+    "local_memory": "LOCAL_MEM_SIZE",
+    "cache_size": "GLOBAL_MEM_CACHE_SIZE",
+    "cache_line_size": "GLOBAL_MEM_CACHELINE_SIZE",
+    "driver_version": "DRIVER_VERSION",
+    "uuid": "UUID_KHR",
+}
+_SYNONYMS = {
+    "QUEUE_ON_HOST_PROPERTIES": "QUEUE_PROPERTIES",
+    "SVM_CAPABILITIES_ARM": "SVM_CAPABILITIES",
+    "IL_VERSION_KHR": "IL_VERSION",
+}
+_TRUE = r"(?i)^(yes|1|(cl_)?true)$|out_of_order|_grain_"  # the last two are bits of a bit field
+_CACHE_TYPES = {"none": "none", "read.only": "read_only", "read.write": "read_write"}
+
+
+def query_name(constant: str) -> str:
+    name = constant.removeprefix("CL_").removeprefix("DEVICE_")
+    return _SYNONYMS.get(name, name)
+
+
+def facts_from(answers: Answers, platform_index: int) -> Facts:
+    values: dict[str, Any] = {
+        fact: _direct(fact, answers[query]) for fact, query in _DIRECT.items() if query in answers
+    }
+    types = re.findall(r"[a-z]+", answers.get("TYPE", "").lower())
+    cache = answers.get("GLOBAL_MEM_CACHE_TYPE", "").lower()
+    values["cache_type"] = next((w for sign, w in _CACHE_TYPES.items() if re.search(sign, cache)), None)
+    if values["cache_type"] == "none":  # then clinfo does not ask, and drivers answer anything
+        values |= {"cache_size": 0, "cache_line_size": 0}
+    version = _version(answers.get("VERSION"))
+    if version and leading_version(version) < (2,):
+        values.setdefault("svm", False)
+    if "OPENCL_C_FEATURES" in answers:
+        features = re.findall(r"__\w+", answers["OPENCL_C_FEATURES"])
+        values["opencl_c_features"] = tuple(sorted(set(features)))
+    if "IL_VERSION" in answers:
+        versions = re.findall(r"SPIR-V_([0-9]+\.[0-9]+)", answers["IL_VERSION"])
+        values["spirv_version"] = read_value(FACTS["spirv_version"], versions)
+    return Facts(
+        name=answers.get("NAME", "").strip() or "unnamed device",
+        type=tuple(word for word in DEVICE_TYPES if word in types) or ("custom",),
+        opencl_version=version,
+        platform_version=_version(answers.get("PLATFORM_VERSION")),
+        opencl_c_version=_opencl_c_versions(answers),
+        compute_capability=_compute_capability(answers),
+        pci=_pci(answers),
+        platform_index=platform_index,
+        **values,
+    )
+
+
+def _direct(name: str, answer: str) -> Any:
+    fact, text = FACTS[name], answer.strip()
+    if fact.kind is Kind.FLAG:
+        return bool(re.search(_TRUE, text))
+    if fact.kind in (Kind.NUMBER, Kind.SIZE):
+        text = re.split(r"[^0-9]", text, maxsplit=1)[0]  # clinfo adds a unit, or a rounded figure
+    with suppress(BadValueError):  # a redacted UUID, say
+        return read_value(fact, [text])
+    return None
+
+
+def _version(text: str | None) -> str | None:
+    match = re.match(r"\s*(?:OpenCL\s*(?:C\s*)?)?([0-9]{1,4}\.[0-9]{1,4})", text or "")
+    return match[1] if match else None
+
+
+def _opencl_c_versions(answers: Answers) -> tuple[str, ...] | None:
+    packed = re.findall(r"0x[0-9a-f]{1,8}", answers.get("OPENCL_C_ALL_VERSIONS", ""))
+    versions = [f"{int(p, 16) >> 22}.{int(p, 16) >> 12 & 0x3FF}" for p in packed]
+    # This older query gives the highest version that includes all before it.
+    if highest := _version(answers.get("OPENCL_C_VERSION")):
+        versions += [highest, *(older for older in ("1.0", "1.1", "1.2") if older < highest)]
+    return read_value(FACTS["opencl_c_version"], versions) or None
+
+
+def _compute_capability(answers: Answers) -> str | None:
+    parts = (answers.get(f"COMPUTE_CAPABILITY_{part}_NV", "") for part in ("MAJOR", "MINOR"))
+    return _version(answers.get("COMPUTE_CAPABILITY_NV") or ".".join(parts))
+
+
+def _pci(answers: Answers) -> str | None:
+    for query in ("PCI_BUS_INFO_KHR", "TOPOLOGY_AMD", "TOPOLOGY_NV"):
+        text = answers.get(query, "").lower()
+        if decimal := re.search(r"b#(-?[0-9]{1,3}), d#([0-9]{1,2}), f#([0-7])", text):
+            bus, device, function = map(int, decimal.groups())
+            return format_pci(0, bus % 256, device, function)  # printed as a signed byte
+        if found := re.search(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}):([0-9a-f]{2})\.([0-7])", text):
+            domain, bus, device, function = (int(part or "0", 16) for part in found.groups())
+            if query == "TOPOLOGY_NV":  # clinfo splits the slot, but it is the device's number
+                device, function = device << 3 | function, 0
+            return format_pci(domain, bus, device, function)
+    numbers = [answers.get(f"PCI_{part}_ID_NV", "") for part in ("DOMAIN", "BUS", "SLOT")]
+    if re.fullmatch(r"[0-9]{0,10} [0-9]{1,3} [0-9]{1,3}", " ".join(numbers)):
+        domain, bus, device = (int(number or "0") for number in numbers)
+        return format_pci(domain, bus, device, 0)
+    return None

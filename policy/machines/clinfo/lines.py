@@ -1,0 +1,136 @@
+"""From the lines of a dump to queries and their answers, whichever clinfo printed them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from policy.machines.answers import query_name
+
+PLATFORMS, DEVICES, END = "#PLATFORMS", "#DEVICES", "#END"
+
+_LABELS = {
+    "Number of platforms": PLATFORMS,
+    "Number of devices": DEVICES,
+    "NULL platform behavior": END,
+    "ICD loader properties": END,
+    "Platform Name": "PLATFORM_NAME",
+    "Platform Version": "PLATFORM_VERSION",
+    "Platform Extensions": "PLATFORM_EXTENSIONS",
+    "Device Name": "NAME",
+    "Device Vendor": "VENDOR",
+    "Device Version": "VERSION",
+    "Device UUID": "UUID_KHR",
+    "Driver Version": "DRIVER_VERSION",
+    "Device OpenCL C Version": "OPENCL_C_VERSION",
+    "Device OpenCL C all versions": "OPENCL_C_ALL_VERSIONS",
+    "Device OpenCL C features": "OPENCL_C_FEATURES",
+    "Device Type": "TYPE",
+    "Device Board Name (AMD)": "BOARD_NAME_AMD",
+    "Device Topology (AMD)": "TOPOLOGY_AMD",
+    "Device Topology (NV)": "TOPOLOGY_NV",
+    "Device PCI bus info (KHR)": "PCI_BUS_INFO_KHR",
+    "Device Available": "AVAILABLE",
+    "Compiler Available": "COMPILER_AVAILABLE",
+    "Max compute units": "MAX_COMPUTE_UNITS",
+    "Max clock frequency": "MAX_CLOCK_FREQUENCY",
+    "Compute Capability (NV)": "COMPUTE_CAPABILITY_NV",
+    "Max work group size": "MAX_WORK_GROUP_SIZE",
+    "float": "NATIVE_VECTOR_WIDTH_FLOAT",
+    "Global memory size": "GLOBAL_MEM_SIZE",
+    "Max memory allocation": "MAX_MEM_ALLOC_SIZE",
+    "Unified memory for Host and Device": "HOST_UNIFIED_MEMORY",
+    "Coarse-grained buffer sharing": "SVM_CAPABILITIES",  # which every kind of SVM includes
+    "Global Memory cache type": "GLOBAL_MEM_CACHE_TYPE",
+    "Global Memory cache size": "GLOBAL_MEM_CACHE_SIZE",
+    "Global Memory cache line": "GLOBAL_MEM_CACHELINE_SIZE",
+    "Global Memory cache line size": "GLOBAL_MEM_CACHELINE_SIZE",
+    "Image support": "IMAGE_SUPPORT",
+    "Local memory size": "LOCAL_MEM_SIZE",
+    "Out-of-order execution": "QUEUE_PROPERTIES",  # the first is that of the host's queues
+    "IL version": "IL_VERSION",
+    "Device Extensions": "EXTENSIONS",
+    # Only in AMD's program. Their colons keep such short words from matching prose.
+    "Name:": "NAME",
+    "Vendor:": "VENDOR",
+    "Version:": "VERSION",
+    "Board name:": "BOARD_NAME_AMD",
+    "Device Topology:": "TOPOLOGY_AMD",
+    "Available:": "AVAILABLE",
+    "Native vector width float:": "NATIVE_VECTOR_WIDTH_FLOAT",
+    "Coarse grain buffer:": "SVM_CAPABILITIES",
+    "Cache type:": "GLOBAL_MEM_CACHE_TYPE",
+    "Cache size:": "GLOBAL_MEM_CACHE_SIZE",
+    "Cache line size:": "GLOBAL_MEM_CACHELINE_SIZE",
+    "Out-of-Order:": "QUEUE_PROPERTIES",
+    "Extensions:": "EXTENSIONS",
+    # Others that start like one above.
+    "Platform Extensions with Version": "",
+    "Platform Extensions function suffix": "",
+    "Device Extensions with Version": "",
+    "Device Vendor ID": "",
+    "Max work group size (AMD)": "",
+    "Local memory size per CU": "",
+}
+_QUERIES = {label.lower(): query for label, query in _LABELS.items()}
+_LABELLED = re.compile(
+    rf"({'|'.join(map(re.escape, sorted(_LABELS, key=len, reverse=True)))}):?(?:\s+|$)(.*)",
+    re.IGNORECASE | re.ASCII,
+)
+# Copying from a terminal can lose a line break. Where it was before a device's fact, nothing else
+# is lost; a dump whose very structure ran together is left to be found damaged.
+_JOINT = re.compile(r"(?<=\S)[ \t]{2,}(?=(?!Number of)[A-Z][A-Za-z -]{3,45}:(?:\s|$))")
+_RAW = re.compile(r"(?:\[[^]]*\]\s*)?(CL_[A-Z0-9_]+|#PLATFORMS|#DEVICES)(?:\s+|$)(.*)")
+_CONTINUATIONS = {
+    "OPENCL_C_ALL_VERSIONS": r"OpenCL C\s+0x.*",
+    "OPENCL_C_FEATURES": r"__\w+\s+0.*",
+    # A terminal wraps these long lines, anywhere.
+    "EXTENSIONS": r"(?=.*_)[\w ]+",
+    "PLATFORM_EXTENSIONS": r"(?=.*_)[\w ]+",
+}
+
+
+class Entry(NamedTuple):
+    line: int
+    query: str
+    answer: str | None  # None where clinfo printed an error
+
+
+def unquoted_lines(text: str) -> list[str]:
+    """The lines without indentation, colours, or the marks of mail and Markdown."""
+    text = re.sub(r"\x1b\[[0-9;]*m|\x00", "", text).replace("\xa0", " ")
+    return [line.lstrip(" \t>`\ufeff").rstrip(" \t`") for line in text.split("\n")]
+
+
+def answer_in(text: str) -> str | None:
+    if text.startswith("<") and "error" in text:
+        return None
+    return "" if text == "(n/a)" else text
+
+
+def entries(lines: Sequence[str]) -> Iterator[Entry]:
+    for number, query, pieces in _gathered(lines):
+        answer = answer_in("".join(pieces))
+        if query == "NATIVE_VECTOR_WIDTH_FLOAT" and answer:
+            answer = answer.rpartition("/")[2]  # of "preferred / native"
+        if query and (query not in (PLATFORMS, DEVICES) or re.match(r"[0-9]{1,6}\b", answer or "")):
+            yield Entry(number, query, answer)
+
+
+def _gathered(lines: Sequence[str]) -> list[tuple[int, str, list[str]]]:
+    found: list[tuple[int, str, list[str]]] = []
+    more = None
+    for number, whole in enumerate(lines, start=1):
+        for line in _JOINT.split(whole):
+            if raw := _RAW.match(line):
+                found.append((number, query_name(raw[1]), [raw[2]]))
+            elif labelled := _LABELLED.match(line):
+                found.append((number, _QUERIES[labelled[1].lower()], [labelled[2]]))
+            elif more and re.fullmatch(more, line):
+                found[-1][2].append(" " * line.startswith(("cl_", "__", "OpenCL")) + line)
+            else:
+                more = None
+                continue
+            more = _CONTINUATIONS.get(found[-1][1])
+    return found

@@ -1,0 +1,70 @@
+"""Filling in the facts that were not given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from policy.facts.table import Facts
+from policy.machines import traits
+from policy.machines.hardware import hardware_of
+from policy.machines.ids import ids_of
+from policy.machines.speed import estimate
+
+
+def _has_extension(name: str) -> Callable[[Facts], bool | None]:
+    return lambda device: None if device.extensions is None else name in device.extensions
+
+
+def _gflops_fp64(device: Facts) -> float:
+    return 0.0 if device.fp64 is False else round(device.gflops / estimate(device).fp64_ratio, 2)
+
+
+# Each may use those above it.
+_DERIVATIONS: dict[str, Callable[[Facts], Any]] = {
+    "vendor": traits.vendor,
+    "emulated": traits.emulated,
+    "layered": traits.layered,
+    "integrated": traits.integrated,
+    "fp64": _has_extension("cl_khr_fp64"),
+    "fp16": _has_extension("cl_khr_fp16"),
+    "gflops": lambda device: estimate(device).gflops,
+    "gflops_fp64": _gflops_fp64,
+}
+
+
+def complete(devices: Sequence[Facts]) -> tuple[Facts, ...]:
+    """The devices of one machine, each with all that can be derived."""
+    result = [_derive(device) for device in devices]
+    for name, values_of in (("id", ids_of), ("hardware", hardware_of)):
+        result = [_filled(d, name, v) for d, v in zip(result, values_of(result), strict=True)]
+    return tuple(result)
+
+
+def corrected(devices: Sequence[Facts], changes: Sequence[Mapping[str, Any]]) -> tuple[Facts, ...]:
+    """The devices, each with its changes made and the rest derived again. Ids stay."""
+    if not any(changes):
+        return tuple(devices)
+    result = []
+    for device, change in zip(devices, changes, strict=True):
+        # A new address for one device can change which others are the same hardware.
+        stale: dict[str, Any] = {"hardware": ""} if "hardware" in device.derived else {}
+        if change:
+            stale |= dict.fromkeys(name for name in device.derived if name in _DERIVATIONS)
+        derived = tuple(name for name in device.derived if name not in stale | dict(change))
+        result.append(replace(device, **(stale | dict(change)), derived=derived))
+    return complete(result)
+
+
+def _derive(device: Facts) -> Facts:
+    for name, derivation in _DERIVATIONS.items():
+        if getattr(device, name) is None:
+            device = _filled(device, name, derivation(device))
+    return device
+
+
+def _filled(device: Facts, name: str, value: Any) -> Facts:
+    if value == getattr(device, name):
+        return device
+    return replace(device, **{name: value}, derived=tuple(dict.fromkeys((*device.derived, name))))

@@ -1,0 +1,94 @@
+"""From a path to a `Machine`, whatever the file holds."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from policy.documents.files import MACHINE_LIMITS, read_text, shipped
+from policy.documents.findings import Finding, Position, UnreadableError, errors_in, in_order
+from policy.documents.nodes import from_data
+from policy.documents.parser import parse
+from policy.errors import InvalidMachineError, warn
+from policy.machines.clinfo.json_dump import read_json_dump
+from policy.machines.clinfo.lines import unquoted_lines
+from policy.machines.clinfo.text_dump import read_text_dump
+from policy.machines.deriving import complete
+from policy.machines.machine import Machine
+from policy.machines.machine_file import MOST_DEVICES, TOO_MANY_DEVICES, read_machine_file
+from policy.text import did_you_mean, series
+
+_MOST_LINES = 500_000
+
+
+def load_machine(path: str | os.PathLike[str] | Mapping[str, Any]) -> Machine:
+    """Read a machine file or the output of clinfo, or take a shipped machine by its name.
+
+    Raises `InvalidMachineError`. Needs no driver.
+    """
+    try:
+        if isinstance(path, Mapping):
+            return accepted(*read_machine_file(from_data(path, "<mapping>", MACHINE_LIMITS)))
+        found = locate_machine(os.fspath(path), Path())
+        return accepted(*read_machine(read_text(found, MACHINE_LIMITS.size, "replace"), str(found)))
+    except UnreadableError as error:
+        raise InvalidMachineError([error.finding]) from None
+
+
+def accepted(machine: Machine | None, findings: list[Finding]) -> Machine:
+    if machine is None:
+        raise InvalidMachineError(in_order(findings))
+    for finding in findings:
+        warn(f"{finding.place}: {finding.message}" + (f"; {finding.help}" if finding.help else ""))
+    return machine
+
+
+def shipped_machines() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((shipped("policies") / "machines").glob("*.yaml"))}
+
+
+def locate_machine(name: str, folder: Path) -> Path:
+    """A file of that name goes before a shipped machine."""
+    if not re.fullmatch(r"[\w-]{1,100}", name) or (folder / name).exists():
+        return folder / name
+    machines = shipped_machines()
+    if name.lower() not in machines:
+        help = did_you_mean(name, machines) or f"the shipped machines are {series(machines)}"
+        raise UnreadableError(Position(name).error("unreadable", "no such file or machine", help))
+    return machines[name.lower()]
+
+
+def read_machine(text: str, path: str) -> tuple[Machine | None, list[Finding]]:
+    """The machine, unless the findings hold an error."""
+    start = Position(path, 1, 1)
+    if text.count("\n") > _MOST_LINES:
+        return None, [start.error("limit", f"more than the limit of {_MOST_LINES:,} lines")]
+    lines = unquoted_lines(text)
+    if dump := read_json_dump(lines, path) or read_text_dump(lines, path):
+        devices, findings = dump
+        if len(devices) > MOST_DEVICES:
+            findings.append(start.error("limit", TOO_MANY_DEVICES))
+        return None if errors_in(findings) else Machine(complete(devices)), findings
+
+    if not re.search(r"""(?i)\b(version|devices)["']? *:""", text):
+        help = "make one with `clpolicy devices --format json` or `clinfo`"
+        return None, [start.error("clinfo", "neither a machine file nor clinfo's output", help)]
+    root, findings = parse(_without_surroundings(text), path, MACHINE_LIMITS)
+    if root is None:
+        return None, findings
+    machine, more = read_machine_file(root)
+    return None if findings else machine, findings + more
+
+
+def _without_surroundings(text: str) -> str:
+    """Written JSON, freed of the prose or quoting of a bug report. Lines keep their numbers."""
+    start = re.search(r'(?m)^([ \t>]*)\{\n[ \t>]*"version"', text)
+    end = text.find(f"\n{start[1]}}}", start.start()) if start else -1
+    if not start or end < 0:
+        return text
+    lines = text[start.start() : end].split("\n")
+    body = "\n".join(line.removeprefix(start[1]) for line in lines)
+    return "\n" * text.count("\n", 0, start.start()) + body + "\n}"

@@ -1,0 +1,58 @@
+"""Machine files: those that `clpolicy devices` writes, and those that people type."""
+
+from __future__ import annotations
+
+from policy.documents.findings import Finding
+from policy.documents.nodes import Node
+from policy.documents.schema import check_shape, combine
+from policy.facts.reader import read_facts
+from policy.facts.table import FACTS, Facts
+from policy.machines.deriving import complete
+from policy.machines.machine import Machine
+from policy.text import did_you_mean, quote
+
+MOST_DEVICES = 1024
+TOO_MANY_DEVICES = f"more than the limit of {MOST_DEVICES:,} devices"
+_BESIDE_FACTS = ("hardware", "platform_index", "derived")
+_MOST_WARNINGS = 100
+
+
+def read_machine_file(root: Node) -> tuple[Machine | None, list[Finding]]:
+    nodes = [node for node in root["devices"].each() if node.is_mapping]
+    if len(nodes) > MOST_DEVICES:
+        return None, [root["devices"].at.error("limit", TOO_MANY_DEVICES)]
+    mistakes: list[Finding] = []
+    devices = [_device(node, mistakes) for node in nodes]
+    seen: set[str] = set()
+    for node, device in zip(nodes, devices, strict=True):
+        if device.id and device.id in seen:
+            message = f"another device has the id {quote(device.id)}"
+            mistakes.append(node["id"].at.error("duplicate-name", message))
+        seen.add(device.id)
+    mistakes = combine(mistakes, check_shape(root, "machine"))
+    findings = mistakes + _unknown_facts(nodes)
+    if mistakes:
+        return None, findings
+    problems = tuple(problem.text or "" for problem in root["problems"].each())
+    return Machine(complete(devices), problems), findings
+
+
+def _device(node: Node, findings: list[Finding]) -> Facts:
+    index = node["platform_index"].value
+    return Facts(
+        **read_facts(node, findings),
+        hardware=node["hardware"].text or "",
+        platform_index=index if isinstance(index, int) else None,
+        derived=tuple(name.text or "" for name in node["derived"].each()),
+    )
+
+
+def _unknown_facts(devices: list[Node]) -> list[Finding]:
+    unknown = {key: node for node in reversed(devices) for key in node.keys if key not in FACTS}
+    return [
+        node.key_at(key).warning(
+            "unknown-fact", f"the unknown fact {quote(key)} is skipped", did_you_mean(key, FACTS)
+        )
+        for key, node in list(unknown.items())[:_MOST_WARNINGS]
+        if key not in _BESIDE_FACTS
+    ]

@@ -1,0 +1,52 @@
+"""What kind of thing a device is, where drivers do not say or say wrongly."""
+
+from __future__ import annotations
+
+import re
+
+from policy.facts.table import Facts
+from policy.facts.vendors import vendor_in
+from policy.machines.chips import is_amd_apu, plain_name
+
+_EMULATORS = (
+    r"oclgrind|emulat|simulator"  # Oclgrind, and the emulators of FPGA tool chains
+    r"|llvmpipe|softpipe|lavapipe|swiftshader|basic render driver"  # software rasterisers
+)
+_LAYER_PLATFORMS = r"openclon12|clvk|\bangle\b"
+_LAYER_NAMES = r"^(zink|d3d12)\b|direct3d12"  # Mesa on top of Vulkan or Direct3D
+
+_ONLY_IN_SYSTEMS_ON_A_CHIP = ("apple", "arm", "broadcom", "qualcomm", "samsung", "vivante")
+_NVIDIA_INTEGRATED = r"tegra|orin|xavier|jetson|\bthor\b|\bgb10\b|\bion\b"
+_INTEL_DISCRETE = r"arc (pro )?[ab][0-9]|data center|xe max|dg[12]|0x(56|e2|0bd|490[5-9])"
+
+
+def vendor(device: Facts) -> str | None:
+    # The name goes first: Intel's runtime calls itself the vendor of AMD's processors.
+    texts = [plain_name(device.name), device.board, device.vendor_name]
+    if "gpu" in device.type and not device.vendor_name:
+        texts.append(device.platform)
+    return next(filter(None, map(vendor_in, texts)), None)
+
+
+def emulated(device: Facts) -> bool:
+    return bool(re.search(_EMULATORS, f"{plain_name(device.name)} {plain_name(device.platform)}"))
+
+
+def layered(device: Facts) -> bool:
+    on_layer = re.search(_LAYER_PLATFORMS, plain_name(device.platform))
+    return bool(on_layer or re.search(_LAYER_NAMES, plain_name(device.name)))
+
+
+def integrated(device: Facts) -> bool | None:
+    name = plain_name(device.name)
+    if "gpu" not in device.type or device.emulated:
+        return False
+    if device.unified_memory or device.vendor in _ONLY_IN_SYSTEMS_ON_A_CHIP:
+        return True
+    if device.vendor == "amd":
+        return is_amd_apu(device)  # which often report no unified memory
+    if device.vendor == "nvidia":
+        return bool(re.search(_NVIDIA_INTEGRATED, name))
+    if device.vendor == "intel" and (device.unified_memory is None or "hd graphics" in name):
+        return not re.search(_INTEL_DISCRETE, name)
+    return device.unified_memory
