@@ -59,6 +59,10 @@ class Rule(NamedTuple):
     apart_from: tuple[Reference, ...] = ()
     at: Position = Position()
 
+    @property
+    def label(self) -> str:
+        return rule_label(self.name)
+
 
 @dataclass(frozen=True)
 class Role:
@@ -105,3 +109,7 @@ class Policy:
 def variable_form(name: str) -> str:
     """A role's or a policy's name, as part of the name of an environment variable."""
     return name.upper().replace("-", "_")
+
+
+def rule_label(name: str) -> str:
+    return name if name.startswith("rule-") else f"rule {name}"

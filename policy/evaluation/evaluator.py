@@ -1,0 +1,108 @@
+"""One policy on one machine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from policy.errors import warn
+from policy.evaluation.overrides import Selection, read_overrides
+from policy.evaluation.placement import Demands, place
+from policy.evaluation.plan import Plan
+from policy.evaluation.ranking import Option, Ranking, barred_for_all, rank
+from policy.evaluation.reasons import Judge
+from policy.facts.table import Facts
+from policy.language.loading import Source, policy_in_force
+from policy.language.model import Policy
+from policy.machines.deriving import corrected
+from policy.machines.machine import Machine
+
+Struck = Mapping[str, Mapping[str, str]]
+"""For some roles, the ids of devices that they must not use, each with the reason."""
+
+
+def evaluate(
+    policy: Source,
+    machine: Machine,
+    *,
+    environ: Mapping[str, str] | None = None,
+    pins: Mapping[str, str] | None = None,
+    local_rank: int | None = None,
+) -> Plan:
+    """What each role would get. Reads only the `environ` given, and needs no driver.
+
+    A role without a device is no error here: see `plan.ok`.
+    """
+    environ = environ or {}
+    evaluator = Evaluator(policy_in_force(policy, environ), machine, environ, pins, local_rank)
+    plan = evaluator.run().plan
+    for message in plan.warnings:
+        warn(message)
+    return plan
+
+
+class Outcome(NamedTuple):
+    plan: Plan
+    chosen: Mapping[str, Sequence[Option]]
+
+
+class Evaluator:
+    """Keeps what does not change between the placements of a running program."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        machine: Machine,
+        environ: Mapping[str, str],
+        pins: Mapping[str, str] | None = None,
+        local_rank: int | None = None,
+    ) -> None:
+        self.policy, self.machine = policy, machine
+        self.devices = _with_corrections(policy, machine.devices)
+        self._overrides = read_overrides(policy, machine, environ, pins or {}, local_rank)
+        self._barred = {d.id: barred_for_all(policy, d, self._overrides) for d in self.devices}
+        self._rankings = {role: self._rank(role, self._overrides.pins) for role in policy.roles}
+
+    def run(
+        self,
+        switched: Mapping[str, Selection] = {},
+        struck: Struck = {},
+        staying: Mapping[str, Sequence[Option]] = {},
+        released: str | None = None,
+    ) -> Outcome:
+        policy, overrides = self.policy, self._overrides
+        pins = overrides.pins | dict(switched)
+        rankings = self._rankings | {role: self._rank(role, pins) for role in switched}
+        rankings = {role: found.without(struck.get(role, {})) for role, found in rankings.items()}
+        chosen, warnings = place(
+            list(policy.roles.values()),
+            {role: ranking.options for role, ranking in rankings.items()},
+            Demands(frozenset(pins), overrides.local_rank, staying, released),
+        )
+        judge = Judge(policy, chosen)
+        roles = {
+            name: judge.role_plan(
+                role, rankings[name], not role.optional or name in pins, bool(staying)
+            )
+            for name, role in policy.roles.items()
+        }
+        notes = (*overrides.notes, *(f"{pin.origin} pins {role}" for role, pin in pins.items()))
+        plan = Plan(roles, policy, self.machine, notes, (*overrides.warnings, *warnings))
+        return Outcome(plan, chosen)
+
+    def _rank(self, name: str, pins: Mapping[str, Selection]) -> Ranking:
+        role, favoured = self.policy.roles[name], self._overrides.favoured
+        return rank(role, self.devices, self._barred, pins.get(name), favoured)
+
+
+def _with_corrections(policy: Policy, devices: Sequence[Facts]) -> tuple[Facts, ...]:
+    changes = [
+        {
+            fact: value
+            for correction in policy.corrections
+            if correction.match.holds(device)
+            for fact, value in correction.values.items()
+        }
+        for device in devices
+    ]
+    return corrected(devices, changes)

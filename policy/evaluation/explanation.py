@@ -1,0 +1,114 @@
+"""A plan, for a person and for a program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from policy.evaluation.plan import Candidate, Plan, RolePlan
+from policy.evaluation.variants import obstacles
+from policy.facts.table import Facts
+from policy.language.model import rule_label
+from policy.machines.speed import estimate
+from policy.text import Paint, aligned, printable, unpainted
+
+NO_DRIVER = (
+    "No OpenCL device was found. Install your GPU maker's driver, or one for the CPU:\n"
+    "`pip install 'pyopencl[pocl]'` on x86-64 Linux, else pocl from your system or conda-forge.\n"
+    "`clpolicy doctor` tells what is wrong with a driver that is installed."
+)
+
+Loaded = Mapping[tuple[str, str], Mapping[str, Path]]
+"""By role and device id, the variant of each program that a running process really loaded."""
+
+
+def explanation(plan: Plan, paint: Paint = unpainted, loaded: Loaded | None = None) -> str:
+    remarks = [
+        *(f"override: {note}" for note in plan.notes),
+        *(f"warning: {warning}" for warning in plan.warnings),
+        *(f"problem: {problem}" for problem in plan.machine.problems),
+        *(f"note: {note}" for note in plan.machine.notes),
+    ]
+    blocks = [
+        *("\n".join(_role_lines(plan, role, paint, loaded or {})) for role in plan.values()),
+        "\n".join(_estimates(plan, paint)),
+        "\n".join(paint(printable(remark), "warning") for remark in remarks),
+        "" if plan.machine.devices else NO_DRIVER,
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def explanation_data(plan: Plan) -> dict[str, Any]:
+    def named(device: Facts) -> dict[str, Any]:
+        return {"id": device.id, "name": device.name, "platform": device.platform}
+
+    roles = {
+        name: {
+            "devices": [
+                named(c.facts) | {"rule": c.rule, "score": c.score} | _variant_data(plan, name, c)
+                for c in role.chosen
+            ],
+            "others": [named(other.facts) | {"reasons": other.reasons} for other in role.others],
+        }
+        for name, role in plan.items()
+    }
+    problems, notes = plan.machine.problems, plan.machine.notes
+    return {"roles": roles, "overrides": plan.notes, "problems": problems, "notes": notes}
+
+
+def _expected_variants(plan: Plan, role: str, device: Facts) -> dict[str, Path | None]:
+    programs = plan.policy.programs
+    return {
+        name: next((v.files[0] for v in programs[name] if not obstacles(v, device)), None)
+        for name, _ in plan.policy.roles[role].programs
+    }
+
+
+def _variant_data(plan: Plan, role: str, chosen: Candidate) -> dict[str, Any]:
+    variants = _expected_variants(plan, role, chosen.facts)
+    return {"variants": variants} if variants else {}
+
+
+def _role_lines(plan: Plan, role: RolePlan, paint: Paint, loaded: Loaded) -> Iterator[str]:
+    if role.chosen:
+        yield paint(role.name, "heading")
+    elif role.required:
+        yield f"{paint(role.name, 'heading')}: {paint('no device', 'error')}"
+    else:
+        yield f"{paint(role.name, 'heading')}: unplaced, and optional"
+
+    entries = [*role.chosen, *role.others]
+    rows = [
+        [
+            " " if entry.reasons else "*",
+            entry.facts.id,
+            entry.facts.name,
+            entry.facts.platform or "",
+            rule_label(entry.rule) if isinstance(entry, Candidate) else "",
+            f"score {entry.score:.2f}" if isinstance(entry, Candidate) else "",
+        ]
+        for entry in entries
+    ]
+    for entry, line in zip(entries, aligned(rows), strict=True):
+        details = list(entry.reasons)
+        if isinstance(entry, Candidate) and not entry.reasons:
+            variants = loaded.get((role.name, entry.facts.id))
+            for name, path in (variants or _expected_variants(plan, role.name, entry.facts)).items():
+                fate = path.name if path else "no variant fits, so binding strikes this device off"
+                details.append(f"program {name}: {fate}")
+        yield "  " + (line if entry.reasons else paint(line, "good"))
+        yield from (paint(f"       {printable(detail)}", "faint") for detail in details)
+
+
+def _estimates(plan: Plan, paint: Paint) -> list[str]:
+    devices = {c.facts.id: c.facts for role in plan.values() for c in role.candidates}
+    rows = [[d.id, f"{d.gflops:,.1f}", _origin_of_speed(d)] for _, d in sorted(devices.items())]
+    return [paint("gflops", "heading"), *(f"     {line}" for line in aligned(rows))] if rows else []
+
+
+def _origin_of_speed(device: Facts) -> str:
+    estimated = estimate(device)
+    if "gflops" in device.derived and device.gflops == estimated.gflops:
+        return f"estimated: {estimated.method}"
+    return "as given by the machine file or a correction"

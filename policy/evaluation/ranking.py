@@ -1,0 +1,127 @@
+"""Which devices a role can use, and in what order it wants them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from policy.evaluation.overrides import Overrides, Selection
+from policy.facts.table import Facts
+from policy.language.conditions import Condition, is_one_of, tests_in
+from policy.language.model import OVERRIDE, Policy, Preference, Role, Rule
+
+OUT_OF_ORDER = is_one_of("out_of_order", True)
+
+
+class Standing(NamedTuple):
+    """Less is better, field by field."""
+
+    not_favoured: bool
+    emulated: bool
+    rule: int
+    layered: bool
+    negated_score: float
+    id: str
+
+
+class Option(NamedTuple):
+    """A device under a rule. Where rules have `apart_from`, a device has several."""
+
+    device: Facts
+    rule: Rule
+    standing: Standing
+    apart_from: frozenset[str]
+
+    def is_peer_of(self, other: Option) -> bool:
+        return self.standing[:4] == other.standing[:4] and self.device.type == other.device.type
+
+
+class Ranking(NamedTuple):
+    options: tuple[Option, ...]  # best first
+    rejected: tuple[tuple[Facts, tuple[str, ...]], ...]
+
+    def without(self, struck: Mapping[str, str]) -> Ranking:
+        """Less the devices with these ids, each for its reason."""
+        if not struck:
+            return self
+        gone = {o.device.id: o.device for o in self.options if o.device.id in struck}
+        return Ranking(
+            tuple(option for option in self.options if option.device.id not in struck),
+            self.rejected + tuple((device, (struck[id],)) for id, device in gone.items()),
+        )
+
+
+def barred_for_all(policy: Policy, device: Facts, overrides: Overrides) -> list[str]:
+    reasons = ["the driver says that it is not available"] if device.available is False else []
+    if overrides.visible and not overrides.visible.condition.holds(device):
+        reasons.append(f"hidden by {overrides.visible.origin}")
+    denials = [denial for denial in policy.deny if denial.match.holds(device)]
+    return reasons + [f"denied: {denial.reason or denial.match}" for denial in denials]
+
+
+def rank(
+    role: Role,
+    devices: Sequence[Facts],
+    barred: Mapping[str, list[str]],
+    pin: Selection | None,
+    favoured: frozenset[str],
+) -> Ranking:
+    options: list[Option] = []
+    rejected = []
+    for device in devices:
+        reasons = barred[device.id] + [f"require: {r}" for r in role.require.failures(device)]
+        if any(queue.out_of_order for queue in role.queues):
+            reasons += [f"queues: {reason}" for reason in OUT_OF_ORDER.failures(device)]
+        rules = (_pinned_rule(role, pin, device),) if pin else role.rules
+        matched = list(_options(role, rules, device, favoured))
+        if not matched:
+            reasons += [
+                f"{pin.origin if pin else rule.label}: {reason}"
+                for rule in rules
+                for reason in rule.match.failures(device)
+            ]
+        if reasons:
+            rejected.append((device, tuple(reasons)))
+        else:
+            options += matched
+    return Ranking(tuple(sorted(options, key=lambda option: option.standing)), tuple(rejected))
+
+
+def _pinned_rule(role: Role, pin: Selection, device: Facts) -> Rule:
+    settings = next((r.settings for r in role.rules if r.match.holds(device)), role.settings)
+    return Rule(OVERRIDE, pin.condition, settings)
+
+
+def _options(
+    role: Role, rules: Sequence[Rule], device: Facts, favoured: frozenset[str]
+) -> Iterator[Option]:
+    unwanted_emulator = False  # stays set, so that falling to a later rule is never a gain
+    for position, rule in enumerate(rules):
+        if not rule.match.holds(device):
+            continue
+        unwanted_emulator |= bool(device.emulated) and not _asks_for_emulators(rule.match)
+        score = round(sum(_points(preference, device) for preference in role.prefer), 6)
+        standing = Standing(
+            device.id not in favoured,
+            unwanted_emulator,
+            position,
+            bool(device.layered),
+            -score,
+            device.id,
+        )
+        apart_from = frozenset(other.name for other in role.apart_from + rule.apart_from)
+        yield Option(device, rule, standing, apart_from)
+        if not rule.apart_from:
+            return
+
+
+def _asks_for_emulators(match: Condition) -> bool:
+    return any(test.fact == "emulated" and test.terms[0] for test in tests_in(match, negated=False))
+
+
+def _points(preference: Preference, device: Facts) -> float:
+    if not isinstance(preference.subject, str):
+        return preference.weight * preference.subject.holds(device)
+    value = getattr(device, preference.subject)
+    return preference.weight * math.log2(1 + (preference.unknown if value is None else value))

@@ -1,0 +1,145 @@
+"""Why each candidate that was not chosen lost."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from policy.evaluation.plan import Candidate, Rejection, RolePlan
+from policy.evaluation.ranking import Option, Ranking
+from policy.facts.table import Facts, platform_of
+from policy.language.model import Policy, Role
+from policy.text import counted, series
+
+_MOST_NAMES = 3
+
+
+class Judge:
+    """Holds each role's candidates against where all roles ended up."""
+
+    def __init__(self, policy: Policy, chosen: Mapping[str, Sequence[Option]]) -> None:
+        self._roles, self._chosen = policy.roles, chosen
+        self._users = defaultdict[str, set[str]](set)  # these three by hardware
+        self._owners = defaultdict[str, set[str]](set)
+        self._shunned = defaultdict[tuple[str, str], set[str]](set)
+        self._contexts = defaultdict[str | None, list[str]](list)
+        self._followers = defaultdict[str, list[str]](list)
+        for name, role in policy.roles.items():
+            for option in chosen[name]:
+                self._users[option.device.hardware].add(name)
+                self._owners[option.device.hardware].update([name] if role.exclusive else [])
+                for other in option.apart_from:
+                    self._shunned[option.device.hardware, other].add(name)
+            if chosen[name] and role.context:
+                self._contexts[role.context].append(name)
+            if chosen[name] and role.same_device_as:
+                self._followers[role.same_device_as.name].append(name)
+
+    def role_plan(self, role: Role, ranking: Ranking, required: bool, stays: bool) -> RolePlan:
+        by_device = defaultdict(list)
+        for option in ranking.options:
+            by_device[option.device.id].append(option)
+        chosen = {option.device.id: option for option in self._chosen[role.name]}
+        ranked: list[tuple[Option, tuple[str, ...]]] = [(option, ()) for option in chosen.values()]
+        rejected = [Rejection(*rejection) for rejection in ranking.rejected]
+        supply = len({option.device.hardware for option in ranking.options})
+        for id, options in by_device.items():
+            if id in chosen:
+                continue
+            option, passed_over = self._first_rule_that_holds(role, options)
+            if option is None:
+                rejected.append(Rejection(options[0].device, tuple(passed_over)))
+                continue
+            reasons = list(self._constraints(role, option.device))
+            if not reasons or (chosen and self._chosen[role.name][-1].standing < option.standing):
+                reasons.append(self._comparison(role, option, supply, stays))
+            ranked.append((option, (*passed_over, *reasons)))
+
+        ranked.sort(key=lambda pair: pair[0].standing)
+        candidates = tuple(
+            Candidate(o.device, o.rule.name, 0.0 - o.standing.negated_score, o.rule.settings, why)
+            for o, why in ranked
+        )
+        rejected.sort(key=lambda rejection: rejection.facts.id)
+        winners = tuple(candidate for candidate in candidates if not candidate.reasons)
+        return RolePlan(role.name, required, winners, candidates, tuple(rejected))
+
+    def _first_rule_that_holds(
+        self, role: Role, options: list[Option]
+    ) -> tuple[Option | None, list[str]]:
+        passed_over: list[str] = []
+        for option in options:
+            users = self._users[option.device.hardware]
+            if not (there := {other.name for other in option.rule.apart_from} & users):
+                return option, passed_over
+            passed_over.append(f"{option.rule.label}: apart_from {_names(there)}, placed here")
+        tried = {option.rule.name for option in options}
+        return None, passed_over + [
+            f"{rule.label}: {reason}"
+            for rule in role.rules
+            if rule.name not in tried
+            for reason in rule.match.failures(options[0].device)
+        ]
+
+    def _constraints(self, role: Role, device: Facts) -> Iterator[str]:
+        users = self._users[device.hardware]
+        if role.name in users:
+            twin = next(o for o in self._chosen[role.name] if o.device.hardware == device.hardware)
+            yield f"the same hardware as {twin.device.id}"
+            return
+        if owners := self._owners[device.hardware]:
+            yield f"taken by {_names(owners)}, which is exclusive"
+        elif role.exclusive and users:
+            yield f"this role is exclusive, and it is used by {_names(users)}"
+        if there := {other.name for other in role.apart_from} & users:
+            yield f"apart_from {_names(there)}, placed here"
+        if shunning := self._shunned[device.hardware, role.name]:
+            yield f"needed by {_names(shunning)}, which is apart_from {role.name}"
+        if same := role.same_device_as:
+            if not self._chosen[same.name]:
+                yield f"same_device_as {same.name}, which is unplaced"
+            elif (theirs := self._chosen[same.name][0].device.id) != device.id:
+                yield f"same_device_as {same.name}, which is on {theirs}"
+        sharers = [name for name in self._contexts[role.context][:2] if name != role.name]
+        if sharers and platform_of(self._chosen[sharers[0]][0].device) != platform_of(device):
+            yield f"context {role.context} is shared with {sharers[0]}, on another platform"
+
+    def _comparison(self, role: Role, option: Option, supply: int, stays: bool) -> str:
+        chosen = self._chosen[role.name]
+        if not chosen:
+            if role.count > supply:
+                return f"count is {role.count}, and the role has {counted(supply, 'candidate')}"
+            if role.count > 1:
+                return f"count is {role.count}, and the constraints leave fewer devices"
+            return "taking it would leave no device for another role"
+        mine, winner = option.standing, chosen[-1].standing
+        if role.spread and option.is_peer_of(chosen[0]):
+            return f"spread gives this local rank {winner.id}"
+        is_elsewhere = role.context and platform_of(option.device) != platform_of(chosen[0].device)
+        if is_elsewhere and (mine < winner or role.takes_all):
+            return f"context {role.context} has its devices on another platform"
+        if mine < winner:
+            if followers := self._followers[role.name]:
+                return f"does not suit {_names(set(followers))}, which is same_device_as {role.name}"
+            if stays:
+                return f"the role stays on {winner.id} until `reload`"
+            return "taking it would leave no device for another role"
+        if mine.not_favoured != winner.not_favoured:
+            return f"PYOPENCL_CTX names {winner.id}"
+        if mine.emulated != winner.emulated:
+            return "emulated, and real devices go first"
+        if mine.rule != winner.rule:
+            return f"{option.rule.label} comes after {chosen[-1].rule.label}"
+        if mine.layered != winner.layered:
+            return "layered, and native drivers go first"
+        if role.takes_all:
+            return f"count: all takes only devices of the same type as {chosen[0].device.id}"
+        if mine.negated_score != winner.negated_score:
+            return f"scores {-mine.negated_score:g}, against {-winner.negated_score:g}"
+        return f"ties with {winner.id}, whose id sorts first"
+
+
+def _names(roles: set[str]) -> str:
+    if len(roles) > _MOST_NAMES:
+        return f"{min(roles)} and {len(roles) - 1} other roles"
+    return series(sorted(roles))
