@@ -51,7 +51,8 @@ class Judge:
                 rejected.append(Rejection(options[0].device, tuple(passed_over)))
                 continue
             reasons = list(self._constraints(role, option.device))
-            if not reasons or (chosen and self._chosen[role.name][-1].standing < option.standing):
+            is_worse = chosen and self._chosen[role.name][-1].standing < option.standing
+            if not reasons or (is_worse and not role.takes_all):
                 reasons.append(self._comparison(role, option, supply, stays))
             ranked.append((option, (*passed_over, *reasons)))
 

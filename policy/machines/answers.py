@@ -68,7 +68,7 @@ def facts_from(answers: Answers, platform_index: int) -> Facts:
     if version and leading_version(version) < (2,):
         values.setdefault("svm", False)
     if "OPENCL_C_FEATURES" in answers:
-        features = re.findall(r"__\w+", answers["OPENCL_C_FEATURES"])
+        features = re.findall(r"\b(?:__|cl_)\w+", answers["OPENCL_C_FEATURES"])
         values["opencl_c_features"] = tuple(sorted(set(features)))
     if "IL_VERSION" in answers:
         versions = re.findall(r"SPIR-V_([0-9]+\.[0-9]+)", answers["IL_VERSION"])

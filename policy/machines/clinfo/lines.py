@@ -84,7 +84,7 @@ _JOINT = re.compile(r"(?<=\S)[ \t]{2,}(?=(?!Number of)[A-Z][A-Za-z -]{3,45}:(?:\
 _RAW = re.compile(r"(?:\[[^]]*\]\s*)?(CL_[A-Z0-9_]+|#PLATFORMS|#DEVICES)(?:\s+|$)(.*)")
 _CONTINUATIONS = {
     "OPENCL_C_ALL_VERSIONS": r"OpenCL C\s+0x.*",
-    "OPENCL_C_FEATURES": r"__\w+\s+0.*",
+    "OPENCL_C_FEATURES": r"(__|cl_)\w+\s+0.*",
     # A terminal wraps these long lines, anywhere.
     "EXTENSIONS": r"(?=.*_)[\w ]+",
     "PLATFORM_EXTENSIONS": r"(?=.*_)[\w ]+",

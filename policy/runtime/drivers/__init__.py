@@ -1,0 +1,1 @@
+"""Finding drivers, and trying them in child processes before this one loads them."""
