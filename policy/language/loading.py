@@ -29,19 +29,22 @@ def load_policy(source: Source) -> Policy:
 
     Raises `InvalidPolicyError` with every mistake. Needs no driver.
     """
-    return _load(source, check_shape)
+    return _load(source, Path(), check_shape)
 
 
 def policy_in_force(
-    source: Source | None, environ: Mapping[str, str], check: ShapeCheck = check_shape
+    source: Source | None,
+    environ: Mapping[str, str],
+    folder: Path = Path(),
+    check: ShapeCheck = check_shape,
 ) -> Policy:
     """The policy that a program names, with the user's `CLPOLICY_FILE` laid over it."""
     named_by_user = environ.get("CLPOLICY_FILE")
-    policy = _load((named_by_user or DEFAULT_FILE) if source is None else source, check)
+    policy = _load((named_by_user or DEFAULT_FILE) if source is None else source, folder, check)
     variable = variable_prefix(policy) + "FILE"
     if environ.get(variable) and (source is not None or policy.name):
         # The name decides which variables are read, so the user's layer cannot give one.
-        policy = merge([policy, replace(_load(environ[variable], check), name=None)])
+        policy = merge([policy, replace(_load(environ[variable], folder, check), name=None)])
     return checked(policy) if policy.layer else policy
 
 
@@ -49,7 +52,7 @@ def variable_prefix(policy: Policy) -> str:
     return f"CLPOLICY_{variable_form(policy.name)}_" if policy.name else "CLPOLICY_"
 
 
-def layers_of(source: Source) -> list[Layer]:
+def _layers_of(source: Source) -> list[Layer]:
     return [source] if isinstance(source, str) or not isinstance(source, Sequence) else list(source)
 
 
@@ -74,12 +77,12 @@ def checked(policy: Policy) -> Policy:
     return policy
 
 
-def _load(source: Source, check: ShapeCheck) -> Policy:
+def _load(source: Source, folder: Path, check: ShapeCheck) -> Policy:
     policies: list[Policy] = []
     errors: list[Finding] = []
-    for layer in layers_of(source):
+    for layer in _layers_of(source):
         try:
-            policies.append(layer if isinstance(layer, Policy) else _read(layer, check))
+            policies.append(layer if isinstance(layer, Policy) else _read(layer, folder, check))
         except UnreadableError as error:
             errors.append(error.finding)
         except InvalidPolicyError as error:
@@ -91,13 +94,13 @@ def _load(source: Source, check: ShapeCheck) -> Policy:
     return policies[0] if len(policies) == 1 else merge(policies)
 
 
-def _read(layer: str | os.PathLike[str] | Mapping[str, Any], check: ShapeCheck) -> Policy:
+def _read(layer: str | os.PathLike[str] | Mapping[str, Any], folder: Path, check: ShapeCheck) -> Policy:
     root: Node | None
     if isinstance(layer, Mapping):
-        name, folder = "<mapping>", Path.cwd()
+        name, folder = "<mapping>", folder.absolute()
         root, findings = from_data(layer, name, POLICY_LIMITS), list[Finding]()
     else:
-        path = Path(layer)
+        path = folder / layer
         name, folder = str(path), path.absolute().parent
         root, findings = parse(read_text(path, POLICY_LIMITS.size), name, POLICY_LIMITS)
     if root is None:

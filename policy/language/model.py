@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from policy.documents.findings import Position
 from policy.language.conditions import ALWAYS, Condition
 
 OVERRIDE = "override"  # the rule of a pinned role
+SETTING_IN_OPTIONS = re.compile(r"\{([A-Za-z_][\w-]*)\}")
 
 
 class Reference(NamedTuple):

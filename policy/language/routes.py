@@ -1,0 +1,23 @@
+"""Which role a kernel or a stage is sent to."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from policy.errors import PolicyError
+from policy.language.model import Policy
+from policy.language.patterns import matches
+from policy.text import did_you_mean, quote, series
+
+
+def routed_role(policy: Policy, name: str, placed: Container[str]) -> str:
+    routes = policy.routes
+    key = name if name in routes else next((p for p in routes if matches(p, name)), None)
+    if key is None:
+        hint = did_you_mean(name, routes) or 'add it to `routes`, or a route for "*"'
+        raise PolicyError(f"there is no route for {quote(name)}; {hint}")
+    roles = [target.name for target in routes[key]]
+    for role in roles:
+        if role in placed:
+            return role
+    raise PolicyError(f"{quote(name)} is routed to {series(map(quote, roles), 'or')}: unplaced here")

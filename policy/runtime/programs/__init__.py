@@ -1,0 +1,1 @@
+"""Building the variant of a program that a device can use."""

@@ -1,0 +1,47 @@
+"""Trying a binary in a child process first: a damaged one crashes or hangs real drivers."""
+
+from __future__ import annotations
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+from policy.errors import BuildError
+from policy.runtime.cache import digest
+from policy.runtime.drivers.isolation import Isolation, NoChildError
+from policy.runtime.drivers.startup import started
+from policy.runtime.probe import Handle
+from policy.runtime.verdicts import Verdict, keep, recall
+
+_TELLING = ("PLATFORM_NAME", "PLATFORM_VERSION", "NAME", "DRIVER_VERSION")
+
+
+def screen(code: bytes, is_spirv: bool, options: str, handle: Handle, isolation: Isolation) -> None:
+    """Raises `BuildError` if the device's driver cannot load this, or dies of it."""
+    if isolation.obstacle:
+        return
+    device = {query: handle.answers[query] for query in _TELLING if query in handle.answers}
+    key = digest("program", hashlib.sha256(code).hexdigest(), is_spirv, options, device)
+    verdict = recall(key, isolation.timeout)
+    if verdict is None:
+        job = {"is_spirv": is_spirv, "options": options, "device": device}
+        with suppress(NoChildError):
+            verdict = _try_in_child(key, code, job, isolation.timeout)
+    if verdict and verdict.fault:
+        raise BuildError(f"the driver {verdict.fault}")
+
+
+def _try_in_child(key: str, code: bytes, job: dict[str, object], timeout: float) -> Verdict | None:
+    import tempfile
+
+    from policy.runtime.drivers.trial import Trial
+
+    with tempfile.TemporaryDirectory(prefix="clpolicy-") as folder:
+        copy = Path(folder, "program")  # the original may change under us
+        copy.write_bytes(code)
+        with Trial(started().drivers, timeout, program=job | {"path": str(copy)}) as trial:
+            result = trial.result()
+    if result.stage != "loading the program":  # the child never got to the device
+        return None
+    keep(key, result.verdict, result.files)
+    return result.verdict
