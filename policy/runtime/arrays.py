@@ -1,0 +1,84 @@
+"""Getting arrays to where a queue can use them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+from numpy.typing import DTypeLike, NDArray
+
+from policy.errors import PolicyError
+
+
+class ArrayError(PolicyError, ValueError):
+    """Arrays that cannot be used as they were given."""
+
+
+def moved_to(queue: cl.CommandQueue, array: cl_array.Array | NDArray[Any]) -> cl_array.Array:
+    if isinstance(array, np.ndarray):
+        return cl_array.to_device(queue, np.asarray(array, native(array.dtype), order="C"))
+    if not isinstance(array, cl_array.Array):
+        raise ArrayError(f"`take` needs a pyopencl or NumPy array, not {type(array).__name__}")
+    if array.context == queue.context:
+        pending = list(array.events)
+        if array.queue is not None and array.queue != queue:
+            # Kernels launched by hand are not among the array's events.
+            pending.append(cl.enqueue_marker(array.queue))
+            array.queue.flush()
+        if pending:
+            cl.enqueue_barrier(queue, wait_for=pending)
+        return array.with_queue(queue)
+    return _copied_to(queue, array)
+
+
+def _copied_to(queue: cl.CommandQueue, array: cl_array.Array) -> cl_array.Array:
+    """Buffers and events do not cross contexts, so the bytes go through the host."""
+    if not array.size:
+        return cl_array.empty(queue, array.shape, array.dtype)
+    assert array.context is not None
+    source = array.queue or cl.CommandQueue(array.context)
+    source.finish()
+    array.finish()
+    reaches = [stride * (n - 1) for stride, n in zip(array.strides, array.shape, strict=True)]
+    first = sum(reach for reach in reaches if reach < 0)
+    span = np.empty(sum(map(abs, reaches)) + array.dtype.itemsize, np.uint8)
+    cl.enqueue_copy(source, span, array.base_data, src_offset=array.offset + first)
+    view = np.ndarray(array.shape, array.dtype, span, -first, array.strides)
+    return cl_array.to_device(queue, view if view.flags.forc else view.copy())
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.hasobject:
+        raise ArrayError("an array of Python objects cannot go to a device")
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def pinned_bytes(queue: cl.CommandQueue, size: int) -> NDArray[np.uint8]:
+    """Host memory that the driver allocated, and can copy at full speed while kernels run."""
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+    buffer = cl.Buffer(queue.context, flags, max(size, 1))
+    access = cl.map_flags.READ | cl.map_flags.WRITE
+    array, _ = cl.enqueue_map_buffer(queue, buffer, access, 0, (max(size, 1),), np.dtype(np.uint8))
+    return array[:size]
+
+
+def pinned_empty(queue: cl.CommandQueue, shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+    lengths, item = [int(length) for length in np.atleast_1d(shape)], np.dtype(dtype)
+    if item.hasobject or min(lengths, default=0) < 0:
+        raise ArrayError(f"there is no pinned array of shape {shape} and type {item}")
+    size = math.prod(lengths) * item.itemsize
+    try:
+        return np.ndarray(lengths, item, pinned_bytes(queue, size))
+    except cl.Error as error:
+        raise ArrayError(f"cannot allocate {size:,} bytes of pinned memory: {error}") from error
+
+
+def is_pinned(array: NDArray[Any]) -> bool:
+    base: object = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    return isinstance(base, cl.MemoryMap)

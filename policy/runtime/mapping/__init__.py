@@ -1,0 +1,1 @@
+"""`Binding.map`: NumPy arrays through all of a role's devices, in chunks."""
