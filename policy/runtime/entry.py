@@ -1,0 +1,63 @@
+"""`bind_roles` and `probe_machine`. Neither imports pyopencl before the children are under way."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from policy.runtime.drivers.isolation import NoChildError, isolation_in
+from policy.runtime.drivers.startup import ALREADY_CALLED, started, started_here, starting
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+    from policy.language.loading import Source
+    from policy.machines.machine import Machine
+    from policy.runtime.roles import Roles
+
+
+def bind_roles(
+    source: Source | None = None,
+    *,
+    environ: Mapping[str, str] | None = None,
+    pins: Mapping[str, str] | None = None,
+    local_rank: int | None = None,
+    context: cl.Context | None = None,
+) -> Roles:
+    """Place the policy's roles on this machine, and make their contexts, queues and programs.
+
+    `source` is a path, a mapping, a `Policy` or a list of them; by default `policy.yaml`.
+    `environ` stands in for `os.environ`. `pins` maps roles to selectors. With `context`, only its
+    devices are seen and all queues are made in it.
+
+    Raises `InvalidPolicyError`, `NoDeviceError` or `BuildError`.
+    """
+    variables = dict(os.environ if environ is None else environ)
+    isolation = isolation_in(variables)
+    with starting(isolation if context is None else isolation._replace(obstacle=ALREADY_CALLED)):
+        from policy.runtime.request import Request
+
+        request = Request(source, variables, dict(pins or {}), local_rank, Path.cwd())
+        policy = request.read()
+        from policy.runtime.binder import Binder
+        from policy.runtime.roles import Roles
+    return Roles(request, policy, Binder(isolation, context))
+
+
+def probe_machine(*, environ: Mapping[str, str] | None = None) -> Machine:
+    """The devices of this machine.
+
+    They are listed by a child process where that is possible, so the caller stays safe to fork.
+    """
+    from policy.runtime.probe import probe_here, probe_in_child
+
+    isolation = isolation_in(os.environ if environ is None else environ)
+    if not isolation.obstacle and not started_here():
+        with suppress(NoChildError):
+            return probe_in_child(isolation.timeout)
+    with starting(isolation):
+        pass
+    return probe_here(started()).machine
