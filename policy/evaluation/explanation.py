@@ -94,7 +94,9 @@ def _role_lines(plan: Plan, role: RolePlan, paint: Paint, loaded: Loaded) -> Ite
         details = list(entry.reasons)
         if isinstance(entry, Candidate) and not entry.reasons:
             variants = loaded.get((role.name, entry.facts.id))
-            for name, path in (variants or _expected_variants(plan, role.name, entry.facts)).items():
+            for name, path in (
+                variants or _expected_variants(plan, role.name, entry.facts)
+            ).items():
                 fate = path.name if path else "no variant fits, so binding strikes this device off"
                 details.append(f"program {name}: {fate}")
         yield "  " + (line if entry.reasons else paint(line, "good"))

@@ -92,7 +92,9 @@ class _Placer:
         self._add_peers([role for role in order if self._roles[role].takes_all])
         for role, moves in enumerate(self._taken):
             chosen = [self._as_placed(move).option for move in moves]
-            self._placement.chosen[self._roles[role].name] = sorted(chosen, key=lambda o: o.standing)
+            self._placement.chosen[self._roles[role].name] = sorted(
+                chosen, key=lambda o: o.standing
+            )
 
     def _admit(self, roles: list[int]) -> bool:
         """Promise these roles their devices, and the roles whose device they share, if all fit."""

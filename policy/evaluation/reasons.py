@@ -37,8 +37,8 @@ class Judge:
 
     def role_plan(self, role: Role, ranking: Ranking, required: bool, stays: bool) -> RolePlan:
         by_device = defaultdict(list)
-        for option in ranking.options:
-            by_device[option.device.id].append(option)
+        for ranked_option in ranking.options:
+            by_device[ranked_option.device.id].append(ranked_option)
         chosen = {option.device.id: option for option in self._chosen[role.name]}
         ranked: list[tuple[Option, tuple[str, ...]]] = [(option, ()) for option in chosen.values()]
         rejected = [Rejection(*rejection) for rejection in ranking.rejected]
@@ -121,7 +121,9 @@ class Judge:
             return f"context {role.context} has its devices on another platform"
         if mine < winner:
             if followers := self._followers[role.name]:
-                return f"does not suit {_names(set(followers))}, which is same_device_as {role.name}"
+                return (
+                    f"does not suit {_names(set(followers))}, which is same_device_as {role.name}"
+                )
             if stays:
                 return f"the role stays on {winner.id} until `reload`"
             return "taking it would leave no device for another role"

@@ -119,7 +119,9 @@ class Search:
                 taken |= freed
         return True
 
-    def _augment(self, role: int, usable: dict[int, int], owners: dict[int, int], taken: int) -> int:
+    def _augment(
+        self, role: int, usable: dict[int, int], owners: dict[int, int], taken: int
+    ) -> int:
         """Give the role one more piece, moving others along. Returns the piece newly in use."""
         came_from: dict[int, tuple[int, int] | None] = {role: None}
         queue, seen = [role], 0

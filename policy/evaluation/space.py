@@ -80,7 +80,9 @@ class Space:
             others = {indices[name] for name in names if name in indices}
             if role.exclusive or role.context:
                 others |= {
-                    i for i, r in enumerate(self.roles) if role.exclusive or r.context == role.context
+                    i
+                    for i, r in enumerate(self.roles)
+                    if role.exclusive or r.context == role.context
                 }
             for other in others - {index}:
                 linked[index].add(other)

@@ -18,7 +18,7 @@ _SOURCE_SUFFIXES = (".cl", ".clh", ".ocl", ".opencl", ".clcpp", ".c", ".h")
 _SPIRV_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
 _HEAD = 4096  # enough for any header, and for the comments above PTX's
 
-# The start of a binary, with the platform that reads it. An ELF file names its processor at byte 18.
+# The start of a binary, with the platform that reads it. ELF names its processor at byte 18.
 _NVIDIA = "NVIDIA"
 _OWNERS = {
     rb"poclbin": "Portable Computing Language",

@@ -61,7 +61,9 @@ def facts_from(answers: Answers, platform_index: int) -> Facts:
     }
     types = re.findall(r"[a-z]+", answers.get("TYPE", "").lower())
     cache = answers.get("GLOBAL_MEM_CACHE_TYPE", "").lower()
-    values["cache_type"] = next((w for sign, w in _CACHE_TYPES.items() if re.search(sign, cache)), None)
+    values["cache_type"] = next(
+        (w for sign, w in _CACHE_TYPES.items() if re.search(sign, cache)), None
+    )
     if values["cache_type"] == "none":  # then clinfo does not ask, and drivers answer anything
         values |= {"cache_size": 0, "cache_line_size": 0}
     version = _version(answers.get("VERSION"))

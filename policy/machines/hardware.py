@@ -71,7 +71,7 @@ def _merge(
 ) -> list[list[_View]]:
     """Join groups that share a key and are not told apart, the most alike first."""
     by_key: dict[Hashable, dict[PlatformKey, list[int]]] = defaultdict(lambda: defaultdict(list))
-    pairs = set()
+    pairs = set[tuple[int, int]]()
     for index, group in enumerate(groups):
         for view in group:
             for key in keys_of(view):

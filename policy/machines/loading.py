@@ -41,9 +41,13 @@ def load_machine(path: str | os.PathLike[str] | Mapping[str, Any]) -> Machine:
 def accepted(machine: Machine | None, findings: list[Finding]) -> Machine:
     if machine is None:
         raise InvalidMachineError(in_order(findings))
+    warn_of(findings)
+    return machine
+
+
+def warn_of(findings: list[Finding]) -> None:
     for finding in findings:
         warn(f"{finding.place}: {finding.message}" + (f"; {finding.help}" if finding.help else ""))
-    return machine
 
 
 def shipped_machines() -> dict[str, Path]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -31,7 +31,7 @@ def moved_to(queue: cl.CommandQueue, array: cl_array.Array | NDArray[Any]) -> cl
             array.queue.flush()
         if pending:
             cl.enqueue_barrier(queue, wait_for=pending)
-        return array.with_queue(queue)
+        return cast(cl_array.Array, array.with_queue(queue))
     return _copied_to(queue, array)
 
 
@@ -46,7 +46,7 @@ def _copied_to(queue: cl.CommandQueue, array: cl_array.Array) -> cl_array.Array:
     reaches = [stride * (n - 1) for stride, n in zip(array.strides, array.shape, strict=True)]
     first = sum(reach for reach in reaches if reach < 0)
     span = np.empty(sum(map(abs, reaches)) + array.dtype.itemsize, np.uint8)
-    cl.enqueue_copy(source, span, array.base_data, src_offset=array.offset + first)
+    cl.enqueue_copy(source, span, cast(cl.Buffer, array.base_data), src_offset=array.offset + first)
     view = np.ndarray(array.shape, array.dtype, span, -first, array.strides)
     return cl_array.to_device(queue, view if view.flags.forc else view.copy())
 
@@ -61,12 +61,14 @@ def pinned_bytes(queue: cl.CommandQueue, size: int) -> NDArray[np.uint8]:
     """Host memory that the driver allocated, and can copy at full speed while kernels run."""
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
     buffer = cl.Buffer(queue.context, flags, max(size, 1))
-    access = cl.map_flags.READ | cl.map_flags.WRITE
+    access = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
     array, _ = cl.enqueue_map_buffer(queue, buffer, access, 0, (max(size, 1),), np.dtype(np.uint8))
-    return array[:size]
+    return cast(NDArray[np.uint8], array[:size])
 
 
-def pinned_empty(queue: cl.CommandQueue, shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+def pinned_empty(
+    queue: cl.CommandQueue, shape: int | Sequence[int], dtype: DTypeLike
+) -> NDArray[Any]:
     lengths, item = [int(length) for length in np.atleast_1d(shape)], np.dtype(dtype)
     if item.hasobject or min(lengths, default=0) < 0:
         raise ArrayError(f"there is no pinned array of shape {shape} and type {item}")

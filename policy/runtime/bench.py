@@ -91,7 +91,10 @@ def _memory(binding: Binding, program: cl.Program, size: int) -> float:
 
 def _transfer(binding: Binding, size: int) -> float:
     queue = binding.queue
-    host, buffer = pinned_bytes(queue, size), cl.Buffer(binding.context, cl.mem_flags.READ_WRITE, size)
+    host, buffer = (
+        pinned_bytes(queue, size),
+        cl.Buffer(binding.context, cl.mem_flags.READ_WRITE, size),
+    )
     host[:] = 1
 
     def there_and_back() -> None:

@@ -106,7 +106,7 @@ class Binder:
     def _named_sites(
         self, setup: Setup, outcome: Outcome, fixed: Mapping[str, Site]
     ) -> dict[str, Site]:
-        users = defaultdict(list)
+        users = defaultdict[str, list[tuple[str, Option]]](list)
         for name, role in setup.evaluator.policy.roles.items():
             if role.context and role.context not in fixed and not self._given:
                 users[role.context] += [(name, option) for option in outcome.chosen[name]]
@@ -114,11 +114,13 @@ class Binder:
         for context, placed in users.items():
             if placed:
                 try:
-                    sites[context] = site_of([setup.handles[o.device.id] for _, o in placed], context)
+                    sites[context] = site_of(
+                        [setup.handles[o.device.id] for _, o in placed], context
+                    )
                 except cl.Error as error:
                     for name, option in placed:  # blame a device that fails alone, else the last
                         self._own_site(setup, name, option)
-                    raise _DeviceFailedError(*placed[-1], "making a context", error) from error
+                    raise _DeviceFailedError(name, option, "making a context", error) from error
         return sites
 
     def _own_site(self, setup: Setup, role: str, option: Option) -> Site:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
 
@@ -37,6 +37,6 @@ def site_of(handles: Sequence[Handle], name: str | None = None) -> Site:
             platform = cl.Platform.from_int_ptr(handles[0].platform)
             listed = {device.int_ptr: device for device in platform.get_devices()}
             devices = {handle.device: listed[handle.device] for handle in handles}
-            properties = [(cl.context_properties.PLATFORM, platform)]
+            properties: list[Any] = [(cl.context_properties.PLATFORM, platform)]
             _sites[key] = Site(cl.Context(list(devices.values()), properties), devices)
         return _sites[key]

@@ -19,7 +19,9 @@ def lease(wanted: Sequence[str], wait: bool) -> Iterator[int | None]:
     with _changed:
         while wait and all(hardware in _holders for hardware in wanted):
             if all(_holders[hardware] is me for hardware in wanted):
-                raise PolicyError("this thread holds all of the role's devices, and would wait forever")
+                raise PolicyError(
+                    "this thread holds all of the role's devices, and would wait forever"
+                )
             _changed.wait()
         index = next((i for i, hardware in enumerate(wanted) if hardware not in _holders), None)
         if index is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import pyopencl as cl
 
@@ -38,9 +39,9 @@ class Queues(Mapping[str | int, cl.CommandQueue]):
         return f"<Queues {', '.join(map(str, self))}>"
 
 
-def _properties(queue: Queue) -> cl.command_queue_properties:
+def _properties(queue: Queue) -> Any:
     bits = cl.command_queue_properties
-    return (  # type: ignore[return-value]
+    return (
         queue.profiling * bits.PROFILING_ENABLE
         | queue.out_of_order * bits.OUT_OF_ORDER_EXEC_MODE_ENABLE
     )

@@ -12,7 +12,10 @@ from policy.text import to_json
 
 
 def report(plan: Plan) -> str:
-    found = {name: next(metadata.distributions(name=name), None) for name in ("clpolicy", "pyopencl")}
+    found = {
+        name: next(iter(metadata.distributions(name=name)), None)
+        for name in ("clpolicy", "pyopencl")
+    }
     versions = {name: package and package.version for name, package in found.items()}
     versions |= {"python": platform.python_version(), "system": platform.platform()}
     context = {"versions": versions, "policy": plan.policy.sources, "plan": explanation_data(plan)}

@@ -146,7 +146,9 @@ class Roles(Mapping[str, Binding]):
             switched = {r: pin for r, pin in self._state.switched.items() if r in policy.roles}
             self._state = self._afresh(request._replace(pins=pins), policy, switched)
 
-    def _afresh(self, request: Request, policy: Policy, switched: Mapping[str, Selection]) -> _State:
+    def _afresh(
+        self, request: Request, policy: Policy, switched: Mapping[str, Selection]
+    ) -> _State:
         setup = self._binder.set_up(request, policy)
         for problem in setup.evaluator.machine.problems:
             warn(problem)

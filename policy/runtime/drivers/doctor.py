@@ -64,7 +64,9 @@ def _devices(result: Result) -> Iterator[DeviceHealth]:
 
 
 def _mend(driver: Driver, fault: str, platforms: list[str]) -> str:
-    removal = "unset the variable that names it" if driver.file == driver.library else "remove that file"
+    removal = (
+        "unset the variable that names it" if driver.file == driver.library else "remove that file"
+    )
     if driver.library != driver.library.strip("\ufeff \t\r"):
         return "the .icd file must hold just the library's name: no spaces, no Windows line end"
     if missing := re.search(r"loading: (.*): cannot open shared object file", fault):
@@ -76,5 +78,7 @@ def _mend(driver: Driver, fault: str, platforms: list[str]) -> str:
     if fault.startswith("hung"):
         return f"if it is only slow, raise CLPOLICY_DRIVER_TIMEOUT; else reinstall it, or {removal}"
     if fault.startswith("failed while making a context"):
-        return "check that no other process holds the device, and that you may open its files in /dev"
+        return (
+            "check that no other process holds the device, and that you may open its files in /dev"
+        )
     return f"reinstall the driver and reboot, or {removal}"

@@ -43,6 +43,10 @@ def system_obstacle() -> str | None:
     # There `sys.executable` is the program itself, and a child would run it again.
     if getattr(sys, "frozen", False) or "__compiled__" in globals():
         return "this is a frozen program"
-    if not Path(sys.executable or "").name.lower().startswith(("python", "pypy", "platform-python")):
+    if (
+        not Path(sys.executable or "")
+        .name.lower()
+        .startswith(("python", "pypy", "platform-python"))
+    ):
         return "Python is embedded in another program"
     return None

@@ -84,7 +84,7 @@ def possible_files(driver: Driver) -> list[Path]:
     """The files that decide what the library's name means to the dynamic linker."""
     if "/" in driver.library:
         return [Path(driver.library).absolute()]
-    folders = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), wheel_folder()]
+    folders = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), str(wheel_folder())]
     return [Path("/etc/ld.so.cache"), *(Path(f, driver.library) for f in folders if f)]
 
 

@@ -67,7 +67,9 @@ def refuse_if_forked() -> None:
 
 def problems_of(vetted: Vetted) -> tuple[str, ...]:
     return tuple(
-        printable(f"the driver {driver} {fault}" + ("" if driver in vetted.safe else "; it is not used"))
+        printable(
+            f"the driver {driver} {fault}" + ("" if driver in vetted.safe else "; it is not used")
+        )
         for driver, fault in vetted.faults.items()
     )
 

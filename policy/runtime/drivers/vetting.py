@@ -73,13 +73,17 @@ class Vetting(ExitStack):
     ) -> Group:
         """Add the drivers one at a time, the most useful first, and drop each that breaks."""
         safe: Group = ()
-        for driver in sorted(group, key=lambda d: (not alone[d].has_gpus, not alone[d].has_devices)):
+        for driver in sorted(
+            group, key=lambda d: (not alone[d].has_gpus, not alone[d].has_devices)
+        ):
             larger = tuple(d for d in group if d in safe or d == driver)
             if (verdict := self._verdict(larger)).survived:
                 safe = larger
             else:
                 others = ", ".join(other.file for other in safe)
-                faults[driver] = f"{verdict.fault}" + (f", when loaded with {others}" if safe else "")
+                faults[driver] = f"{verdict.fault}" + (
+                    f", when loaded with {others}" if safe else ""
+                )
         return safe
 
     def _known(self, group: Group) -> Verdict | None:

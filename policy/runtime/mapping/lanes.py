@@ -137,7 +137,7 @@ class Carrier:
         mapped, event = cl.enqueue_map_buffer(
             queue, buffer, cl.map_flags.READ, 0, target.shape, target.dtype, is_blocking=False
         )
-        pending += [event, mapped.base.release(queue)]  # type: ignore[union-attr]
+        pending += [event, mapped.base.release(queue)]
 
 
 def _bytes(array: NDArray[Any]) -> NDArray[np.uint8]:

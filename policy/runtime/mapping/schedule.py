@@ -44,7 +44,7 @@ class Schedule:
         self.error: BaseException | None = None
 
     def take(self, device: Appetite) -> slice | None:
-        """The next chunk, or None at the end. A lane with none for now waits: rows may come back."""
+        """The next chunk, or None at the end. A lane with none for now waits for returns."""
         with self._changed:
             while self._unfinished and not device.has_failed and self.error is None:
                 if self._waiting and (size := self._size_for(device)):

@@ -36,7 +36,7 @@ def appetite_of(device: Facts, operands: Sequence[Operand], chunk_rows: int | No
     fitting = (device.max_allocation or chunk * widest) // widest
     if fitting < min(chunk_rows or 1, rows):
         raise ArrayError(
-            f"a chunk of {(chunk_rows or 1) * widest:,} bytes is more than {device.name} can allocate"
+            f"{device.name} cannot allocate a chunk of {(chunk_rows or 1) * widest:,} bytes"
         )
     all_rows = max(1, sum(operand.row_bytes for operand in operands))
     room = (device.global_memory or 2**62) // _SHARE_OF_MEMORY // all_rows

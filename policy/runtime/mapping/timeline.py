@@ -32,10 +32,14 @@ class Timeline:
         self._events: list[dict[str, Any]] = []
 
     def name_device(self, device: int, name: str) -> None:
-        self._events.append({"ph": "M", "name": "process_name", "pid": device, "args": {"name": name}})
+        self._events.append(
+            {"ph": "M", "name": "process_name", "pid": device, "args": {"name": name}}
+        )
 
     def clock(self, device: int, lane: int, rows: slice) -> ChunkClock:
-        return _RecordingClock(self, {"pid": device, "tid": lane, "args": {"rows": [rows.start, rows.stop]}})
+        return _RecordingClock(
+            self, {"pid": device, "tid": lane, "args": {"rows": [rows.start, rows.stop]}}
+        )
 
     def add(self, name: str, start: int, end: int, where: dict[str, Any]) -> None:
         times = {"ts": (start - self._start) / 1000, "dur": max(end - start, 0) / 1000}

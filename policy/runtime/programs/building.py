@@ -114,7 +114,9 @@ def _build(code: str | bytes, kind: Form, words: list[str], target: Target) -> B
     screen(code, kind is Form.SPIRV, " ".join(words), target.handle, target.isolation)
     if kind is Form.SPIRV and not cl.tools.is_spirv(code):  # pyopencl would compile it as source
         raise BuildError("the file is not SPIR-V")
-    program = cl.Program(context, code) if kind is Form.SPIRV else cl.Program(context, devices, [code])
+    program = (
+        cl.Program(context, code) if kind is Form.SPIRV else cl.Program(context, devices, [code])
+    )
     built = Built(program.build(words, devices))
     if not built.names:
         raise BuildError("it builds to a program with no kernel")

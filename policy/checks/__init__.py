@@ -1,0 +1,1 @@
+"""Policies as code: lint, test and diff."""

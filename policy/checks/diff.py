@@ -1,0 +1,39 @@
+"""Where two policies part ways on a machine."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from policy.evaluation.evaluator import Evaluator
+from policy.evaluation.plan import Candidate
+from policy.language.model import Policy
+from policy.machines.machine import Machine
+
+
+class Change(NamedTuple):
+    """None: the policy has no such role."""
+
+    role: str
+    old: tuple[Candidate, ...] | None
+    new: tuple[Candidate, ...] | None
+
+
+def changes(old: Policy, new: Policy, machine: Machine) -> list[Change]:
+    """Other devices or other settings count. A rule that was only renamed does not."""
+    before, after = (
+        {name: role.chosen for name, role in Evaluator(p, machine, {}).run().plan.items()}
+        for p in (old, new)
+    )
+    every = [Change(role, before.get(role), after.get(role)) for role in before | after]
+    return [change for change in every if _effect(change.old) != _effect(change.new)]
+
+
+def _effect(chosen: tuple[Candidate, ...] | None) -> list[tuple[str, object]]:
+    return [(candidate.facts.id, _comparable(candidate.settings)) for candidate in chosen or ()]
+
+
+def _comparable(value: object) -> object:
+    """To a compiler 1 and 1.0 differ, and a NaN is the same as another."""
+    if isinstance(value, dict):
+        return {key: _comparable(item) for key, item in value.items()}
+    return [_comparable(item) for item in value] if isinstance(value, list) else repr(value)

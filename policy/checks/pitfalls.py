@@ -1,0 +1,79 @@
+"""Valid policies that go wrong on other people's machines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from policy.checks.logic import is_impossible
+from policy.checks.reachability import candidacy
+from policy.documents.findings import Finding
+from policy.language.conditions import AllOf, Condition, FactTest, Not, is_one_of, tests_in
+from policy.language.model import Policy, Role
+from policy.text import quote
+
+_GIB = 2**30
+_NOMINAL_GIB = {1, 2, 3, 4, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128, 192}
+_INCOMPARABLE = {
+    "compute_units": "a unit is 8 lanes at Intel and 128 at NVIDIA; use `gflops`",
+    "cache_size": "drivers report different caches, or none; name the vendor too",
+}
+_ONE_FAMILY = ("name", "board", "platform", "compute_capability", "id", "uuid", "pci")
+_FEATURE_FACTS = ("svm", "opencl_c_version", "opencl_c_features")
+_NOT_A_GPU, _NOT_A_CPU = Not(is_one_of("type", "gpu")), Not(is_one_of("type", "cpu"))
+
+
+def check_pitfalls(policy: Policy) -> Iterator[Finding]:
+    for role in policy.roles.values():
+        condition = candidacy(policy, role)
+        if (
+            not role.optional
+            and is_impossible(condition, _NOT_A_GPU)
+            and not is_impossible(condition)
+        ):
+            message = f"role {quote(role.name)} fails on a machine without a GPU"
+            help = "add a last rule {match: {type: cpu}}, or make the role optional"
+            yield role.at.note("no-fallback", message, help)
+        if role.queues and role.queues[0].out_of_order:
+            message = "the first queue is out of order, and `.queue` hands it to every library"
+            help = "some compute wrong results on it; put an in-order queue first"
+            yield role.queues_at.note("out-of-order-first", message, help)
+        yield from _check_tests(role)
+
+
+def _check_tests(role: Role) -> Iterator[Finding]:
+    scored = [p for p in role.prefer if isinstance(p.subject, str) and p.subject in _INCOMPARABLE]
+    for rule in role.rules:
+        condition = AllOf((role.require, rule.match))
+        tests = list(tests_in(condition, negated=False))
+        compared = [(test.fact, test.at) for test in tests if test.fact in _INCOMPARABLE]
+        compared += [(str(preference.subject), preference.at) for preference in scored]
+        if compared and _spans_vendors(condition, tests):
+            for fact, at in compared:
+                message = f"`{fact}` cannot be compared across vendors"
+                yield at.note("across-vendors", message, _INCOMPARABLE[fact])
+        asks_for_features = any(test.fact in _FEATURE_FACTS for test in tests)
+        for test in tests:
+            if test.fact == "global_memory":
+                yield from _check_memory(test)
+            elif test.fact == "opencl_version" and _means_two(test) and not asks_for_features:
+                message = "OpenCL 3.0 passes this test, and need not have the features of 2.x"
+                help = "test for what you use: `svm`, `opencl_c_version` or `opencl_c_features`"
+                yield test.at.note("opencl-2-features", message, help)
+
+
+def _spans_vendors(condition: Condition, tests: list[FactTest]) -> bool:
+    if any(t.fact in _ONE_FAMILY or (t.fact == "vendor" and len(t.terms) == 1) for t in tests):
+        return False
+    return not is_impossible(condition, _NOT_A_CPU)  # on a CPU a unit is a thread, whoever made it
+
+
+def _means_two(test: FactTest) -> bool:
+    return test.accepts("3.0") and test.accepts("2.2") and not test.accepts("1.2")
+
+
+def _check_memory(test: FactTest) -> Iterator[Finding]:
+    for operator, bound in test.terms:
+        if operator in (">=", "==", ">") and bound / _GIB in _NOMINAL_GIB:
+            nominal = bound // _GIB
+            message = f"a card sold with {nominal} GB reports a little less, and fails this test"
+            yield test.at.note("nominal-memory", message, f'write ">={nominal * 7 / 8:g} GiB"')

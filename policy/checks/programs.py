@@ -1,0 +1,49 @@
+"""Programs whose files or settings are not there."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from policy.checks.logic import is_impossible
+from policy.documents.findings import Finding
+from policy.evaluation.variants import Form, form_of, head_of
+from policy.language.model import SETTING_IN_OPTIONS, Policy, Role, Variant
+from policy.text import did_you_mean, quote
+
+
+def check_programs(policy: Policy) -> Iterator[Finding]:
+    for name, variants in policy.programs.items():
+        users = [r for r in policy.roles.values() if any(p.name == name for p in r.programs)]
+        for variant in variants:
+            yield from _check_files(variant)
+            for role in users:
+                yield from _check_settings(variant, role)
+
+
+def _check_files(variant: Variant) -> Iterator[Finding]:
+    for file in variant.files:
+        if not os.path.isfile(file):  # noqa: PTH113  (which never raises)
+            neighbours = (
+                next(os.walk(file.parent), ("", [], []))[2] if "\0" not in str(file) else []
+            )
+            help = did_you_mean(file.name, neighbours) or "paths start at the policy's folder"
+            yield variant.at.error("missing-file", f"there is no file {quote(file.name)}", help)
+        elif len(variant.files) > 1 and form_of(file, head_of(file)) is not Form.SOURCE:
+            message = f"only sources can be joined, and {quote(file.name)} is none"
+            yield variant.at.error("invalid-value", message, "make it a variant of its own")
+
+
+def _check_settings(variant: Variant, role: Role) -> Iterator[Finding]:
+    for setting in SETTING_IN_OPTIONS.findall(" ".join(variant.options)):
+        for rule in role.rules:
+            if setting not in rule.settings and not is_impossible(
+                role.require, rule.match, variant.match
+            ):
+                where = f"role {quote(role.name)} under rule {quote(rule.name)}"
+                help = (
+                    did_you_mean(setting, rule.settings) or "give the role a default in `settings`"
+                )
+                message = f"{where} has no setting {quote(setting)}"
+                yield variant.options_at.error("unknown-setting", message, help)
+                break

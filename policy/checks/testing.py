@@ -1,0 +1,85 @@
+"""Running the cases of test files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from os.path import normpath
+from typing import NamedTuple
+
+from policy.checks.test_files import Case, Expectation
+from policy.documents.findings import Position
+from policy.evaluation.evaluator import Evaluator
+from policy.evaluation.plan import Candidate, Plan, RolePlan
+from policy.language.loading import policy_in_force
+from policy.language.model import rule_label
+from policy.text import counted, did_you_mean, quote
+
+
+class Result(NamedTuple):
+    case: Case
+    plan: Plan
+    failures: list[str]
+
+
+class Uncovered(NamedTuple):
+    role: str
+    rule: str
+    at: Position
+
+
+def run_case(case: Case) -> Result:
+    policy = policy_in_force(case.policy, case.environ, case.folder)
+    plan = Evaluator(policy, case.machine, case.environ).run().plan
+    return Result(case, plan, list(_failures(case, plan)))
+
+
+def never_won(results: Sequence[Result]) -> list[Uncovered]:
+    won: dict[Uncovered, bool] = {}
+    for _, plan, _ in results:
+        for name, role in plan.policy.roles.items():
+            winners = {chosen.rule for chosen in plan[name].chosen}
+            for rule in role.rules:
+                key = Uncovered(name, rule.name, rule.at._replace(path=normpath(rule.at.path)))
+                won[key] = won.get(key, False) or rule.name in winners
+    return [rule for rule, has_won in won.items() if not has_won]
+
+
+def _failures(case: Case, plan: Plan) -> Iterator[str]:
+    if case.expected is None:
+        if plan.ok:
+            yield "expected a required role to be unplaced, but all are placed"
+        return
+    for name in plan.missing:
+        if name not in case.expected:
+            yield f"{name}: this required role has no device"
+    for name, expected in case.expected.items():
+        if name not in plan:
+            hint = did_you_mean(name, plan)
+            yield f"the policy has no role {quote(name)}" + (f"; {hint}" if hint else "")
+        else:
+            yield from (f"{name}: {failure}" for failure in _role_failures(expected, plan[name]))
+
+
+def _role_failures(expected: Expectation | None, role: RolePlan) -> Iterator[str]:
+    got = ", ".join(map(_described, role.chosen)) or "no device"
+    if expected is None:
+        if role.chosen:
+            yield f"expected no device, got {got}"
+        return
+    wanted = 1 if expected.devices is None else expected.devices
+    if len(role.chosen) != wanted and (expected.devices is not None or not role.chosen):
+        yield f"expected {counted(wanted, 'device')}, got {got}"
+    # The role's rule and settings are those of its first device, as in a binding.
+    for first in role.chosen[:1]:
+        if expected.rule not in (None, first.rule):
+            yield f"expected {rule_label(expected.rule or '')}, got {_described(first)}"
+        for key, value in expected.settings.items():
+            if key not in first.settings or first.settings[key] != value:
+                yield f"expected the setting {key} = {value!r}, got {first.settings.get(key)!r}"
+    for chosen in role.chosen:
+        if reasons := expected.device.failures(chosen.facts):
+            yield f"expected {expected.device}, got {_described(chosen)}: {'; '.join(reasons)}"
+
+
+def _described(chosen: Candidate) -> str:
+    return f"{chosen.facts.name} by {rule_label(chosen.rule)}"
