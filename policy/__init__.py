@@ -72,7 +72,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'policy' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"policy.{_HOMES.get(name, 'errors')}"), name)
+        value = globals()[name] = getattr(
+            import_module(f"policy.{_HOMES.get(name, 'errors')}"), name
+        )
         return value
 
 

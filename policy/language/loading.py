@@ -94,7 +94,9 @@ def _load(source: Source, folder: Path, check: ShapeCheck) -> Policy:
     return policies[0] if len(policies) == 1 else merge(policies)
 
 
-def _read(layer: str | os.PathLike[str] | Mapping[str, Any], folder: Path, check: ShapeCheck) -> Policy:
+def _read(
+    layer: str | os.PathLike[str] | Mapping[str, Any], folder: Path, check: ShapeCheck
+) -> Policy:
     root: Node | None
     if isinstance(layer, Mapping):
         name, folder = "<mapping>", folder.absolute()

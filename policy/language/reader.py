@@ -130,7 +130,8 @@ class _Reader:
         settings = _settings(node)
         role = Role(
             name=name,
-            rules=self._rules(node["rules"], settings) or (Rule("rule-1", ALWAYS, settings, (), at),),
+            rules=self._rules(node["rules"], settings)
+            or (Rule("rule-1", ALWAYS, settings, (), at),),
             require=optional_condition(node, "require", self.findings),
             prefer=tuple(map(self._preference, node["prefer"].each()))
             if "prefer" in node

@@ -20,4 +20,6 @@ def routed_role(policy: Policy, name: str, placed: Container[str]) -> str:
     for role in roles:
         if role in placed:
             return role
-    raise PolicyError(f"{quote(name)} is routed to {series(map(quote, roles), 'or')}: unplaced here")
+    raise PolicyError(
+        f"{quote(name)} is routed to {series(map(quote, roles), 'or')}: unplaced here"
+    )

@@ -1,0 +1,15 @@
+version: 1
+policy: ../fastest-gpu.yaml
+tests:
+  - name: a laptop takes its discrete card
+    machine: hybrid-laptop
+    expect:
+      compute: {rule: discrete, device: {vendor: nvidia}}
+  - name: an APU takes its graphics
+    machine: apu
+    expect:
+      compute: {rule: any-gpu, device: {type: gpu}}
+  - name: a runner takes its CPU
+    machine: ci-runner
+    expect:
+      compute: {rule: cpu}

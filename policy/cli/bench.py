@@ -1,0 +1,60 @@
+"""`clpolicy bench`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+
+from policy.cli.output import complain
+from policy.errors import PolicyError
+from policy.facts.table import Facts
+from policy.runtime.entry import bind_roles
+from policy.runtime.measurements import MEASURED, store
+from policy.text import aligned, printable, shorten, to_json
+
+_ANY_DEVICE = {"version": 1, "name": "bench", "roles": {"device": None}}
+_BAR_WIDTH = 24
+
+
+def run(options: Namespace) -> bool:
+    pins = {"device": options.selector}
+    roles = bind_roles(_ANY_DEVICE, pins=pins)
+    devices = [candidate.facts for candidate in roles.plan["device"].candidates]
+    from policy.runtime.bench import measure
+
+    results: dict[Facts, dict[str, float]] = {}
+    for number, device in enumerate(devices):
+        values: dict[str, float] = {}
+        try:
+            binding = roles.switch("device", device.id)
+            assert binding is not None
+            _show(number * len(MEASURED), len(devices) * len(MEASURED), device)
+            for fact, value in measure(binding):
+                values[fact] = value
+                _show(number * len(MEASURED) + len(values), len(devices) * len(MEASURED), device)
+            store(device, values)
+            results[device] = values
+        except PolicyError as error:
+            _clear()
+            complain("error", f"{device.name} could not be measured: {error}")
+    _clear()
+
+    if options.format == "json":
+        print(to_json([{"id": d.id, "name": d.name, **values} for d, values in results.items()]))
+    else:
+        header = ["id", "name", "FP32 GFLOPS", "memory GB/s", "host GB/s"]
+        rows = [[d.id, d.name, *(f"{v:,.1f}" for v in vs.values())] for d, vs in results.items()]
+        print(*aligned([header, *rows]), sep="\n")
+    return len(results) == len(devices)
+
+
+def _show(done: int, total: int, device: Facts) -> None:
+    if sys.stderr.isatty():
+        bar = ("#" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, ".")
+        line = f"[{bar}] {done}/{total} {printable(shorten(device.name, 40))}"
+        print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+
+
+def _clear() -> None:
+    if sys.stderr.isatty():
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)

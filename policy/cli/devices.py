@@ -1,0 +1,49 @@
+"""`clpolicy devices`."""
+
+from __future__ import annotations
+
+import sys
+import textwrap
+from argparse import Namespace
+
+from policy.cli.inputs import machine_named
+from policy.cli.output import complain, paint_for
+from policy.evaluation.explanation import NO_DRIVER
+from policy.facts.table import FACTS, Facts
+from policy.facts.values import format_value
+from policy.machines.machine import machine_data
+from policy.text import Paint, printable, to_json
+
+_LABEL_WIDTH = 2 + max(map(len, FACTS)) + 2
+
+
+def run(options: Namespace) -> bool:
+    machine = machine_named(options.machine)
+    for problem in machine.problems:
+        complain("warning", problem)
+    if not machine.devices:
+        print(NO_DRIVER, file=sys.stderr)
+    if options.format == "json":
+        print(to_json(machine_data(machine)))
+    elif machine.devices:
+        print("\n\n".join(_sheet(device, paint_for(sys.stdout)) for device in machine.devices))
+    return True
+
+
+def _sheet(device: Facts, paint: Paint) -> str:
+    values = {
+        name: format_value(fact, getattr(device, name))
+        for name, fact in FACTS.items()
+        if name not in ("id", "name") and getattr(device, name) is not None
+    }
+    lines = [paint(printable(f"{device.id}  {device.name}"), "heading")]
+    for name, value in (values | {"hardware": device.hardware}).items():
+        text = textwrap.fill(
+            printable(value),
+            width=100,
+            initial_indent=f"  {name}".ljust(_LABEL_WIDTH),
+            subsequent_indent=" " * _LABEL_WIDTH,
+            break_on_hyphens=False,
+        )
+        lines.append(text + (paint(" (derived)", "faint") if name in device.derived else ""))
+    return "\n".join(lines)

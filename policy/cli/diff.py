@@ -1,0 +1,92 @@
+"""`clpolicy diff`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from policy.checks.diff import Change, changes
+from policy.cli.inputs import machine_named
+from policy.cli.output import complain, markdown, paint_for
+from policy.errors import InvalidMachineError, PolicyError
+from policy.evaluation.plan import Candidate
+from policy.language.loading import policy_in_force
+from policy.machines.machine import Machine
+from policy.text import counted, printable, to_json
+
+_Chosen = tuple[Candidate, ...] | None
+
+
+def run(options: Namespace) -> bool:
+    old, new = policy_in_force(options.old, {}), policy_in_force(options.new, {})
+    fleet = {name: changes(old, new, machine) for name, machine in _machines(options.machine)}
+    if not fleet:
+        raise PolicyError(f"no machine found in {', '.join(options.machine)}")
+    changed = {name: found for name, found in fleet.items() if found}
+    summary = f"{len(changed)} of {counted(len(fleet), 'machine')} would change"
+    if options.format == "json":
+        rows = [
+            {"machine": name, "role": role, "old": _data(before), "new": _data(after)}
+            for name, found in changed.items()
+            for role, before, after in found
+        ]
+        print(to_json({"machines": len(fleet), "changes": rows}))
+    elif options.format == "markdown":
+        print(f"**{summary}.**", *_table(changed), sep="\n")
+    else:
+        print(*_listing(changed), summary, sep="\n")
+    return not changed
+
+
+def _machines(names: Sequence[str]) -> Iterator[tuple[str, Machine]]:
+    for name in names:
+        if not Path(name).is_dir():
+            yield name, machine_named(name)
+            continue
+        for path in sorted(Path(name).rglob("*")):
+            if path.is_file() and not any(part[0] == "." for part in path.relative_to(name).parts):
+                try:
+                    yield str(path), machine_named(str(path))
+                except InvalidMachineError as error:  # a fleet's folder holds other files too
+                    complain("warning", f"{path} is skipped: {error.findings[0].message}")
+
+
+def _listing(changed: dict[str, list[Change]]) -> Iterator[str]:
+    paint = paint_for(sys.stdout)
+    for name, found in changed.items():
+        yield paint(printable(name), "heading")
+        for role, before, after in found:
+            yield f"  {role}"
+            yield paint(printable(f"    - {_described(before)}"), "error")
+            yield paint(printable(f"    + {_described(after)}"), "good")
+        yield ""
+
+
+def _table(changed: dict[str, list[Change]]) -> Iterator[str]:
+    if changed:
+        yield "\n| Machine | Role | Before | After |\n|---|---|---|---|"
+    for name, found in changed.items():
+        for role, before, after in found:
+            cells = map(markdown, (name, role, _described(before), _described(after)))
+            yield f"| {' | '.join(cells)} |"
+
+
+def _described(chosen: _Chosen) -> str:
+    if chosen is None:
+        return "no such role"
+    devices = (
+        f"{c.facts.name} ({c.facts.id})"
+        + (f" with {json.dumps(c.settings, ensure_ascii=False)}" if c.settings else "")
+        for c in chosen
+    )
+    return ", ".join(devices) or "no device"
+
+
+def _data(chosen: _Chosen) -> list[dict[str, object]]:
+    return [
+        {"id": c.facts.id, "name": c.facts.name, "rule": c.rule, "settings": c.settings}
+        for c in chosen or ()
+    ]

@@ -1,0 +1,24 @@
+"""`clpolicy explain`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import Namespace
+
+from policy.cli.inputs import machine_named
+from policy.cli.output import complain, paint_for
+from policy.evaluation.evaluator import Evaluator
+from policy.evaluation.explanation import explanation, explanation_data
+from policy.language.loading import policy_in_force
+from policy.text import to_json
+
+
+def run(options: Namespace) -> bool:
+    policy = policy_in_force(options.policies or None, os.environ)
+    plan = Evaluator(policy, machine_named(options.machine), os.environ).run().plan
+    for warning in plan.warnings:
+        complain("warning", warning)
+    is_json = options.format == "json"
+    print(to_json(explanation_data(plan)) if is_json else explanation(plan, paint_for(sys.stdout)))
+    return plan.ok

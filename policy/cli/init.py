@@ -1,0 +1,38 @@
+"""`clpolicy init`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from policy.documents.files import shipped
+from policy.errors import PolicyError
+from policy.machines.loading import shipped_machines
+from policy.text import aligned, did_you_mean, printable, quote, series
+
+
+def run(options: Namespace) -> bool:
+    templates = {path.stem: path for path in sorted(shipped("policies").glob("*.yaml"))}
+    if options.list:
+        print("Policies, for `clpolicy init NAME`:", *_summaries(templates), sep="\n")
+        print("\nMachines, for `--machine NAME`:", *_summaries(shipped_machines()), sep="\n")
+        return True
+    name = options.template.lower()
+    if name not in templates:
+        hint = did_you_mean(name, templates) or f"choose {series(templates, 'or')}"
+        raise PolicyError(f"there is no shipped policy {quote(name)}; {hint}")
+    try:
+        with options.output.open("xb") as file:
+            file.write(templates[name].read_bytes())
+    except FileExistsError:
+        raise PolicyError(f"{options.output} exists; name another file with --output") from None
+    path = printable(str(options.output))
+    print(f"wrote {path}; see what it picks with `clpolicy explain {path}`", file=sys.stderr)
+    return True
+
+
+def _summaries(files: dict[str, Path]) -> list[str]:
+    """Each file's first line is a comment that sums it up."""
+    firsts = {name: path.read_text("utf-8").partition("\n")[0] for name, path in files.items()}
+    return aligned([["", name, first.removeprefix("# ")] for name, first in firsts.items()])

@@ -1,0 +1,25 @@
+"""The machine that a command is about."""
+
+from __future__ import annotations
+
+import sys
+
+from policy.documents.files import MACHINE_LIMITS, read_stream
+from policy.documents.findings import UnreadableError
+from policy.errors import InvalidMachineError
+from policy.machines.loading import accepted, load_machine, read_machine
+from policy.machines.machine import Machine
+
+
+def machine_named(name: str | None) -> Machine:
+    if name is None:
+        from policy.runtime.entry import probe_machine
+
+        return probe_machine()
+    if name != "-":
+        return load_machine(name)
+    try:
+        text = read_stream(sys.stdin.buffer, "<stdin>", MACHINE_LIMITS.size, "replace")
+    except UnreadableError as error:
+        raise InvalidMachineError([error.finding]) from None
+    return accepted(*read_machine(text, "<stdin>"))

@@ -1,0 +1,43 @@
+"""`clpolicy lint`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from collections import Counter
+from pathlib import Path
+
+from policy.checks.lint import lint_file, policies_in
+from policy.cli.output import annotation, paint_for, with_excerpt
+from policy.documents.findings import Finding
+from policy.errors import PolicyError
+from policy.text import counted, to_json
+
+_JSON_KEYS = ("path", "line", "column", "severity", "code", "message", "help")
+
+
+def run(options: Namespace) -> bool:
+    named: list[Path] = options.paths or [Path()]
+    if missing := [str(path) for path in named if not path.exists()]:
+        raise PolicyError(f"no such file or folder: {', '.join(missing)}")
+    files = dict.fromkeys(f for p in named for f in (policies_in(p) if p.is_dir() else [p]))
+    paint, everything = paint_for(sys.stdout), list[Finding]()
+    for file in files:
+        findings, lines = lint_file(file)
+        everything += findings
+        for finding in findings:
+            if options.format == "text":
+                print(
+                    with_excerpt(finding, lines if finding.path == str(file) else [], paint),
+                    end="\n\n",
+                )
+            elif options.format == "github":
+                print(annotation(finding))
+
+    counts = Counter(finding.severity for finding in everything)
+    if options.format == "json":
+        print(to_json([{key: getattr(f, key) for key in _JSON_KEYS} for f in everything]))
+    else:
+        summary = ", ".join(counted(number, kind) for kind, number in counts.items())
+        print(f"{counted(len(files), 'file')} checked: {summary or 'no findings'}", file=sys.stderr)
+    return not counts["error"] and not (options.strict and counts["warning"])

@@ -1,0 +1,79 @@
+"""Writing to a terminal, to a CI log and to Markdown, so that foreign text stays text."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import TextIO
+
+from policy.documents.findings import Finding
+from policy.text import Paint, printable, unpainted
+
+_COLOURS = {
+    "heading": "1",
+    "good": "32",
+    "error": "1;31",
+    "warning": "33",
+    "note": "36",
+    "faint": "2",
+}
+_EXCERPT_WIDTH = 100
+
+
+def paint_for(stream: TextIO) -> Paint:
+    if not stream.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return unpainted
+    return lambda text, style: f"\x1b[{_COLOURS[style]}m{text}\x1b[0m"
+
+
+def complain(severity: str, message: str) -> None:
+    text = "\n".join(map(printable, message.split("\n")))
+    is_labelled = f": {severity}: " in text.partition("\n")[0]
+    label = "" if is_labelled else f"{paint_for(sys.stderr)(severity, severity)}: "
+    print(label + text, file=sys.stderr)
+
+
+def with_excerpt(finding: Finding, lines: Sequence[str], paint: Paint) -> str:
+    severity = paint(finding.severity, finding.severity)
+    message = f"{printable(finding.message)} {paint(f'[{finding.code}]', 'faint')}"
+    parts = [f"{paint(finding.place, 'heading')}: {severity}: {message}"]
+    if 0 < finding.line <= len(lines):
+        line, column = lines[finding.line - 1], finding.column - 1
+        start = 0 if column < _EXCERPT_WIDTH - 20 else column - _EXCERPT_WIDTH // 2
+        shown = line[start : start + _EXCERPT_WIDTH].replace("\t", " ")
+        before = printable(shown[: column - start])
+        marked = printable(shown[column - start :][: finding.width])
+        number = f"{finding.line:>4}"
+        parts.append(f"{number} | {printable(shown)}".rstrip())
+        underline = paint("^" * max(len(marked), 1), finding.severity)
+        parts.append(f"{' ' * len(number)} | {' ' * len(before)}{underline}")
+    if finding.help:
+        parts.append(f"     = help: {printable(finding.help)}")
+    return "\n".join(parts)
+
+
+def annotation(finding: Finding) -> str:
+    """A workflow command of GitHub Actions."""
+
+    def escaped(text: str, special: str = "%\r\n") -> str:
+        return "".join(f"%{ord(c):02X}" if c in special else printable(c) for c in text)
+
+    properties = {
+        "file": finding.path,
+        "line": finding.line,
+        "col": finding.column,
+        "title": finding.code,
+    }
+    given = ",".join(
+        f"{key}=" + escaped(str(value), "%\r\n:,") for key, value in properties.items() if value
+    )
+    level = "notice" if finding.severity == "note" else finding.severity
+    message = finding.message + (f"\nhelp: {finding.help}" if finding.help else "")
+    return f"::{level} {given}::{escaped(message)}"
+
+
+def markdown(text: str) -> str:
+    as_entities = re.sub(r"[&<>|@#]", lambda match: f"&#{ord(match[0])};", printable(text))
+    return re.sub(r"[\\`*_\[\]~$]", r"\\\g<0>", as_entities)

@@ -1,0 +1,67 @@
+"""`clpolicy test`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from textwrap import indent
+
+from policy.checks.test_files import load_test_file
+from policy.checks.testing import Result, Uncovered, never_won, run_case
+from policy.cli.output import annotation, paint_for
+from policy.documents.findings import Finding
+from policy.evaluation.explanation import explanation
+from policy.text import printable, quote, to_json
+
+
+def run(options: Namespace) -> bool:
+    results = [run_case(case) for file in options.files for case in load_test_file(file)]
+    failed = [result for result in results if result.failures]
+    uncovered = never_won(results) if options.coverage else []
+    if options.format == "json":
+        data: dict[str, object] = {"tests": list(map(_data, results))}
+        if options.coverage:
+            data["never_won"] = [
+                {"role": role, "rule": rule, "path": at.path, "line": at.line}
+                for role, rule, at in uncovered
+            ]
+        print(to_json(data))
+        return not failed
+
+    if options.format == "github":
+        for finding in [*map(_failure, failed), *map(_gap, uncovered)]:
+            print(annotation(finding))
+    else:
+        _print_text(results)
+        for finding in map(_gap, uncovered):
+            print(f"{finding.place}: {finding.message}")
+    if options.coverage and not uncovered:
+        print("every rule won at least once")
+    print(f"{len(results) - len(failed)} passed, {len(failed)} failed")
+    return not failed
+
+
+def _print_text(results: list[Result]) -> None:
+    paint = paint_for(sys.stdout)
+    for result in results:
+        name = printable(result.case.name)
+        if not result.failures:
+            print(f"{paint('ok', 'good')}    {name}")
+            continue
+        print(f"{paint('FAIL', 'error')}  {name} ({_failure(result).place})")
+        why = [*map(printable, result.failures), "", explanation(result.plan, paint), ""]
+        print(indent("\n".join(why), "      "))
+
+
+def _failure(result: Result) -> Finding:
+    return result.case.at.error("test-failed", "\n".join([result.case.name, *result.failures]))
+
+
+def _gap(gap: Uncovered) -> Finding:
+    return gap.at.note("never-won", f"rule {quote(gap.rule)} of role {quote(gap.role)} never won")
+
+
+def _data(result: Result) -> dict[str, object]:
+    case = result.case
+    place = {"name": case.name, "path": case.at.path, "line": case.at.line}
+    return place | {"passed": not result.failures, "failures": result.failures}

@@ -1,0 +1,84 @@
+"""A `dask.distributed` plugin that binds a policy on every worker. Needs the extra `dask`."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import pickle
+from itertools import count
+from typing import TYPE_CHECKING
+
+from distributed import Scheduler, Worker, WorkerPlugin, get_worker
+
+from policy.errors import NoDeviceError, PolicyError
+from policy.language.loading import Source, load_policy, policy_in_force, variable_prefix
+from policy.language.rewriting import for_one_of_many
+from policy.runtime.entry import bind_roles
+
+if TYPE_CHECKING:
+    from policy.runtime.roles import Roles
+
+__all__ = ["RolesPlugin", "worker_roles"]
+
+_RANKS = "clpolicy-local-ranks"
+
+
+class RolesPlugin(WorkerPlugin):
+    """Gives the workers of a host different devices, and advertises their roles as resources.
+
+    A task asks for a role with `resources={ROLE: 1}`. A worker that lacks a role only goes
+    without that resource. The policy is read here; its programs' files, on each worker.
+    """
+
+    name = "clpolicy"
+
+    def __init__(self, source: Source = "policy.yaml") -> None:
+        self._policy = load_policy(source)
+
+    async def setup(self, worker: Worker) -> None:
+        reply = await worker.scheduler.run_function(
+            function=pickle.dumps(_claim_rank), args=pickle.dumps((worker.address,))
+        )
+        roles = await asyncio.to_thread(self._bind, reply["result"])
+        worker.extensions[self.name] = roles
+        await worker.set_resources(**{name: len(role.members) for name, role in roles.items()})
+
+    async def teardown(self, worker: Worker) -> None:
+        if (roles := worker.extensions.pop(self.name, None)) is not None:
+            await worker.set_resources(**dict.fromkeys(roles, 0))
+
+    def _bind(self, rank: int) -> Roles:
+        policy = policy_in_force(self._policy, os.environ)
+        environ = {n: v for n, v in os.environ.items() if n != f"{variable_prefix(policy)}FILE"}
+        lacking: set[str] = set()
+        while True:
+            try:
+                return bind_roles(
+                    for_one_of_many(policy, lacking), environ=environ, local_rank=rank
+                )
+            except NoDeviceError as error:
+                if lacking.issuperset(error.plan.missing):  # pinned, and so still required
+                    raise
+                lacking.update(error.plan.missing)
+
+
+def worker_roles() -> Roles:
+    """Inside a task: the roles of the worker that runs it."""
+    roles: Roles | None = get_worker().extensions.get(RolesPlugin.name)
+    if roles is None:
+        raise PolicyError("this worker has no roles; call client.register_plugin(RolesPlugin(...))")
+    return roles
+
+
+def _claim_rank(address: str, dask_scheduler: Scheduler) -> int:
+    """The lowest number that no living worker of the host has. Runs on the scheduler."""
+    workers = dask_scheduler.workers
+    claims = {
+        other: rank
+        for other, rank in dask_scheduler.get_metadata([_RANKS], default={}).items()
+        if other in workers
+    }
+    taken = {rank for other, rank in claims.items() if workers[other].host == workers[address].host}
+    claims.setdefault(address, next(rank for rank in count() if rank not in taken))
+    dask_scheduler.set_metadata([_RANKS], claims)
+    return int(claims[address])

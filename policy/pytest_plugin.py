@@ -1,0 +1,86 @@
+"""The fixture `role_binding`, which runs a test on each candidate device of a role.
+
+pytest loads this for every suite, so nothing else is imported until a test asks for the fixture.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import pytest
+
+if TYPE_CHECKING:
+    from policy import Binding, Machine, Policy
+
+_MACHINE: pytest.StashKey[Machine] = pytest.StashKey()
+
+
+class _Choice(NamedTuple):
+    policy: Policy
+    role: str
+    device: str | None
+    why_none: str = ""
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("clpolicy").addoption(
+        "--clpolicy-require-device",
+        action="store_true",
+        help="fail, in place of skipping, a test whose role has no device",
+    )
+    parser.addini("clpolicy_file", "the policy, from the root folder", default="policy.yaml")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "clpolicy(role, policy=None): the role whose devices `role_binding` runs on"
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    marker = metafunc.definition.get_closest_marker("clpolicy")
+    if marker and "role_binding" in metafunc.fixturenames:
+        choices = _choices(metafunc.config, *marker.args, **marker.kwargs)
+        ids = [choice.device or "no-device" for choice in choices]
+        metafunc.parametrize("role_binding", choices, ids=ids, indirect=True)
+
+
+@pytest.fixture
+def role_binding(request: pytest.FixtureRequest) -> Iterator[Binding]:
+    """The role of the test's `clpolicy` marker, bound to each of its candidates in turn."""
+    from policy import bind_roles
+
+    if not hasattr(request, "param"):
+        pytest.fail('`role_binding` needs a marker: @pytest.mark.clpolicy("ROLE")', pytrace=False)
+    choice: _Choice = request.param
+    if choice.device is None:
+        if request.config.getoption("clpolicy_require_device"):
+            pytest.fail(choice.why_none, pytrace=False)
+        pytest.skip(choice.why_none)
+    # The variables that choose devices have had their say, in the list of candidates.
+    environ = {
+        n: v
+        for n, v in os.environ.items()
+        if n in ("CLPOLICY_ISOLATION", "CLPOLICY_DRIVER_TIMEOUT")
+    }
+    with bind_roles(choice.policy, environ=environ, pins={choice.role: choice.device}) as roles:
+        yield roles[choice.role]
+
+
+def _choices(config: pytest.Config, role: str, policy: object = None) -> list[_Choice]:
+    from policy import probe_machine
+    from policy.evaluation.evaluator import Evaluator
+    from policy.evaluation.overrides import require_role
+    from policy.language.loading import policy_in_force
+    from policy.language.rewriting import role_alone
+
+    whole = policy_in_force(policy or config.getini("clpolicy_file"), os.environ, config.rootpath)  # type: ignore[arg-type]
+    require_role(whole, role)
+    alone = role_alone(whole, role)
+    if _MACHINE not in config.stash:
+        config.stash[_MACHINE] = probe_machine()
+    plan = Evaluator(alone, config.stash[_MACHINE], os.environ).run().plan
+    ids = sorted(candidate.facts.id for candidate in plan[role].candidates)
+    return [_Choice(alone, role, id) for id in ids] or [_Choice(alone, role, None, plan.explain())]
