@@ -205,7 +205,9 @@ def test() -> Schema:
     case |= {"environ": named(TEXT), "expect": expect}
     tests = listing(record(case, "name", "machine", "expect"), 1)
     properties = {"description": TEXT, "policy": layers, "tests": tests}
-    return document("Tests of a clpolicy policy", properties, "tests") | {"definitions": DEFINITIONS}
+    return document("Tests of a clpolicy policy", properties, "tests") | {
+        "definitions": DEFINITIONS
+    }
 
 
 def texts() -> dict[str, str]:

@@ -1,0 +1,47 @@
+"""Timing contenders in turns, so that a drifting machine treats them alike."""
+
+import statistics
+import time
+from typing import NamedTuple
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    relation: str  # of the value to the target: "<=" or ">="
+    target: float | None
+    detail: str
+
+    @property
+    def is_met(self):
+        if self.target is None:
+            return True
+        return self.value <= self.target if self.relation == "<=" else self.value >= self.target
+
+    def __str__(self):
+        goal = "" if self.target is None else f" (target {self.relation} {self.target:g})"
+        verdict = "      " if self.target is None else "met   " if self.is_met else "MISSED"
+        return f"{verdict} {self.name}: {self.value:.3g}{goal}; {self.detail}"
+
+
+def medians(rounds, **contenders):
+    """Each contender's median seconds, after one run to warm up."""
+    times = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, run in contenders.items():
+            start = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+def ratio(name, seconds, against, relation, target):
+    detail = f"{duration(seconds)} against {duration(against)}"
+    return Figure(name, seconds / against, relation, target, detail)
+
+
+def duration(seconds):
+    for unit, scale in (("s", 1), ("ms", 1e3), ("us", 1e6)):
+        if seconds * scale >= 1:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds * 1e9:.3g} ns"

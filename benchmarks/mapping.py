@@ -1,0 +1,148 @@
+"""`map` against hand-written loops: 1 GiB in, a kernel, 1 GiB out. Every result is checked."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+
+from benchmarks.harness import Figure, duration, medians, ratio
+from policy import bind_roles
+
+LENGTH = 2**28
+KERNEL_SECONDS = 0.02
+ROUNDS = 9
+
+
+def role(*rules, **keys):
+    rules = [{"match": {"type": kind, "emulated": False}} for kind in rules]
+    return {"optional": True, "rules": rules, "programs": ["churn"], **keys}
+
+
+POLICY = {
+    "version": 1,
+    "programs": {"churn": [{"file": Path(__file__).with_name("churn.cl")}]},
+    "roles": {
+        "gpu": role("gpu"),
+        "cpu": role("cpu"),
+        "both": role("gpu", "cpu", count=2),
+    },
+}
+
+
+class Job:
+    def __init__(self, source, target, rounds, gpu_items=None):
+        self.source, self.target, self.rounds, self.gpu_items = source, target, rounds, gpu_items
+
+    def launch(self, kernel, queue, source, target, length, items=None):
+        arguments = np.uint32(length // 16), np.int32(self.rounds), np.float32(1), np.float32(1)
+        kernel(queue, (items or length // 16,), None, source, target, *arguments)
+
+    def work(self, lane, source, target):
+        items = self.gpu_items if "gpu" in lane.member.facts.type else None
+        self.launch(lane.kernel("churn"), lane.queue, source.data, target.data, len(source), items)
+
+    def mapped(self, binding, **options):
+        return partial(binding.map, self.work, [self.source], [self.target], **options)
+
+    def by_hand(self, binding, queues, chunks):
+        """Copy, launch, copy, for each chunk in turn, over several queues."""
+        length, kernel = LENGTH // chunks, binding.kernel("churn")
+        buffer = partial(cl.Buffer, binding.context, cl.mem_flags.READ_WRITE, 4 * length)
+        lanes = [(cl.CommandQueue(binding.context), buffer(), buffer()) for _ in range(queues)]
+
+        def run():
+            events = []
+            for chunk in range(chunks):
+                queue, source, target = lanes[chunk % queues]
+                rows = slice(chunk * length, (chunk + 1) * length)
+                events.append(cl.enqueue_copy(queue, source, self.source[rows], is_blocking=False))
+                self.launch(kernel, queue, source, target, length)
+                events.append(cl.enqueue_copy(queue, self.target[rows], target, is_blocking=False))
+            cl.wait_for_events(events)
+
+        return run
+
+    def in_place(self, binding):
+        """One launch on a device that works in the host's memory."""
+        flags = cl.mem_flags.USE_HOST_PTR
+        buffers = [cl.Buffer(binding.context, flags, hostbuf=a) for a in (self.source, self.target)]
+
+        def run():
+            self.launch(binding.kernel("churn"), binding.queue, *buffers, LENGTH)
+            binding.queue.finish()
+
+        return run
+
+    def timed(self, rounds=ROUNDS, **contenders):
+        for run in contenders.values():
+            self.target.fill(-1)
+            run()
+            assert np.array_equal(self.target, self.source + np.float32(16 * self.rounds))
+        return medians(rounds, **contenders)
+
+
+def run(out):
+    roles = bind_roles(POLICY)
+    source = np.resize(np.arange(1_000_003, dtype=np.float32), LENGTH)
+    target = np.empty_like(source)
+    if "gpu" in roles:
+        yield from on_gpu(roles, source, target, out)
+    else:
+        print("  skipped: no GPU")
+    if "cpu" in roles:
+        job = Job(source, target, rounds=1)
+        times = job.timed(map=job.mapped(roles["cpu"]), direct=job.in_place(roles["cpu"]))
+        yield ratio("CPU: map / one launch", times["map"], times["direct"], "<=", 1.15)
+
+
+def calibrated(gpu, source, target):
+    """The job whose kernel takes about 20 ms, and what it really takes."""
+    job = Job(source, target, rounds=64)
+    buffers = [cl.Buffer(gpu.context, cl.mem_flags.READ_WRITE, source.nbytes) for _ in range(2)]
+
+    def kernel():
+        job.launch(gpu.kernel("churn"), gpu.queue, *buffers, LENGTH)
+        gpu.queue.finish()
+
+    for _ in range(2):
+        job.rounds = max(
+            1, round(job.rounds * KERNEL_SECONDS / medians(3, kernel=kernel)["kernel"])
+        )
+    return job, medians(3, kernel=kernel)["kernel"]
+
+
+def on_gpu(roles, source, target, out):
+    gpu = roles["gpu"]
+    job, seconds = calibrated(gpu, source, target)
+    yield Figure("ms in the kernel", seconds * 1e3, "<=", None, gpu.facts.name)
+    times = job.timed(map=job.mapped(gpu), one=job.by_hand(gpu, queues=1, chunks=1))
+    yield ratio("ordinary arrays: one queue / map", times["one"], times["map"], ">=", 4)
+
+    pinned = Job(gpu.empty(LENGTH, "f4"), gpu.empty(LENGTH, "f4"), job.rounds)
+    pinned.source[:] = source
+    loops = {f"{q}x{c}": pinned.by_hand(gpu, q, c) for q in (3, 4, 6) for c in (32, 64, 128)}
+    times = pinned.timed(map=pinned.mapped(gpu), one=pinned.by_hand(gpu, 1, 1), **loops)
+    best = min(loops, key=times.get)
+    yield ratio("pinned arrays: one queue / map", times["one"], times["map"], ">=", 2.2)
+    yield ratio("pinned arrays: map / best loop", times["map"], times[best], "<=", 1.1)
+    if out:
+        pinned.mapped(gpu, timeline=out / "timeline.json")()
+    if "both" in roles and "cpu" in roles["both"].members[1].facts.type:
+        yield from together(roles, job, pinned)
+
+
+def together(roles, ordinary, pinned):
+    gpu, cpu, both = roles["gpu"], roles["cpu"], roles["both"]
+    for name, job in (("ordinary", ordinary), ("pinned", pinned)):
+        times = job.timed(3 * ROUNDS, both=job.mapped(both), gpu=job.mapped(gpu))
+        yield ratio(f"{name} arrays: GPU and CPU / GPU", times["both"], times["gpu"], "<=", 1.05)
+
+    # No real job runs alike on both, so the GPU is held back by launching few work-items.
+    job = Job(pinned.source, pinned.target, pinned.rounds // 4, gpu_items=1024)
+    times = medians(1, gpu=job.mapped(gpu), cpu=job.mapped(cpu))
+    job.gpu_items = 32 * max(1, round(job.gpu_items * times["gpu"] / times["cpu"] / 32))
+    times = job.timed(5, both=job.mapped(both), gpu=job.mapped(gpu), cpu=job.mapped(cpu))
+    share = 1 / times["both"] / (1 / times["gpu"] + 1 / times["cpu"])
+    detail = ", ".join(f"{name} {duration(seconds)}" for name, seconds in times.items())
+    yield Figure("alike: % of the sum of the rates", 100 * share, ">=", 85, detail)

@@ -1,0 +1,6 @@
+version: 1
+name: imaging  # so it reads CLPOLICY_IMAGING_FILE and CLPOLICY_IMAGING_ROLE_FILTERS
+
+roles:
+  filters:
+    rules: [{name: gpu, match: {type: gpu}}, {name: cpu, match: {type: cpu}}]
