@@ -21,8 +21,8 @@ def run(_out):
 
     def each(number, **statements):
         timers = {key: timeit.Timer(code, globals=names) for key, code in statements.items()}
-        runs = {key: lambda timer=timer: timer.timeit(number) for key, timer in timers.items()}
-        return {key: seconds / number for key, seconds in medians(9, **runs).items()}
+        rounds = [{key: timer.timeit(number) for key, timer in timers.items()} for _ in range(9)]
+        return {key: statistics.median(r[key] for r in rounds) / number for key in timers}
 
     times = each(
         500_000, plain="plain['gpu']", queue="roles['gpu'].queue", route="roles.route('b')"
@@ -31,7 +31,7 @@ def run(_out):
     yield ratio("roles.route(name) / a dict's lookup", times["route"], times["plain"], "<=", 5)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pyopencl warns of just this cost
-        times = each(300, theirs="program.b", ours="gpu.kernel('b')")
+        times = each(1000, theirs="program.b", ours="gpu.kernel('b')")
     yield ratio("program.name / kernel(name)", times["theirs"], times["ours"], ">=", 100)
 
     away = next((c.facts for c in roles.plan["gpu"].candidates if c.facts.id != gpu.facts.id), None)

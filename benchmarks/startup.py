@@ -22,7 +22,7 @@ def run(_out):
             subprocess.run([sys.executable, "-c", code, policy], env=environ, check=True)
 
         times = medians(
-            15,
+            31,
             bare=lambda: process(BARE, folder),
             kept=lambda: process(BOUND, Path(folder, "kept")),
             first=lambda: process(BOUND, tempfile.mkdtemp(dir=folder)),

@@ -16,9 +16,9 @@ from policy.checks.reachability import check_reachability
 from policy.checks.spelling import check_spelling
 from policy.checks.test_files import read_test_file
 from policy.documents.files import MACHINE_LIMITS, POLICY_LIMITS, read_text
-from policy.documents.findings import Finding, UnreadableError, errors_in, in_order
-from policy.documents.nodes import Node
+from policy.documents.findings import Finding, UnreadableError, in_order
 from policy.documents.parser import parse
+from policy.documents.trees import Tree, tree_of
 from policy.language.reader import read_policy
 from policy.language.references import check_references
 from policy.machines.loading import read_machine
@@ -52,14 +52,14 @@ def lint_file(path: Path) -> Linted:
         elif root is not None and "devices" in root and "roles" not in root:
             findings = read_machine(text, str(path))[1]
         elif root is not None:
-            findings += _lint_policy(root, path, is_whole=not findings)
+            findings = _lint_policy(tree_of(root, str(path))._replace(yaml_errors=findings), path)
     lines = re.split("[\n\x85\u2028\u2029]", text) if findings else []
     return Linted([f for f in in_order(findings) if not _is_silenced(f, lines)], lines)
 
 
-def _lint_policy(root: Node, path: Path, is_whole: bool) -> list[Finding]:
-    policy, findings = read_policy(root, str(path), path.absolute().parent)
-    is_valid = is_whole and not errors_in(findings)
+def _lint_policy(tree: Tree, path: Path) -> list[Finding]:
+    policy, findings = read_policy(tree, str(path), path.absolute().parent)
+    is_valid = not findings
     findings += check_spelling(policy)
     if is_valid:  # logic on half-read conditions would raise false alarms
         findings += [*check_reachability(policy), *check_pitfalls(policy), *check_programs(policy)]

@@ -10,6 +10,7 @@ from policy.documents.findings import Finding, Position, UnreadableError, errors
 from policy.documents.nodes import Node
 from policy.documents.parser import parse
 from policy.documents.schema import check_shape, combine
+from policy.documents.trees import tree_of
 from policy.errors import InvalidFileError, InvalidPolicyError
 from policy.language.condition_reader import optional_condition
 from policy.language.conditions import Condition
@@ -90,7 +91,7 @@ class _Reader:
                 layers.append(self._folder / layer.text)
                 continue
             name = f"{layer.at.path}:{layer.at.line}"
-            policy, findings = read_policy(layer, name, self._folder.absolute())
+            policy, findings = read_policy(tree_of(layer, name), name, self._folder.absolute())
             self.findings += findings
             if findings:
                 return None

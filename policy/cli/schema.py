@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from policy.documents.schema import schema_text
+from policy.documents.schema import schema_path
 
 
 def run(options: Namespace) -> bool:
-    print(schema_text(options.kind), end="")
+    print(schema_path(options.kind).read_text("utf-8"), end="")
     return True

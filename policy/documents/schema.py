@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from policy.documents.files import shipped
@@ -13,21 +14,19 @@ from policy.documents.findings import Finding
 from policy.documents.nodes import Node
 from policy.text import did_you_mean, nearest, quote
 
-SCHEMAS = ("policy", "machine", "test")
 _MOST_ERRORS = 1000
 _TYPE_NAMES = {"object": "a mapping", "array": "a list", "string": "a text", "number": "a number"}
 
 
-@cache
-def schema_text(name: str) -> str:
-    return (shipped("schemas") / f"{name}.json").read_text(encoding="utf-8")
+def schema_path(name: str) -> Path:
+    return shipped("schemas") / f"{name}.json"
 
 
 @cache
 def _validator(name: str) -> Any:
-    import jsonschema  # a fifth of a program's start-up, so only when there is work for it
+    import jsonschema  # slow to import, and often not needed
 
-    return jsonschema.Draft7Validator(json.loads(schema_text(name)))
+    return jsonschema.Draft7Validator(json.loads(schema_path(name).read_bytes()))
 
 
 def check_shape(root: Node, name: str) -> list[Finding]:

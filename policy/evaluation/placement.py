@@ -104,7 +104,7 @@ class _Placer:
                 new.add(role)
                 if same := self._roles[role].same_device_as:
                     pending.append(self._indices[same.name])
-        needs = [self._roles[r].count if r in new else n for r, n in enumerate(self._state.needs)]
+        needs = [self._roles[r].devices if r in new else n for r, n in enumerate(self._state.needs)]
         if new and not self._adopt(State(self._state.open, needs)):
             return False
         self._admitted |= new

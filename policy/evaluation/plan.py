@@ -24,12 +24,16 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Rejection:
+    """A device that a role cannot use."""
+
     facts: Facts
     reasons: tuple[str, ...]
 
 
 @dataclass(frozen=True, repr=False)
 class RolePlan:
+    """What one role gets."""
+
     name: str
     required: bool  # an optional role too, once it is pinned
     chosen: tuple[Candidate, ...]  # empty if unplaced

@@ -108,10 +108,10 @@ class Judge:
     def _comparison(self, role: Role, option: Option, supply: int, stays: bool) -> str:
         chosen = self._chosen[role.name]
         if not chosen:
-            if role.count > supply:
-                return f"count is {role.count}, and the role has {counted(supply, 'candidate')}"
-            if role.count > 1:
-                return f"count is {role.count}, and the constraints leave fewer devices"
+            if role.devices > supply:
+                return f"count is {role.devices}, and the role has {counted(supply, 'candidate')}"
+            if role.devices > 1:
+                return f"count is {role.devices}, and the constraints leave fewer devices"
             return "taking it would leave no device for another role"
         mine, winner = option.standing, chosen[-1].standing
         if role.spread and option.is_peer_of(chosen[0]):

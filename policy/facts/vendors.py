@@ -23,10 +23,10 @@ _SIGNS = {
     "arm": r"\barm\b|\bmali\b|immortalis|cortex|neoverse",
 }
 VENDORS = tuple(_SIGNS)
+_ANY_SIGN = "|".join(f"(?P<{word}>{sign})" for word, sign in _SIGNS.items())
 
 
 def vendor_in(text: str | None) -> str | None:
     """The maker that the text names first: a processor's name goes on to name its graphics."""
-    signs = "|".join(f"(?P<{word}>{sign})" for word, sign in _SIGNS.items())
-    found = re.search(signs, (text or "").lower())
+    found = re.search(_ANY_SIGN, text.lower()) if text else None
     return found.lastgroup if found else None

@@ -110,6 +110,8 @@ class RangeTest(FactTest):
 
 @dataclass(frozen=True)
 class AllOf:
+    """With no parts, it holds for every device."""
+
     parts: tuple[Condition, ...] = ()
 
     def holds(self, device: Facts) -> bool:
@@ -124,6 +126,8 @@ class AllOf:
 
 @dataclass(frozen=True)
 class AnyOf:
+    """Alternatives."""
+
     parts: tuple[Condition, ...]
 
     def holds(self, device: Facts) -> bool:
@@ -141,6 +145,8 @@ class AnyOf:
 
 @dataclass(frozen=True)
 class Not:
+    """So it holds where the fact inside is unknown."""
+
     part: Condition
 
     def holds(self, device: Facts) -> bool:

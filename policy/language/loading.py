@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,15 @@ from typing import Any
 from policy.documents.files import POLICY_LIMITS, read_text
 from policy.documents.findings import Finding, Position, UnreadableError, errors_in
 from policy.documents.nodes import Node, from_data
-from policy.documents.parser import parse
-from policy.documents.schema import check_shape
+from policy.documents.trees import Tree, tree_of
 from policy.errors import InvalidPolicyError
 from policy.language.model import Policy, variable_form
-from policy.language.reader import ShapeCheck, read_policy
+from policy.language.reader import read_policy
 from policy.language.references import check_references
 
-Layer = str | os.PathLike[str] | Mapping[str, Any] | Policy
+_Unread = str | os.PathLike[str] | Mapping[str, Any]
+_Trees = Callable[[str | Node, str], Tree]
+Layer = _Unread | Policy
 Source = Layer | Sequence[Layer]
 
 DEFAULT_FILE = "policy.yaml"
@@ -29,22 +30,22 @@ def load_policy(source: Source) -> Policy:
 
     Raises `InvalidPolicyError` with every mistake. Needs no driver.
     """
-    return _load(source, Path(), check_shape)
+    return _load(source, Path(), tree_of)
 
 
 def policy_in_force(
     source: Source | None,
     environ: Mapping[str, str],
     folder: Path = Path(),
-    check: ShapeCheck = check_shape,
+    trees: _Trees = tree_of,
 ) -> Policy:
     """The policy that a program names, with the user's `CLPOLICY_FILE` laid over it."""
     named_by_user = environ.get("CLPOLICY_FILE")
-    policy = _load((named_by_user or DEFAULT_FILE) if source is None else source, folder, check)
+    policy = _load((named_by_user or DEFAULT_FILE) if source is None else source, folder, trees)
     variable = variable_prefix(policy) + "FILE"
     if environ.get(variable) and (source is not None or policy.name):
         # The name decides which variables are read, so the user's layer cannot give one.
-        policy = merge([policy, replace(_load(environ[variable], folder, check), name=None)])
+        policy = merge([policy, replace(_load(environ[variable], folder, trees), name=None)])
     return checked(policy) if policy.layer else policy
 
 
@@ -77,12 +78,12 @@ def checked(policy: Policy) -> Policy:
     return policy
 
 
-def _load(source: Source, folder: Path, check: ShapeCheck) -> Policy:
+def _load(source: Source, folder: Path, trees: _Trees) -> Policy:
     policies: list[Policy] = []
     errors: list[Finding] = []
     for layer in _layers_of(source):
         try:
-            policies.append(layer if isinstance(layer, Policy) else _read(layer, folder, check))
+            policies.append(layer if isinstance(layer, Policy) else _read(layer, folder, trees))
         except UnreadableError as error:
             errors.append(error.finding)
         except InvalidPolicyError as error:
@@ -94,20 +95,14 @@ def _load(source: Source, folder: Path, check: ShapeCheck) -> Policy:
     return policies[0] if len(policies) == 1 else merge(policies)
 
 
-def _read(
-    layer: str | os.PathLike[str] | Mapping[str, Any], folder: Path, check: ShapeCheck
-) -> Policy:
-    root: Node | None
+def _read(layer: _Unread, folder: Path, trees: _Trees) -> Policy:
+    content: str | Node
     if isinstance(layer, Mapping):
-        name, folder = "<mapping>", folder.absolute()
-        root, findings = from_data(layer, name, POLICY_LIMITS), list[Finding]()
+        name, content = "<mapping>", from_data(layer, "<mapping>", POLICY_LIMITS)
     else:
         path = folder / layer
-        name, folder = str(path), path.absolute().parent
-        root, findings = parse(read_text(path, POLICY_LIMITS.size), name, POLICY_LIMITS)
-    if root is None:
+        name, content, folder = str(path), read_text(path, POLICY_LIMITS.size), path.parent
+    policy, findings = read_policy(trees(content, name), name, folder.absolute())
+    if findings:
         raise InvalidPolicyError(errors_in(findings))
-    policy, mistakes = read_policy(root, name, folder, check)
-    if errors := errors_in(findings + mistakes):
-        raise InvalidPolicyError(errors)
     return policy

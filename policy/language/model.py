@@ -66,8 +66,7 @@ class Rule(NamedTuple):
         return rule_label(self.name)
 
 
-@dataclass(frozen=True)
-class Role:
+class Role(NamedTuple):
     name: str
     rules: tuple[Rule, ...]
     require: Condition
@@ -76,7 +75,7 @@ class Role:
     settings: dict[str, Any]
     programs: tuple[Reference, ...]
     optional: bool
-    count: int  # 1 for `all`, which adds its other devices once every role is placed
+    devices: int  # 1 for `all`, which adds its other devices once every role is placed
     takes_all: bool
     exclusive: bool
     spread: bool
@@ -88,7 +87,7 @@ class Role:
 
     @property
     def has_one_device(self) -> bool:
-        return self.count == 1 and not self.takes_all
+        return self.devices == 1 and not self.takes_all
 
 
 @dataclass(frozen=True, repr=False)

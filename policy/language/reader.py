@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from policy.documents.findings import Finding
 from policy.documents.nodes import Node
-from policy.documents.schema import check_shape, combine
+from policy.documents.schema import combine
+from policy.documents.trees import Tree
 from policy.facts.reader import read_facts
 from policy.facts.table import FACTS, Kind
 from policy.facts.values import FLAGS
@@ -31,22 +31,20 @@ from policy.language.model import (
 from policy.language.references import check_references
 from policy.text import did_you_mean, quote
 
-ShapeCheck = Callable[[Node, str], list[Finding]]
-
 MOST_QUEUES = 256
 MOST_WEIGHT = 10**9
 SCORABLE = [name for name, fact in FACTS.items() if fact.kind in (Kind.NUMBER, Kind.SIZE)]
 
 
-def read_policy(
-    root: Node, source: str, folder: Path, check: ShapeCheck = check_shape
-) -> tuple[Policy, list[Finding]]:
+def read_policy(tree: Tree, source: str, folder: Path) -> tuple[Policy, list[Finding]]:
     """The one validator. The policy is sound only if there are no findings."""
+    if tree.root is None:
+        return Policy(), tree.yaml_errors
     reader = _Reader(folder)
-    policy = reader.policy(root, source)
+    policy = reader.policy(tree.root, source)
     if not policy.layer:
         reader.findings += check_references(policy)
-    return policy, combine(reader.findings, check(root, "policy"))
+    return policy, tree.yaml_errors + combine(reader.findings, tree.shape_errors)
 
 
 def _flag(node: Node) -> bool:
@@ -140,7 +138,7 @@ class _Reader:
             settings=settings,
             programs=_references(node["programs"]),
             optional=_flag(node["optional"]),
-            count=_whole(node["count"]),
+            devices=_whole(node["count"]),
             takes_all=(node["count"].text or "").lower() == "all",
             exclusive=_flag(node["exclusive"]),
             spread=_flag(node["spread"]),

@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import lru_cache
 
 from policy.documents.files import POLICY_LIMITS
-from policy.documents.parser import parse
 from policy.errors import InvalidPolicyError
 from policy.facts.table import DEVICE_TYPES, Facts
 from policy.facts.values import BadValueError, read_identity
@@ -44,6 +43,8 @@ def read_selector(selector: str, origin: str, devices: Sequence[Facts]) -> Condi
 
 @lru_cache(maxsize=256)
 def _read_flow(text: str, origin: str) -> Condition:
+    from policy.documents.parser import parse  # PyYAML is slow to import
+
     root, findings = parse(text.encode(errors="replace").decode(), origin, POLICY_LIMITS)
     if root is not None:
         condition = read_condition(root, findings)

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, NamedTuple
 
-from policy.runtime.cache import digest
+from policy.runtime.cache import digest, stamp
 from policy.runtime.drivers.loader import Driver, loader_library, possible_files
 from policy.runtime.drivers.queries import Listed
-from policy.runtime.verdicts import Verdict, keep, recall, stamp
+from policy.runtime.verdicts import Verdict, keep, recall
 
 if TYPE_CHECKING:
     from policy.runtime.drivers.trial import Trial
