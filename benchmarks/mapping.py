@@ -36,11 +36,13 @@ class Job:
 
     def launch(self, kernel, queue, source, target, length, items=None):
         arguments = np.uint32(length // 16), np.int32(self.rounds), np.float32(1), np.float32(1)
-        kernel(queue, (items or length // 16,), None, source, target, *arguments)
+        return kernel(queue, (items or length // 16,), None, source, target, *arguments)
 
     def work(self, lane, source, target):
         items = self.gpu_items if "gpu" in lane.member.facts.type else None
-        self.launch(lane.kernel("churn"), lane.queue, source.data, target.data, len(source), items)
+        return self.launch(
+            lane.kernel("churn"), lane.queue, source.data, target.data, len(source), items
+        )
 
     def mapped(self, binding, **options):
         return partial(binding.map, self.work, [self.source], [self.target], **options)
@@ -139,9 +141,10 @@ def together(roles, ordinary, pinned):
         yield ratio(f"{name} arrays: GPU and CPU / GPU", times["both"], times["gpu"], "<=", 1.05)
 
     # No real job runs alike on both, so the GPU is held back by launching few work-items.
-    job = Job(pinned.source, pinned.target, pinned.rounds // 4, gpu_items=1024)
-    times = medians(1, gpu=job.mapped(gpu), cpu=job.mapped(cpu))
-    job.gpu_items = 32 * max(1, round(job.gpu_items * times["gpu"] / times["cpu"] / 32))
+    job = Job(pinned.source, pinned.target, pinned.rounds // 8, gpu_items=256)
+    for _ in range(2):
+        times = medians(1, gpu=job.mapped(gpu), cpu=job.mapped(cpu))
+        job.gpu_items = 32 * max(1, round(job.gpu_items * times["gpu"] / times["cpu"] / 32))
     times = job.timed(5, both=job.mapped(both), gpu=job.mapped(gpu), cpu=job.mapped(cpu))
     share = 1 / times["both"] / (1 / times["gpu"] + 1 / times["cpu"])
     detail = ", ".join(f"{name} {duration(seconds)}" for name, seconds in times.items())

@@ -36,7 +36,8 @@ class Setup(NamedTuple):
 
     evaluator: Evaluator
     handles: Mapping[str, Handle]
-    made: dict[Hashable, Binding]  # so that switching back creates nothing
+    made: dict[Hashable, Binding]  # these two, so that switching back creates nothing
+    libraries: dict[Hashable, Library]
 
 
 class Bound(NamedTuple):
@@ -69,7 +70,7 @@ class Binder:
         else:
             machine, handles = probe_here(started())
         evaluator = Evaluator(policy, machine, request.environ, request.pins, request.local_rank)
-        return Setup(evaluator, handles, {})
+        return Setup(evaluator, handles, {}, {})
 
     def bind(
         self,
@@ -150,11 +151,12 @@ class Binder:
         try:
             if key not in self._queues:
                 self._queues[key] = Queues(site.context, target.device, role.queues), []
-            listed = [program.name for program in role.programs]
-            library = Library(setup.evaluator.policy.programs, listed, target, settings)
+            if (programs_key := (key, repr(settings))) not in setup.libraries:
+                programs, listed = setup.evaluator.policy.programs, [p.name for p in role.programs]
+                setup.libraries[programs_key] = Library(programs, listed, target, settings)
         except (cl.Error, BuildError) as error:
             raise _DeviceFailedError(role.name, option, "making a queue", error) from error
-        queues, lanes = self._queues[key]
+        (queues, lanes), library = self._queues[key], setup.libraries[programs_key]
         return Binding(
             name=role.name,
             facts=option.device,

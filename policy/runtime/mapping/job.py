@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from policy.runtime.arrays import ArrayError, is_pinned, native
 
 _MOST_OVERLAP_WORK = 100_000
+_ENOUGH_ALIGNMENT = 16  # what NumPy gives, and a float4 needs
 
 
 class Operand(NamedTuple):
@@ -21,6 +22,12 @@ class Operand(NamedTuple):
     is_output: bool
     is_plain: bool  # its own memory can be handed to a driver
     is_pinned: bool
+    alignment: int  # CPU drivers use an address as it is, and a vector type faults on a bad one
+
+    @property
+    def is_aligned(self) -> bool:
+        """If the first row is, all are."""
+        return self.array.ctypes.data % self.alignment == 0
 
 
 def operands_of(inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> list[Operand]:
@@ -48,7 +55,9 @@ def _operand(given: NDArray[Any], is_output: bool, in_place: bool) -> Operand:
     row_bytes = math.prod(array.shape[1:]) * dtype.itemsize
     # An output that is also an input is written only once its chunk has succeeded.
     is_plain = array.flags.c_contiguous and array.dtype.isnative and not in_place
-    return Operand(array, dtype, row_bytes, is_output, is_plain, is_pinned(array))
+    item = dtype.itemsize
+    alignment = max(min(row_bytes & -row_bytes, _ENOUGH_ALIGNMENT), min(item & -item, 128), 1)
+    return Operand(array, dtype, row_bytes, is_output, is_plain, is_pinned(array), alignment)
 
 
 def _check_output(name: str, arrays: dict[str, NDArray[Any]], inputs: dict[str, Any]) -> bool:

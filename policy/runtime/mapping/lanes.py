@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,22 +14,18 @@ from pyopencl.array import Array
 
 from policy.runtime.arrays import pinned_bytes
 from policy.runtime.mapping.job import Operand
-from policy.runtime.mapping.timeline import ChunkClock
+from policy.runtime.mapping.timeline import Passage
 
 if TYPE_CHECKING:
     from policy.runtime.binding import Binding
     from policy.runtime.programs.building import Built
-
-_ENOUGH_ALIGNMENT = 16  # what NumPy gives, and a float4 needs
 
 
 class Lane:
     """What `work` launches with. `rows` is the slice of the chunk in hand."""
 
     def __init__(self, member: Binding) -> None:
-        self.queue = cl.CommandQueue(
-            member.context, member.device, cl.command_queue_properties.PROFILING_ENABLE
-        )
+        self.queue = self._plain_queue = cl.CommandQueue(member.context, member.device)
         self.rows = slice(0, 0)
         self._member: Binding | None = None
         self._kernels: dict[tuple[Built, str], cl.Kernel] = {}
@@ -53,13 +50,16 @@ class Lane:
 
 
 @contextmanager
-def borrowed_lane(member: Binding) -> Iterator[Lane]:
+def borrowed_lane(member: Binding, profiling: bool) -> Iterator[Lane]:
     """An idle lane of the member, or a new one. One that met an error is not used again."""
     try:
         lane = member._idle_lanes.pop()
     except IndexError:
         lane = Lane(member)
-    lane._member = member
+    lane._member, lane.queue = member, lane._plain_queue
+    if profiling:
+        enable = cl.command_queue_properties.PROFILING_ENABLE
+        lane.queue = cl.CommandQueue(member.context, member.device, enable)
     yield lane
     lane._member = None  # or it would keep the binding, and so itself, alive
     member._idle_lanes.append(lane)
@@ -71,39 +71,50 @@ class Carrier:
     def __init__(self, lane: Lane, operands: Sequence[Operand], most_rows: int) -> None:
         self._lane, self._operands, self._most_rows = lane, operands, most_rows
         self._shares_memory = bool(lane.member.facts.unified_memory)
+        self._is_direct = [
+            operand.is_plain and (operand.is_aligned if self._shares_memory else operand.is_pinned)
+            for operand in operands
+        ]
+        self._chunks: dict[int, Array] = {}
 
-    def carry(self, rows: slice, launch: Callable[[list[Array]], None], clock: ChunkClock) -> None:
+    def carry(self, rows: slice, launch: Callable[[list[Array]], object]) -> Passage:
         queue, self._lane.rows = self._lane.queue, rows
-        slots = range(len(self._operands))
+        began, slots = perf_counter_ns(), range(len(self._operands))
         views = [operand.array[rows] for operand in self._operands]
         hosts = [self._host_side(slot, views[slot]) for slot in slots]
-        clock.staged()
-        pending: list[cl.Event] = []  # dropping the event of a copy would wait for it
+        staged = perf_counter_ns()
+        # Dropping the event of a copy would wait for it.
+        uploads, downloads = list[cl.Event](), list[cl.Event]()
         try:
-            clock.mark(queue)
-            buffers = [self._upload(slot, hosts[slot], pending) for slot in slots]
-            clock.mark(queue)
-            launch([Array(queue, hosts[s].shape, hosts[s].dtype, data=buffers[s]) for s in slots])
-            clock.mark(queue)
+            buffers = [self._upload(slot, hosts[slot], uploads) for slot in slots]
+            result = launch([self._chunk(slot, hosts[slot], buffers[slot]) for slot in slots])
+            launched = perf_counter_ns()
             for operand, host, buffer in zip(self._operands, hosts, buffers, strict=True):
                 if operand.is_output and buffer is not None:
-                    self._download(host, buffer, pending)
-            clock.mark(queue)
+                    self._download(host, buffer, downloads)
         finally:
             queue.finish()  # also after an error: the device may be writing to the caller's memory
-        for event in pending:
+        for event in uploads + downloads:
             event.wait()  # which raises if its command failed
-        clock.finished()
+        finished = perf_counter_ns()
         for operand, host, view in zip(self._operands, hosts, views, strict=True):
             if operand.is_output and host is not view:
                 np.copyto(view, host)
-        clock.unstaged()
+        ended = perf_counter_ns()
+        return Passage(began, staged, launched, finished, ended, uploads, result, downloads)
+
+    def _chunk(self, slot: int, host: NDArray[Any], buffer: cl.Buffer | None) -> Array:
+        """An Array is slow to construct, so one serves all chunks of its buffer and shape."""
+        last = self._chunks.get(slot)
+        if last is None or last.base_data is not buffer or last.shape != host.shape:
+            last = self._chunks[slot] = Array(self._lane.queue, host.shape, host.dtype, data=buffer)
+        last.events.clear()
+        return last
 
     def _host_side(self, slot: int, view: NDArray[Any]) -> NDArray[Any]:
         """The chunk itself if the driver can use its memory, else a copy in pinned memory."""
         operand, stages = self._operands[slot], self._lane._stages
-        is_usable = _is_aligned(view, operand) if self._shares_memory else operand.is_pinned
-        if operand.is_plain and is_usable:
+        if self._is_direct[slot]:
             return view
         size = self._most_rows * operand.row_bytes
         if slot not in stages or stages[slot].size < size:
@@ -142,9 +153,3 @@ class Carrier:
 
 def _bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
-
-
-def _is_aligned(view: NDArray[Any], operand: Operand) -> bool:
-    """CPU drivers use the address as it is, and a vector type faults on a misaligned one."""
-    of_row = min(operand.row_bytes & -operand.row_bytes, _ENOUGH_ALIGNMENT)
-    return view.ctypes.data % max(of_row, view.itemsize & -view.itemsize, 1) == 0

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import os
 import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
@@ -22,8 +21,8 @@ from policy.runtime.drivers.startup import refuse_if_forked
 from policy.runtime.mapping.job import Operand, operands_of
 from policy.runtime.mapping.lanes import Carrier, Lane, borrowed_lane
 from policy.runtime.mapping.schedule import Appetite, Schedule
-from policy.runtime.mapping.sizing import appetite_of
-from policy.runtime.mapping.timeline import ChunkClock, Timeline
+from policy.runtime.mapping.sizing import appetites_of
+from policy.runtime.mapping.timeline import Timeline
 from policy.text import printable
 
 Progress = Callable[[int, int], object]
@@ -64,7 +63,8 @@ class _Run:
         self._failures: dict[Binding, cl.Error] = {}
 
     def on(self, members: Sequence[Binding], chunk_rows: int | None) -> None:
-        appetites = [appetite_of(member.facts, self._operands, chunk_rows) for member in members]
+        devices = [member.facts for member in members]
+        appetites = appetites_of(devices, self._operands, chunk_rows, bool(self._progress))
         self._schedule = Schedule(self._rows, appetites)
         lanes: list[Callable[[], None]] = []
         for device, (member, appetite) in enumerate(zip(members, appetites, strict=True), start=1):
@@ -90,13 +90,14 @@ class _Run:
         rows = slice(0, 0)
         try:
             member.queues.finish()  # `work` may use what the caller has put on the device
-            with borrowed_lane(member) as lane:
+            with borrowed_lane(member, profiling=self._timeline is not None) as lane:
                 carrier = Carrier(lane, self._operands, appetite.most)
                 while taken := self._schedule.take(appetite):
-                    rows, start = taken, time.perf_counter()
-                    clock = self._timeline.clock(*place, rows) if self._timeline else ChunkClock()
-                    carrier.carry(rows, partial(self._launch, lane), clock)
-                    self._schedule.done(appetite, rows, time.perf_counter() - start)
+                    rows = taken
+                    passage = carrier.carry(rows, partial(self._launch, lane))
+                    self._schedule.done(appetite, rows, (passage.ended - passage.began) / 1e9)
+                    if self._timeline:
+                        self._timeline.add(*place, rows, passage)
                     count, rows = rows.stop - rows.start, slice(0, 0)
                     self._report(count)
         except cl.Error as error:
@@ -105,9 +106,9 @@ class _Run:
         except BaseException as error:
             self._schedule.stop(error)
 
-    def _launch(self, lane: Lane, chunks: list[Array]) -> None:
+    def _launch(self, lane: Lane, chunks: list[Array]) -> object:
         try:
-            self._work(lane, *chunks)
+            return self._work(lane, *chunks)
         except BaseException as error:
             if not _is_the_devices_fault(error):
                 self._schedule.stop(error)

@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+FAR_SLOWER = 8
 _GROWTH = 4  # from one chunk to the next, until a device's speed is known
 _TELLING_SECONDS = 0.002  # a shorter chunk measures the launch, not the device
-_NOT_WORTH_THE_HOST = 8  # a CPU this much slower costs the device that it feeds more than it adds
 
 
 def power_of_two_below(number: float) -> int:
@@ -19,16 +19,19 @@ def power_of_two_below(number: float) -> int:
 
 @dataclass
 class Appetite:
-    """A device, to the schedule."""
+    """A device, to the schedule. Sizes are in rows."""
 
     lanes: int
-    least: int
     most: int
     is_host: bool = False
+    least: int = 1  # worth the launch, for a device that carries the job
+    probe: int = 1  # so few that even a very slow device is soon done
+    first: int = 1
+
     has_failed: bool = False
-    chunks: int = 0  # the rest is about the last of these
-    rows: int = 0
+    rows: int = 0  # of the last chunk
     seconds: float = 0.0
+    slow_chunks: int = 0  # in a row
 
     @property
     def rate(self) -> float:
@@ -40,7 +43,8 @@ class Schedule:
         self._devices = devices
         self._changed = threading.Condition()
         self._waiting = deque([range(rows)])
-        self._unfinished = rows
+        self._rows = self._unfinished = rows
+        self._idle = 0  # lanes that the news of a finished chunk could set to work
         self.error: BaseException | None = None
 
     def take(self, device: Appetite) -> slice | None:
@@ -52,15 +56,18 @@ class Schedule:
                     if rows[size:]:
                         self._waiting.appendleft(rows[size:])
                     return slice(rows.start, rows[:size].stop)
+                may_rejoin = device.slow_chunks < 2
+                self._idle += may_rejoin
                 self._changed.wait()
+                self._idle -= may_rejoin
             return None
 
     def done(self, device: Appetite, rows: slice, seconds: float) -> None:
         with self._changed:
-            device.chunks += 1
             device.rows, device.seconds = rows.stop - rows.start, seconds
+            device.slow_chunks = device.slow_chunks + 1 if self._hinders(device) else 0
             self._unfinished -= device.rows
-            if self._waiting or not self._unfinished:
+            if not self._unfinished or (self._waiting and self._idle):
                 self._changed.notify_all()
 
     def give_back(self, device: Appetite, rows: slice, error: BaseException) -> None:
@@ -79,23 +86,37 @@ class Schedule:
                 self.error = error
             self._changed.notify_all()
 
+    def _hinders(self, device: Appetite) -> bool:
+        """A slow CPU takes more from the threads that feed a fast device than it adds."""
+        fastest = max(self._devices, key=lambda other: other.rate)
+        is_slow = device.seconds > _TELLING_SECONDS and device.rate * FAR_SLOWER < fastest.rate
+        return is_slow and device.is_host and not fastest.is_host
+
     def _size_for(self, device: Appetite) -> int:
-        working = [other for other in self._devices if not other.has_failed]
-        if len(working) == 1:
-            return device.most
-        if not device.rate:
-            return device.least
-        fastest = max(working, key=lambda other: other.rate)
         remaining = sum(map(len, self._waiting))
+        rivals = [other for other in self._devices if other is not device and not other.has_failed]
+        if not rivals:
+            return self._size_alone(device, remaining)
+        if not device.rate:
+            return device.first
+        others = sum(rival.rate for rival in rivals)
+        if device.first >= device.least and others * FAR_SLOWER < device.rate:
+            return self._size_alone(device, remaining)
+
         # What one of its lanes can do in the time that all devices need for the rest.
-        share = remaining * device.rate / device.lanes / sum(other.rate for other in working)
-        if device is not fastest and (share < device.least / 2 or _only_hinders(device, fastest)):
+        share = remaining * device.rate / device.lanes / (device.rate + others)
+        is_fastest = all(rival.rate <= device.rate for rival in rivals)
+        if not is_fastest and (share < device.probe / 2 or device.slow_chunks > 1):
             return 0
-        size = power_of_two_below(min(share / 2, device.rows * _GROWTH))
+        # A slow chunk gets a second try at its size: the first may have compiled the kernel.
+        grown = device.rows * (1 if device.slow_chunks else _GROWTH)
+        worthwhile = min(device.least, self._rows // 256) if is_fastest else 0
+        size = power_of_two_below(min(max(share / 2, worthwhile), grown))
+        return min(max(size, device.probe), device.most)
+
+    def _size_alone(self, device: Appetite, remaining: int) -> int:
+        if device.lanes == 1:
+            return device.most
+        # Nothing overlaps the first upload or the last download, so keep those two short.
+        size = power_of_two_below(min(self._rows - remaining, remaining // 2))
         return min(max(size, device.least), device.most)
-
-
-def _only_hinders(device: Appetite, fastest: Appetite) -> bool:
-    is_measured = device.chunks > 1 and device.seconds > _TELLING_SECONDS  # the first one compiles
-    is_slow = device.rate * _NOT_WORTH_THE_HOST < fastest.rate
-    return device.is_host and not fastest.is_host and is_measured and is_slow

@@ -1,4 +1,8 @@
-"""How many lanes a device gets, and how large its chunks may be."""
+"""How many lanes each device gets, and how large its chunks may be.
+
+The figures come from `benchmarks/mapping.py` on an H100. A chunk costs Python about half a
+millisecond whatever its size, which is why none of them is smaller.
+"""
 
 from __future__ import annotations
 
@@ -8,48 +12,71 @@ from collections.abc import Sequence
 from policy.facts.table import Facts
 from policy.runtime.arrays import ArrayError
 from policy.runtime.mapping.job import Operand
-from policy.runtime.mapping.schedule import Appetite, power_of_two_below
+from policy.runtime.mapping.schedule import FAR_SLOWER, Appetite, power_of_two_below
 
 _MIB = 2**20
-_OVERLAPPING_LANES = 4  # an upload, a kernel and a download at once, and one being launched
-_MOST_STAGING_LANES = 12  # one thread copies far slower than the bus carries
-_SHARED_CHUNK = 128 * _MIB  # nothing is copied, so this only keeps progress and Ctrl-C lively
-_PINNED_CHUNK = 16 * _MIB
-_STAGED_CHUNK = 8 * _MIB
-_SMALLEST_WORTH_SPLITTING = _MIB
+_OVERLAPPING_LANES = 6  # an upload, a kernel and a download at once, and each with one in wait
+_STAGING_LANES = range(4, 17)  # one thread copies far slower than the bus carries
+
+# Bytes of all arrays together.
+_SHARED_CHUNK = 1024 * _MIB
+_PINNED_CHUNK = 64 * _MIB
+_STAGED_CHUNK = 32 * _MIB
+_SMALLEST_WORTH_SPLITTING = 2 * _MIB
+
 _SHARE_OF_MEMORY = 4  # `work` needs room too
-_PROBES_IN_A_JOB = 1024
+_PROBES_IN_A_JOB = 16384
+_STEPS_OF_PROGRESS = 16
 
 
-def appetite_of(device: Facts, operands: Sequence[Operand], chunk_rows: int | None) -> Appetite:
-    rows = len(operands[0].array)
-    widest = max(1, *(operand.row_bytes for operand in operands))
-    all_plain = all(operand.is_plain for operand in operands)
+def appetites_of(
+    devices: Sequence[Facts], operands: Sequence[Operand], chunk_rows: int | None, lively: bool
+) -> list[Appetite]:
+    """With `lively`, someone is watching the progress, and one large chunk would show none."""
+    staging = max(1, sum(not device.unified_memory for device in devices))
+    appetites = [_appetite(d, operands, chunk_rows, _processors() // staging) for d in devices]
+    rows, speeds = len(operands[0].array), sorted(device.gflops for device in devices)
+    for device, appetite in zip(devices, appetites, strict=True):
+        if lively and not chunk_rows:
+            appetite.most = min(appetite.most, power_of_two_below(rows // _STEPS_OF_PROGRESS))
+        appetite.probe = appetite.least = appetite.most
+        if not chunk_rows:
+            appetite.least = max(appetite.most // 4, 1)
+            appetite.probe = min(power_of_two_below(rows // _PROBES_IN_A_JOB), appetite.least)
+        # A device far ahead of all others need not feel its way.
+        is_far_ahead = len(speeds) > 1 and device.gflops > FAR_SLOWER * speeds[-2]
+        appetite.first = appetite.least if is_far_ahead else appetite.probe
+    return appetites
+
+
+def _appetite(
+    device: Facts, operands: Sequence[Operand], chunk_rows: int | None, processors: int
+) -> Appetite:
     if device.unified_memory:
-        lanes, chunk = (1, _SHARED_CHUNK) if all_plain else (2, _STAGED_CHUNK)
-    elif all_plain and all(operand.is_pinned for operand in operands):
+        is_direct = all(operand.is_plain and operand.is_aligned for operand in operands)
+        lanes, chunk = (1, _SHARED_CHUNK) if is_direct else (2, _STAGED_CHUNK)
+    elif all(operand.is_plain and operand.is_pinned for operand in operands):
         lanes, chunk = _OVERLAPPING_LANES, _PINNED_CHUNK
     else:
-        lanes = min(max(_processors() * 3 // 4, _OVERLAPPING_LANES), _MOST_STAGING_LANES)
-        chunk = _STAGED_CHUNK
+        lanes, chunk = min(max(processors, _STAGING_LANES[0]), _STAGING_LANES[-1]), _STAGED_CHUNK
 
-    fitting = (device.max_allocation or chunk * widest) // widest
-    if fitting < min(chunk_rows or 1, rows):
-        raise ArrayError(
-            f"{device.name} cannot allocate a chunk of {(chunk_rows or 1) * widest:,} bytes"
-        )
-    all_rows = max(1, sum(operand.row_bytes for operand in operands))
-    room = (device.global_memory or 2**62) // _SHARE_OF_MEMORY // all_rows
-    if chunk_rows:
-        least = most = min(chunk_rows, rows)
-    else:
-        if lanes > 1:  # a small job still overlaps
-            chunk = min(chunk, max(rows * widest // (2 * lanes), _SMALLEST_WORTH_SPLITTING))
-        most = min(power_of_two_below(min(chunk // widest, fitting, room // lanes)), rows)
-        least = min(power_of_two_below(rows // _PROBES_IN_A_JOB), most)
+    rows = len(operands[0].array)
+    widest = max(1, *(operand.row_bytes for operand in operands))
+    row_bytes = max(1, sum(operand.row_bytes for operand in operands))
+    fitting = (device.max_allocation or 2**62) // widest
+    if fitting < (needed := min(chunk_rows or 1, rows)):
+        raise ArrayError(f"{device.name} cannot allocate a chunk of {needed * widest:,} bytes")
+    room = (device.global_memory or 2**62) // _SHARE_OF_MEMORY // row_bytes
+    if lanes > 1:  # a small job still overlaps
+        chunk = min(chunk, max(rows * row_bytes // (2 * lanes), _SMALLEST_WORTH_SPLITTING))
+    most = min(
+        chunk_rows or power_of_two_below(min(chunk // row_bytes, fitting, room // lanes)), rows
+    )
     lanes = max(1, min(lanes, room // most, -(-rows // most)))
-    return Appetite(lanes, least, most, is_host="cpu" in device.type)
+    return Appetite(lanes, most, is_host="cpu" in device.type)
 
 
 def _processors() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
