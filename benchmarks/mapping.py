@@ -141,10 +141,10 @@ def together(roles, ordinary, pinned):
         yield ratio(f"{name} arrays: GPU and CPU / GPU", times["both"], times["gpu"], "<=", 1.05)
 
     # No real job runs alike on both, so the GPU is held back by launching few work-items.
-    job = Job(pinned.source, pinned.target, pinned.rounds // 8, gpu_items=256)
+    job = Job(pinned.source, pinned.target, pinned.rounds // 8, gpu_items=16)
     for _ in range(2):
         times = medians(1, gpu=job.mapped(gpu), cpu=job.mapped(cpu))
-        job.gpu_items = 32 * max(1, round(job.gpu_items * times["gpu"] / times["cpu"] / 32))
+        job.gpu_items = max(1, round(job.gpu_items * times["gpu"] / times["cpu"]))
     times = job.timed(5, both=job.mapped(both), gpu=job.mapped(gpu), cpu=job.mapped(cpu))
     share = 1 / times["both"] / (1 / times["gpu"] + 1 / times["cpu"])
     detail = ", ".join(f"{name} {duration(seconds)}" for name, seconds in times.items())

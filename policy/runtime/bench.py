@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import warnings
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -40,7 +41,11 @@ def measure(binding: Binding) -> Iterator[tuple[str, float]]:
     size = 2**20 if facts.emulated else 1 << size.bit_length() - 1
     try:
         vector = f"float{width}" if width > 1 else "float"
-        program = cl.Program(binding.context, _SOURCE).build(["-D", f"T={vector}"])
+        with warnings.catch_warnings():
+            warnings.simplefilter(
+                "ignore", cl.CompilerWarning
+            )  # NVIDIA's has remarks on any kernel
+            program = cl.Program(binding.context, _SOURCE).build(["-D", f"T={vector}"])
         yield "measured_gflops", _arithmetic(binding, program, width)
         yield "measured_bandwidth", _memory(binding, program, size)
         yield "measured_host_bandwidth", _transfer(binding, size)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from time import perf_counter_ns
+from time import perf_counter_ns, sleep
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from policy.runtime.mapping.timeline import Passage
 if TYPE_CHECKING:
     from policy.runtime.binding import Binding
     from policy.runtime.programs.building import Built
+
+_DOZE_SECONDS = 0.001
 
 
 class Lane:
@@ -77,7 +79,8 @@ class Carrier:
         ]
         self._chunks: dict[int, Array] = {}
 
-    def carry(self, rows: slice, launch: Callable[[list[Array]], object]) -> Passage:
+    def carry(self, rows: slice, launch: Callable[[list[Array]], object], doze: bool) -> Passage:
+        """With `doze`, sleep while the device works: drivers spin, and take a core to do it."""
         queue, self._lane.rows = self._lane.queue, rows
         began, slots = perf_counter_ns(), range(len(self._operands))
         views = [operand.array[rows] for operand in self._operands]
@@ -92,6 +95,10 @@ class Carrier:
             for operand, host, buffer in zip(self._operands, hosts, buffers, strict=True):
                 if operand.is_output and buffer is not None:
                     self._download(host, buffer, downloads)
+            if doze and downloads:
+                queue.flush()
+                while downloads[-1].command_execution_status > cl.command_execution_status.COMPLETE:
+                    sleep(_DOZE_SECONDS)
         finally:
             queue.finish()  # also after an error: the device may be writing to the caller's memory
         for event in uploads + downloads:

@@ -94,7 +94,8 @@ class _Run:
                 carrier = Carrier(lane, self._operands, appetite.most)
                 while taken := self._schedule.take(appetite):
                     rows = taken
-                    passage = carrier.carry(rows, partial(self._launch, lane))
+                    doze = not appetite.is_host and self._schedule.is_host_working()
+                    passage = carrier.carry(rows, partial(self._launch, lane), doze)
                     self._schedule.done(appetite, rows, (passage.ended - passage.began) / 1e9)
                     if self._timeline:
                         self._timeline.add(*place, rows, passage)

@@ -27,6 +27,8 @@ class Appetite:
     least: int = 1  # worth the launch, for a device that carries the job
     probe: int = 1  # so few that even a very slow device is soon done
     first: int = 1
+    is_staging: bool = False
+    delay: float = 0.0  # seconds before it joins in
 
     has_failed: bool = False
     rows: int = 0  # of the last chunk
@@ -50,6 +52,8 @@ class Schedule:
     def take(self, device: Appetite) -> slice | None:
         """The next chunk, or None at the end. A lane with none for now waits for returns."""
         with self._changed:
+            if device.delay and not device.rows:
+                self._changed.wait_for(self._is_over_or_in_trouble, device.delay)
             while self._unfinished and not device.has_failed and self.error is None:
                 if self._waiting and (size := self._size_for(device)):
                     rows = self._waiting.popleft()
@@ -85,6 +89,16 @@ class Schedule:
             if self.error is None:
                 self.error = error
             self._changed.notify_all()
+
+    def is_host_working(self) -> bool:
+        """Whether it carries a real part of the job, and is past its probes."""
+        return any(
+            d.is_host and d.seconds > _TELLING_SECONDS and not d.slow_chunks for d in self._devices
+        )
+
+    def _is_over_or_in_trouble(self) -> bool:
+        is_over = not self._unfinished or self.error is not None
+        return is_over or any(device.has_failed for device in self._devices)
 
     def _hinders(self, device: Appetite) -> bool:
         """A slow CPU takes more from the threads that feed a fast device than it adds."""

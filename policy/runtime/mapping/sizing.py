@@ -27,6 +27,7 @@ _SMALLEST_WORTH_SPLITTING = 2 * _MIB
 _SHARE_OF_MEMORY = 4  # `work` needs room too
 _PROBES_IN_A_JOB = 16384
 _STEPS_OF_PROGRESS = 16
+_SHORT_JOB_SECONDS = 0.25  # for this long, the host's cores are of more use staging for a fast GPU
 
 
 def appetites_of(
@@ -46,16 +47,21 @@ def appetites_of(
         # A device far ahead of all others need not feel its way.
         is_far_ahead = len(speeds) > 1 and device.gflops > FAR_SLOWER * speeds[-2]
         appetite.first = appetite.least if is_far_ahead else appetite.probe
+        if is_far_ahead and appetite.is_staging:
+            for host in (other for other in appetites if other.is_host):
+                host.delay = _SHORT_JOB_SECONDS
     return appetites
 
 
 def _appetite(
     device: Facts, operands: Sequence[Operand], chunk_rows: int | None, processors: int
 ) -> Appetite:
+    is_pinned = all(operand.is_plain and operand.is_pinned for operand in operands)
+    is_staging = not device.unified_memory and not is_pinned
     if device.unified_memory:
         is_direct = all(operand.is_plain and operand.is_aligned for operand in operands)
         lanes, chunk = (1, _SHARED_CHUNK) if is_direct else (2, _STAGED_CHUNK)
-    elif all(operand.is_plain and operand.is_pinned for operand in operands):
+    elif is_pinned:
         lanes, chunk = _OVERLAPPING_LANES, _PINNED_CHUNK
     else:
         lanes, chunk = min(max(processors, _STAGING_LANES[0]), _STAGING_LANES[-1]), _STAGED_CHUNK
@@ -73,7 +79,7 @@ def _appetite(
         chunk_rows or power_of_two_below(min(chunk // row_bytes, fitting, room // lanes)), rows
     )
     lanes = max(1, min(lanes, room // most, -(-rows // most)))
-    return Appetite(lanes, most, is_host="cpu" in device.type)
+    return Appetite(lanes, most, is_host="cpu" in device.type, is_staging=is_staging)
 
 
 def _processors() -> int:
