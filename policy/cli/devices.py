@@ -20,7 +20,7 @@ _LABEL_WIDTH = 2 + max(map(len, FACTS)) + 2
 def run(options: Namespace) -> bool:
     machine = machine_named(options.machine)
     for problem in machine.problems:
-        complain("warning", problem)
+        complain("warning", printable(problem))
     if not machine.devices:
         print(NO_DRIVER, file=sys.stderr)
     if options.format == "json":

@@ -41,6 +41,8 @@ def diagnose(error: yaml.YAMLError, text: str, path: str) -> Diagnosis:
     at = Position(path, mark.line + 1, mark.column + 1)
     if line[mark.column :].startswith("\t") or re.match(r" *\t", line):
         return Diagnosis(at.error("tab", "YAML does not allow a tab here", "indent with spaces"))
+    if "nesting depth" in (error.problem or ""):  # libyaml's own limit, met while it looks ahead
+        return Diagnosis(at.error("limit", "nested deeper than the limit"))
     help = None
     if "\xa0" in line:
         help = "this line holds a no-break space; type a plain one"

@@ -10,6 +10,7 @@ from policy.machines.architectures import Architecture, architecture_of
 from policy.machines.chips import plain_name, real_units
 
 _CLOVER_SHARE = 0.5  # its compiler was never tuned for compute
+_RUSTICL_SHARE = 0.97  # just enough that the maker's own driver wins for the same card
 _LAYER_SHARE = 0.6  # kernels are translated to a graphics language first
 _EMULATOR_SHARE = 0.02  # enough to rank below any real device of the same host
 _FASTEST_MHZ = 10_000  # above this the driver has mixed up its units
@@ -60,6 +61,8 @@ def _driver_share(device: Facts) -> tuple[float, str | None]:
         return _LAYER_SHARE, "a layered driver"
     if plain_name(device.platform) == "clover":
         return _CLOVER_SHARE, "Clover"
+    if plain_name(device.platform) == "rusticl":
+        return _RUSTICL_SHARE, "rusticl"
     return 1.0, None
 
 

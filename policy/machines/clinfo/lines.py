@@ -130,7 +130,7 @@ def _gathered(lines: Sequence[str]) -> list[tuple[int, str, list[str]]]:
             elif more and re.fullmatch(more, line):
                 found[-1][2].append(" " * line.startswith(("cl_", "__", "OpenCL")) + line)
             else:
-                more = None
+                more = None if line else more
                 continue
             more = _CONTINUATIONS.get(found[-1][1])
     return found

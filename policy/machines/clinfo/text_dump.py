@@ -41,12 +41,19 @@ def read_text_dump(lines: Sequence[str], path: str) -> tuple[list[Facts], list[F
     announced = _number(found[starts[0]]) if starts else None
     sections = _sections(found[starts[0] + 1 :] if starts else found, announced)
 
+    is_whole = len(sections) == announced and all(section.is_whole() for section in sections)
+    # Only AMD's program ends with the extensions. Any other dump that does was cut on that line.
+    last = found[-1]
+    if last.query == "EXTENSIONS" and last.line == len(lines) and sections and sections[-1].devices:
+        if not is_whole:
+            sections[-1].devices.pop()
+        is_whole &= lines[-1].startswith("Extensions:")
     devices = [
         facts_from({q: a for q, a in (section.platform | device).items() if a is not None}, index)
         for index, section in enumerate(sections)
         for device in section.whole_devices()
     ]
-    if len(sections) == announced and all(section.is_whole() for section in sections):
+    if is_whole:
         return devices, []
     at = Position(path, found[-1].line, 1)
     help = "ask for all of it: clinfo > clinfo.txt"

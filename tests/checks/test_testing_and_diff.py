@@ -1,0 +1,94 @@
+import json
+
+import pytest
+
+from tests.helpers import CORPUS, ROOT, needs_corpus, write
+
+POLICY = """
+    version: 1
+    roles:
+      compute:
+        rules:
+          - {name: gpu, match: {type: gpu}, settings: {tile: 1}}
+          - {name: cpu, match: {type: cpu, name: i7}}
+      spare: {optional: true}
+"""
+
+
+@pytest.mark.parametrize("policy", sorted(ROOT.glob("policies/*.yaml")), ids=lambda path: path.stem)
+def test_each_shipped_policy_is_clean_and_fully_tested(cli, policy):
+    tests = policy.parent / "tests" / policy.name
+    assert cli("lint", policy, tests, "--format", "json")[:2] == (0, "[]\n")
+    status, output, _ = cli("test", tests, "--coverage")
+    assert (status, "every rule won" in output) == (0, True)
+
+
+@needs_corpus
+def test_situations_from_public_reports(cli):
+    status, output, _ = cli("test", CORPUS / "reports.yaml")
+    assert status == 0, output
+
+
+@pytest.mark.parametrize(
+    ("machine", "expect", "failure"),
+    [
+        ("apu", "{compute: {rule: cpu}}", "expected rule cpu, got gfx1103 by rule gpu"),
+        ("apu", "{compute: {device: {vendor: intel}}}", "vendor is amd, needs intel"),
+        ("apu", "{compute: {count: 2}}", "expected 2 devices"),
+        ("apu", "{compute: {settings: {tile: 2}}}", "expected the setting tile = 2, got 1"),
+        ("apu", "{spare: null}", "expected no device"),
+        ("apu", "{spair: null}", "did you mean `spare`"),
+        ("apu", "no_device", "all are placed"),
+        ("ci-runner", "{compute: {}}", "expected 1 device, got no device"),
+        ("ci-runner", "{spare: {}}", "compute: this required role has no device"),
+    ],
+)
+def test_a_failure_says_what_was_expected_what_was_chosen_and_why(cli, machine, expect, failure):
+    write("sub/policy.yaml", POLICY)
+    write(
+        "sub/t.yaml",
+        f"version: 1\npolicy: policy.yaml\ntests:\n- {{name: x, machine: {machine}, expect: {expect}}}",
+    )
+    status, output, _ = cli("test", "sub/t.yaml")
+    assert status == 1
+    assert failure in output
+    assert "rule gpu: type is cpu, needs gpu" in output
+    assert cli("test", "sub/t.yaml", "--format", "github")[1].startswith(
+        "::error file=sub/t.yaml,line=4,"
+    )
+
+
+def test_coverage_adds_up_over_files_and_the_real_environment_is_ignored(cli, monkeypatch):
+    monkeypatch.setenv("CLPOLICY_DEVICES", "nothing")
+    write("policy.yaml", POLICY)
+    case = "version: 1\npolicy: %s\ntests: [{name: x, machine: hybrid-laptop, environ: %s, expect: {compute: {}}}]"
+    write("a.yaml", case % ("policy.yaml", "{}"))
+    write("sub/b.yaml", case % ("../policy.yaml", "{CLPOLICY_DEVICES: cpu}"))
+
+    def never_won(*files):
+        status, output, _ = cli("test", *files, "--coverage", "--format", "json")
+        assert status == 0
+        return [rule["rule"] for rule in json.loads(output)["never_won"]]
+
+    assert never_won("a.yaml") == ["cpu"]
+    assert never_won("a.yaml", "sub/b.yaml") == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changed"),
+    [
+        ("name: gpu", "name: renamed", []),
+        ("tile: 1", "tile: 1.0", ["apple-silicon", "apu", "gpu-server", "hybrid-laptop"]),
+        ("{type: gpu}", "{type: gpu, fp64: true}", ["apple-silicon"]),
+        (", name: i7", "", ["ci-runner"]),
+    ],
+)
+def test_diff_on_a_fleet(cli, old, new, changed):
+    write("old.yaml", POLICY)
+    write("new.yaml", POLICY.replace(old, new))
+    fleet = ROOT / "policies/machines"
+    status, output, _ = cli("diff", "old.yaml", "new.yaml", "--machine", fleet, "--format", "json")
+    assert status == bool(changed)
+    assert [c["machine"] for c in json.loads(output)["changes"]] == [
+        f"{fleet}/{n}.yaml" for n in changed
+    ]

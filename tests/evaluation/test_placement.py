@@ -1,0 +1,131 @@
+import pickle
+
+import pytest
+
+from policy import NoDeviceError, PolicyError, PolicyWarning
+from policy.evaluation import search
+from tests.helpers import cpu, gpu, names, plan_of
+
+BIG, SMALL = gpu("big", 1000, fp64=True), gpu("small", 100)
+
+
+def reasons(plan, role):
+    return {other.facts.name: " | ".join(other.reasons) for other in plan[role].others}
+
+
+def test_weights_are_doublings_and_unknown_values_are_worst():
+    roles = """
+        a: {prefer: [{most: gflops}, {match: {name: small}, weight: 3.2}]}
+        b: {prefer: [{most: gflops}, {match: {name: small}, weight: 3.4}]}
+        c: {prefer: [{least: compute_units}]}
+    """
+    plan = plan_of(roles, BIG, SMALL | {"compute_units": 7})
+    assert names(plan) == {"a": ["big"], "b": ["small"], "c": ["small"]}
+    assert [candidate.score for candidate in plan["c"].candidates] == [-3, -64]
+
+
+def test_an_emulator_comes_last_unless_its_rule_asks_for_one():
+    roles = """
+        a: {rules: [{match: {type: gpu}}, {match: {}}]}
+        b: {rules: [{match: {emulated: true}}, {match: {}}]}
+        c: {rules: [{match: {type: gpu, not: {emulated: true, name: x}}}, {match: {}}]}
+    """
+    plan = plan_of(roles, gpu("Oclgrind Simulator"), cpu())
+    assert names(plan) == {"a": ["cpu"], "b": ["Oclgrind Simulator"], "c": ["cpu"]}
+
+
+def test_a_device_must_be_available_and_able_to_make_the_queues():
+    devices = BIG | {"available": False, "out_of_order": True}, SMALL, cpu(out_of_order=True)
+    plan = plan_of("a: {queues: {q: {out_of_order: true}}}", *devices)
+    assert reasons(plan, "a") == {
+        "big": "the driver says that it is not available",
+        "small": "queues: out_of_order is unknown, needs true",
+    }
+
+
+@pytest.mark.parametrize(
+    ("second", "reason"),
+    [
+        ("{exclusive: true, require: {fp64: true}}", "taken by b, which is exclusive"),
+        ("{apart_from: a, require: {fp64: true}}", "needed by b, which is apart_from a"),
+        (
+            "{same_device_as: a, require: {name: small}}",
+            "does not suit b, which is same_device_as a",
+        ),
+    ],
+)
+def test_a_role_gives_way_and_the_constraint_is_named(second, reason):
+    plan = plan_of(f"{{a: {{}}, b: {second}}}", BIG, SMALL)
+    assert names(plan)["a"] == ["small"]
+    assert reasons(plan, "a") == {"big": reason}
+
+
+def test_where_not_all_fit_those_that_do_are_placed():
+    plan = plan_of("{a: {exclusive: true}, b: {count: 2}, c: {}}", BIG, SMALL)
+    assert (plan.ok, names(plan)) == (False, {"a": ["big"], "b": [], "c": ["small"]})
+    error = pickle.loads(pickle.dumps(NoDeviceError(plan)))
+    assert error.plan == plan
+    assert str(error).startswith("no device for `b`")
+    assert "count is 2" in str(error)
+
+
+@pytest.fixture
+def few_steps(monkeypatch):
+    """The measure of "at once": a hundredth of the limit."""
+    monkeypatch.setattr(search, "MOST_STEPS", search.MOST_STEPS // 100)
+
+
+def cards(count, equal=False):
+    return [gpu(f"card {n}", 100 if equal else 100 + n, compute_units=n + 1) for n in range(count)]
+
+
+@pytest.mark.usefixtures("few_steps")
+@pytest.mark.parametrize("equal", [True, False])
+@pytest.mark.parametrize("kind", ["exclusive", "apart"])
+def test_seventeen_on_sixteen_is_refused_and_sixty_four_fit(equal, kind):
+    def roles(count):
+        tie = lambda n: {"apart_from": [f"r{m}" for m in range(n)]} if n else {}  # noqa: E731
+        return {
+            f"r{n}": {"exclusive": True} if kind == "exclusive" else tie(n) for n in range(count)
+        }
+
+    assert plan_of(roles(17), *cards(16, equal)).missing == ["r16"]
+    assert len({found[0] for found in names(plan_of(roles(64), *cards(64, equal))).values()}) == 64
+
+
+def test_every_role_can_be_made_to_take_its_worst_device():
+    roles = {f"r{n}": {"exclusive": True, "require": {"compute_units": f">{n}"}} for n in range(64)}
+    assert names(plan_of(roles, *cards(64))) == {f"r{n}": [f"card {n}"] for n in range(64)}
+
+
+def ring(size):
+    """An odd ring needs three devices, though no two roles of it need more than two."""
+    roles = {"r0": {}} | {f"r{n}": {"apart_from": [f"r{n - 1}"]} for n in range(1, size)}
+    roles[f"r{size - 1}"]["apart_from"].append("r0")
+    return roles
+
+
+def test_interchangeable_devices_are_not_tried_in_every_order():
+    roles = {f"x{n}": {"exclusive": True} for n in range(14)} | ring(5)
+    assert plan_of(roles, *cards(16)).missing == ["r4"]
+
+
+def test_past_the_limit_there_is_an_error_and_no_worse_answer(monkeypatch):
+    monkeypatch.setattr(search, "MOST_STEPS", 20)
+    with pytest.raises(PolicyError, match="limit of 20 steps"):
+        plan_of(ring(9), *cards(2))
+
+
+def test_spread_goes_round_the_peers_and_counts_hardware_once():
+    views = [gpu(n, 10, platform=p, pci=f"{i}:00.0") for i, n in enumerate("abc") for p in "pq"]
+    chosen = [plan_of("a: {spread: true}", *views, cpu(gflops=1), local_rank=r) for r in range(3)]
+    assert sorted(names(plan)["a"][0] for plan in chosen) == ["a", "b", "c"]
+    with pytest.warns(PolicyWarning, match="local rank 4 shares one with rank 1"):
+        assert names(plan_of("a: {spread: true}", *views, local_rank=4)) == names(chosen[1])
+    assert plan_of("a: {spread: true}", BIG, local_rank=4).ok  # one device, and no warning
+
+
+def test_spread_leaves_out_what_the_constraints_forbid():
+    roles = "{a: {exclusive: true}, b: {spread: true}}"
+    chosen = [names(plan_of(roles, *cards(3), local_rank=rank))["b"] for rank in range(2)]
+    assert chosen == [["card 1"], ["card 0"]]

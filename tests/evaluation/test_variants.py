@@ -1,0 +1,44 @@
+import pytest
+
+from policy import evaluate
+from tests.helpers import cpu, gpu, machine_of, policy_of
+
+PTX = b"//\n.version 8.0\n.target sm_80, texmode_independent\n"
+SPIRV_1_3 = b"\x03\x02\x23\x07\x00\x03\x01\x00"
+AMD_ELF = b"\x7fELF" + bytes(14) + b"\xe0\x00"
+NVIDIA = gpu("RTX", platform="NVIDIA CUDA", compute_capability="8.6")
+ROCM = gpu("gfx1030", platform="AMD Accelerated Parallel Processing")
+POCL = cpu(platform="Portable Computing Language")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "takers", "others"),
+    [
+        (
+            "k.ptx",
+            PTX,
+            [NVIDIA],
+            [ROCM, NVIDIA | {"platform": "rusticl"}, NVIDIA | {"compute_capability": "7.5"}],
+        ),
+        ("k.bin", PTX, [NVIDIA], [POCL]),
+        ("k.ptx", PTX.replace(b", texmode_independent", b""), [], [NVIDIA]),
+        (
+            "k.spv",
+            SPIRV_1_3,
+            [POCL | {"spirv_version": "1.4"}],
+            [POCL, POCL | {"spirv_version": "1.2"}],
+        ),
+        ("k.bin", b"poclbin\0", [POCL], [NVIDIA, ROCM, gpu("x", platform="rusticl")]),
+        ("k.hsaco", AMD_ELF, [ROCM], [POCL, NVIDIA]),
+        ("k.bin", b"\1\0\0\0", [gpu("x", platform="rusticl")], [POCL, NVIDIA]),
+        ("k.cl", b"kernel void k() {}", [POCL], [POCL | {"compiler_available": False}]),
+    ],
+)
+def test_a_variant_goes_only_to_devices_that_it_is_meant_for(
+    tmp_path, name, content, takers, others
+):
+    (tmp_path / name).write_bytes(content)
+    policy = policy_of("a: {programs: [p]}", programs={"p": [{"file": tmp_path / name}]})
+    for device in takers + others:
+        explanation = evaluate(policy, machine_of(device)).explain()
+        assert f"program p: {name if device in takers else 'no variant fits'}" in explanation

@@ -1,0 +1,35 @@
+"""What users stored with a release must open in every later one. The samples never change."""
+
+import json
+import shutil
+from pathlib import Path
+
+from policy import load_machine
+from policy.machines.machine import machine_data
+from policy.runtime.measurements import with_measurements
+
+V1 = Path(__file__).with_name("v1")
+
+
+def test_policies_machines_and_tests(cli):
+    status, output, _ = cli("test", V1 / "tests.yaml", V1 / "inline-tests.yaml")
+    assert (status, output.splitlines()[-1]) == (0, "5 passed, 0 failed")
+
+
+def test_a_written_machine_loads_whole():
+    stored = json.loads((V1 / "machine.json").read_text())
+    loaded = json.loads(json.dumps(machine_data(load_machine(V1 / "machine.json"))))
+    assert loaded["problems"] == stored["problems"]
+    for before, now in zip(stored["devices"], loaded["devices"], strict=True):
+        assert {key: now[key] for key in before} == before
+
+
+def test_ids_and_measurements_are_found_again(tmp_path, monkeypatch):
+    shutil.copytree(V1 / "measurements", tmp_path / "measurements")
+    monkeypatch.setenv("CLPOLICY_CACHE_DIR", str(tmp_path))
+    device = with_measurements(load_machine(V1 / "machine.yaml").devices[0])
+    assert (device.measured_gflops, device.measured_bandwidth, device.measured_host_bandwidth) == (
+        3,
+        2,
+        1,
+    )

@@ -1,0 +1,3 @@
+version: 1
+layer: true
+deny: [{match: {vendor: amd}}]

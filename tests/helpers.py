@@ -1,0 +1,94 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import yaml
+
+from policy import evaluate, load_machine
+
+ROOT = Path(__file__).parents[1]
+SYSTEM_DRIVERS = Path("/etc/OpenCL/vendors")
+CORPUS = os.environ.get("CLPOLICY_CORPUS") and Path(os.environ["CLPOLICY_CORPUS"]).resolve()
+needs_corpus = pytest.mark.skipif(not CORPUS, reason="CLPOLICY_CORPUS is not set")
+
+
+def need(*things):
+    """Programs or files of the system. CI must have them all."""
+    for thing in things:
+        if not (thing.exists() if isinstance(thing, Path) else shutil.which(thing)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{thing} is not installed")
+
+
+def system_drivers(folder, *names):
+    """Variables under which these drivers of the system load, beside the wheel's."""
+    vendors = folder / "vendors"
+    vendors.mkdir()
+    for name in names:
+        need(SYSTEM_DRIVERS / f"{name}.icd")
+        shutil.copy(SYSTEM_DRIVERS / f"{name}.icd", vendors)
+    enabled = {"LP_CL": "1", "RUSTICL_ENABLE": "llvmpipe", "POCL_DEVICES": "pthread"}
+    return {"OCL_ICD_VENDORS": str(vendors), **enabled}
+
+
+def write(path, text):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+    return path
+
+
+def run(*command, status=0, environ=(), **options):
+    result = subprocess.run(
+        list(map(str, command)),
+        env=os.environ | dict(environ),
+        capture_output=True,
+        text=True,
+        timeout=300,
+        **options,
+    )
+    assert status in (None, result.returncode), result.stdout + result.stderr
+    return result
+
+
+def python(*arguments, **options):
+    return run(sys.executable, *arguments, **options)
+
+
+def in_child(code, **environ):
+    """What the code prints as JSON on its last line, in a process of its own."""
+    prelude = "import json, os, sys, warnings, policy\n"
+    output = python("-c", prelude + textwrap.dedent(code), environ=environ).stdout
+    return json.loads(output.splitlines()[-1])
+
+
+def policy_of(roles, **keys):
+    return {
+        "version": 1,
+        "roles": yaml.safe_load(roles) if isinstance(roles, str) else roles,
+        **keys,
+    }
+
+
+def machine_of(*devices):
+    return load_machine({"version": 1, "devices": list(devices)})
+
+
+def gpu(name, gflops=None, **facts):
+    return {"name": name, "type": "gpu", "gflops": gflops, **facts}
+
+
+def cpu(name="cpu", gflops=10, **facts):
+    return {"name": name, "type": "cpu", "gflops": gflops, **facts}
+
+
+def plan_of(roles, *devices, **options):
+    return evaluate(policy_of(roles), machine_of(*devices), **options)
+
+
+def names(plan):
+    return {role: [chosen.facts.name for chosen in plan[role].chosen] for role in plan}

@@ -1,0 +1,154 @@
+import random
+
+import pytest
+
+from policy import evaluate
+from tests.helpers import cpu, gpu, machine_of, policy_of
+
+AMD, NVIDIA = "AMD Accelerated Parallel Processing", "NVIDIA CUDA"
+
+
+def device(name, platform, units=None, mhz=None, **facts):
+    return gpu(name, platform=platform, compute_units=units, clock_mhz=mhz, **facts)
+
+
+# Cards that are not in the benchmark's data, with their makers' FP32 peaks in GFLOPS.
+@pytest.mark.parametrize(
+    ("card", "published"),
+    [
+        (device("NVIDIA GeForce RTX 4090", NVIDIA, 128, 2520, compute_capability="8.9"), 82_600),
+        (device("NVIDIA GeForce RTX 3080", "Portable Computing Language", 68, 1710), 29_800),
+        (device("Tesla P100-PCIE-16GB", NVIDIA, 56, 1303), 9_300),
+        (device("NVIDIA A30", NVIDIA, 56, 1440), 10_300),
+        (device("GeForce GTX 680", NVIDIA, 8, 1006), 3_090),
+        (device("gfx1030", AMD, 40, 2250), 23_040),
+        (device("AMD Radeon RX 6900 XT (radeonsi, navi21, LLVM 17)", "rusticl", 80, 2250), 23_040),
+        (device("gfx942:sramecc+:xnack-", AMD, 304, 2100), 163_400),
+        (device("Cypress", AMD, 20, 850), 2_720),
+        (device("AMD Radeon Pro 5500M Compute Engine", "Apple", 24, 1300), 4_000),
+        (device("Intel(R) Arc(TM) A770 Graphics", "Intel(R) OpenCL Graphics", 512, 2400), 19_660),
+        (device("Intel(R) Arc(TM) 140V GPU (16GB)", "Intel(R) OpenCL Graphics", 64, 1950), 3_990),
+        (
+            device("Intel(R) Data Center GPU Max 1550", "Intel(R) OpenCL Graphics", 1024, 1600),
+            52_400,
+        ),
+        (device("Apple M2 Max", "Apple", 38, 1000), 13_600),
+    ],
+    ids=lambda value: value["name"] if isinstance(value, dict) else "",
+)
+def test_estimates_are_near_published_peaks(card, published):
+    assert machine_of(card).devices[0].gflops == pytest.approx(published, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("card", "least", "most"),
+    [
+        (device("AMD Radeon RX 580 Compute Engine", "Apple", 36, 300), 4000, 7000),
+        (device("NVIDIA GeForce RTX 3060", "OpenCLOn12", 1, 12), 5000, 12_000),
+        (device("FD650", "rusticl", 9999, 587), 500, 1500),
+        (device("gfx902", AMD, 27, 1600), 1000, 2000),
+        (device("something new", None), 1, 1000),
+        (cpu("Xeon @ 3.00GHz", None, compute_units=8, clock_mhz=0), 384, 384),
+    ],
+)
+def test_false_figures_do_not_carry_over(card, least, most):
+    assert least <= machine_of(card).devices[0].gflops <= most
+
+
+def test_double_precision_follows_the_architecture():
+    a100, geforce, none = machine_of(
+        device("A100", NVIDIA, 108, 1410),
+        device("RTX 4090", NVIDIA, 128, 2520),
+        device("Apple M1", "Apple", 8, extensions=[]),
+    ).devices
+    assert [round(d.gflops_fp64, -1) for d in (a100, geforce, none)] == [9750, 1290, 0]
+
+
+@pytest.mark.parametrize(
+    ("given", "vendor", "traits"),
+    [
+        (cpu("AMD EPYC", vendor_name="Intel(R) Corporation"), "amd", set()),
+        (cpu("AMD C-60 APU with Radeon(tm) HD Graphics"), "amd", set()),
+        (gpu("gfx90c:xnack-", unified_memory=False), "amd", {"integrated"}),
+        (gpu("gfx1100", unified_memory=False), "amd", set()),
+        (gpu("Intel(R) Graphics [0x56a5]"), "intel", set()),
+        (gpu("Intel(R) UHD Graphics 770"), "intel", {"integrated"}),
+        (gpu("NVIDIA Tegra X1"), "nvidia", {"integrated"}),
+        (gpu("Mali-G52", platform="clvk"), "arm", {"integrated", "layered"}),
+        (
+            gpu("Microsoft Basic Render Driver", platform="OpenCLOn12"),
+            "microsoft",
+            {"emulated", "layered"},
+        ),
+        (gpu("x", vendor="NVIDIA Corporation"), "nvidia", set()),
+    ],
+)
+def test_traits(given, vendor, traits):
+    (found,) = machine_of(given).devices
+    assert found.vendor == vendor
+    assert {
+        name for name in ("integrated", "emulated", "layered") if getattr(found, name)
+    } == traits
+
+
+UUID, OTHER_UUID, ZEROS = "12" * 16, "34" * 16, "0" * 32
+ROCM, MESA = device("gfx1030", AMD, 40), device("AMD SIENNA_CICHLID (DRM 3.44)", "Clover", 80)
+HARDWARE = {
+    "an address beats differing UUIDs": (
+        1,
+        [ROCM | {"pci": "03:00.0", "uuid": UUID}, MESA | {"pci": "03:00.0", "uuid": OTHER_UUID}],
+    ),
+    "domains differ": (2, [ROCM | {"pci": "1:03:00.0"}, MESA | {"pci": "2:03:00.0"}]),
+    "a UUID": (1, [gpu("a", platform="p", uuid=UUID), gpu("b", platform="q", uuid=UUID)]),
+    "a placeholder UUID": (
+        2,
+        [gpu("a", platform="p", uuid=ZEROS), gpu("b", platform="q", uuid=ZEROS)],
+    ),
+    "side by side": (2, [ROCM | {"pci": "03:00.0", "uuid": UUID}] * 2),
+    "chip and count": (3, [ROCM | {"pci": "03:00.0"}, ROCM | {"pci": "04:00.0"}, MESA, MESA, MESA]),
+    "one chip, cut differently": (2, [ROCM, MESA | {"compute_units": 72}]),
+    "a layer, by the board's name": (
+        1,
+        [
+            ROCM | {"board": "AMD Radeon RX 6900 XT"},
+            device("AMD Radeon RX 6900 XT", "OpenCLOn12", 1),
+        ],
+    ),
+    "the CPU": (
+        1,
+        [cpu("pthread-x", platform="p"), cpu("x", platform="q"), cpu("llvmpipe", platform="r")],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", HARDWARE)
+def test_hardware_and_ids_in_any_order(case):
+    count, devices = HARDWARE[case]
+    rng, seen = random.Random(0), set()
+    for _ in range(6):
+        found = machine_of(*rng.sample(devices, len(devices))).devices
+        assert len({d.hardware for d in found}) == count
+        assert len({d.id for d in found}) == len(devices)
+        seen.add(frozenset((d.id, d.name, d.pci, d.hardware) for d in found))
+    assert len(seen) == 1
+
+
+def test_an_id_outlives_a_new_kernel_and_driver():
+    before = device("AMD NAVI14 (DRM 3.40.0, 5.11.7, LLVM 11.1.0)", "Clover", driver_version="21.0")
+    after = device("AMD NAVI14 (DRM 3.57.0, 6.8.0, LLVM 17.0.6)", "Clover", driver_version="24.0")
+    assert machine_of(before).devices[0].id == machine_of(after, cpu()).devices[0].id
+
+
+def test_corrections_match_the_uncorrected_facts_and_the_rest_is_derived_again():
+    machine = machine_of(device("gfx900", AMD, 10, 1000, extensions=[]))
+    corrections = [
+        {"match": {"name": "gfx900"}, "set": {"name": "gfx906", "compute_units": 1}},
+        {"match": {"name": "gfx906"}, "set": {"global_memory": 1}},
+        {
+            "match": {"compute_units": "==10"},
+            "set": {"compute_units": 20, "extensions": "cl_khr_fp64"},
+        },
+    ]
+    facts = evaluate(policy_of("a:", corrections=corrections), machine)["a"].chosen[0].facts
+    assert (facts.gflops, facts.fp64, facts.global_memory) == (2560, True, None)
+    assert facts.id == machine.devices[0].id

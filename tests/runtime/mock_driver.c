@@ -1,0 +1,111 @@
+// An OpenCL driver with one very fast GPU, and one fault. The real loader loads it.
+//
+//   -DSTAGE=LOADING|LISTING|QUERY|CONTEXT|QUEUE   where the fault is
+//   -DFAULT=CRASH|HANG|EXIT|PRINT|ERROR|GARBLE|CLASH|NONE
+//
+// With MOCK_LOG set, each process that loads it adds a line to that file.
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { LOADING, LISTING, QUERY, CONTEXT, QUEUE };
+enum { NONE, CRASH, HANG, EXIT, PRINT, ERROR, GARBLE, CLASH };
+enum { OUT_OF_RESOURCES = -5, INVALID_VALUE = -30 };
+
+static void *dispatch[200];
+static struct { void **dispatch; } platform = {dispatch}, device = {dispatch}, object = {dispatch};
+
+static int fault_at(int stage) {
+    if (stage != STAGE) return 0;
+    if (FAULT == CRASH) raise(SIGSEGV);
+    if (FAULT == EXIT) exit(0);
+    if (FAULT == PRINT) dprintf(1, "{\"done\": false}\n\xff no newline");
+    while (FAULT == HANG) pause();
+    return FAULT == ERROR ? OUT_OF_RESOURCES : 0;
+}
+
+static int answer(const void *value, size_t size, size_t room, void *out, size_t *size_out) {
+    if (out && room < size) return INVALID_VALUE;
+    if (out) memcpy(out, value, size);
+    if (size_out) *size_out = size;
+    return 0;
+}
+#define TEXT(text) return answer(text, sizeof text, room, out, size_out)
+#define VALUE(type, value) return answer(&(type){value}, sizeof(type), room, out, size_out)
+
+int clGetPlatformInfo(void *self, uint32_t query, size_t room, void *out, size_t *size_out) {
+    switch (query) {
+    case 0x0901: TEXT("OpenCL 1.2 mock");
+    case 0x0902: TEXT("Mock");
+    case 0x0904: TEXT("cl_khr_icd");
+    case 0x0920: TEXT("MOCK");
+    }
+    return INVALID_VALUE;
+}
+
+static int list_devices(void *self, uint64_t type, uint32_t room, void **out, uint32_t *count) {
+    if (fault_at(LISTING)) return OUT_OF_RESOURCES;
+    if (!(type & 4)) return -1;
+    if (out) *out = &device;
+    if (count) *count = 1;
+    return 0;
+}
+
+static int device_info(void *self, uint32_t query, size_t room, void *out, size_t *size_out) {
+    static const uint32_t khr_address[] = {2, 0x65, 0, 1};
+    static const uint8_t uuid[16] = {0xab, [15] = 0xcd};
+    if (fault_at(QUERY)) return OUT_OF_RESOURCES;
+    switch (query) {
+    case 0x1000: VALUE(uint64_t, 4);
+    case 0x1002: VALUE(uint32_t, 500);
+    case 0x102B: if (FAULT == GARBLE) TEXT("Mock \xff\xfe"); else TEXT("Mock GPU");
+    case 0x102F: TEXT("OpenCL 1.2");
+    case 0x1030: TEXT("cl_khr_device_uuid cl_khr_pci_bus_info");
+    case 0x1031: VALUE(void *, &platform);
+    case 0x106A: return answer(uuid, sizeof uuid, room, out, size_out);
+    case 0x410F: return answer(khr_address, sizeof khr_address, room, out, size_out);
+    case 0x4000: case 0x4037: raise(SIGSEGV);  // vendors' queries, which it does not advertise
+    }
+    return INVALID_VALUE;
+}
+
+static void *make_context(void *a, uint32_t b, void *c, void *d, void *e, int *status) {
+    return (*status = fault_at(CONTEXT)) ? NULL : &object;
+}
+
+static int context_info(void *self, uint32_t query, size_t room, void *out, size_t *size_out) {
+    if (query == 0x1081) VALUE(void *, &device);
+    return INVALID_VALUE;
+}
+
+static void *make_queue(void *a, void *b, uint64_t c, int *status) {
+    return (*status = fault_at(QUEUE)) ? NULL : &object;
+}
+
+static int succeed(void *self) { return 0; }
+
+int clIcdGetPlatformIDsKHR(uint32_t room, void **out, uint32_t *count) {
+    if (fault_at(LOADING)) return OUT_OF_RESOURCES;
+    if (out) *out = &platform;
+    if (count) *count = 1;
+    return 0;
+}
+
+void *clGetExtensionFunctionAddress(const char *name) {
+    return strcmp(name, "clIcdGetPlatformIDsKHR") ? NULL : (void *)clIcdGetPlatformIDsKHR;
+}
+
+__attribute__((constructor)) static void load(void) {
+    // The slots of cl_icd_dispatch.
+    void *first[] = {0, clGetPlatformInfo, list_devices, device_info, make_context, 0, succeed,
+                     succeed, context_info, make_queue, succeed, succeed};
+    memcpy(dispatch, first, sizeof first);
+    dispatch[47] = succeed;  // clFinish
+    if (FAULT == CLASH && getenv("MOCK_IS_LOADED")) abort();
+    if (FAULT == CLASH) setenv("MOCK_IS_LOADED", "1", 1);
+    FILE *log = getenv("MOCK_LOG") ? fopen(getenv("MOCK_LOG"), "a") : NULL;
+    if (log) fprintf(log, "%d\n", getpid()), fclose(log);
+}

@@ -1,0 +1,201 @@
+"""On the wheel's PoCL, which shows three devices."""
+
+import dataclasses
+import threading
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+import pytest
+
+from policy import NoDeviceError, PolicyError, PolicyWarning, bind_roles, evaluate, load_machine
+from tests.helpers import in_child, policy_of, system_drivers, write
+
+APART = policy_of("{a: {}, b: {apart_from: a}}")
+X = np.arange(24, dtype=np.float32)
+
+
+def test_queues_have_their_options_and_each_role_its_own():
+    roles = bind_roles(
+        policy_of("{a: {queues: {x: {profiling: true}, y: {out_of_order: yes}}}, b: {queues: 2}}")
+    )
+    a, b, bits = roles["a"], roles["b"], cl.command_queue_properties
+    assert a.queue is a.queues["x"] is a.queues[0]
+    assert [q.properties for q in a.queues.values()] == [
+        bits.PROFILING_ENABLE,
+        bits.OUT_OF_ORDER_EXEC_MODE_ENABLE,
+    ]
+    assert list(b.queues) == [0, 1]
+    assert len({queue.int_ptr for role in (a, b) for queue in role.queues.values()}) == 4
+
+
+def test_a_device_has_one_context_of_its_own_across_calls():
+    first, again = bind_roles(APART), bind_roles(policy_of("other: {count: all}"))
+    assert [m.context.devices for m in again["other"].members] == [
+        [m.device] for m in again["other"].members
+    ]
+    assert first["a"].context == again["other"].context != first["b"].context
+
+
+def test_a_named_context_spans_its_roles_and_no_others():
+    roles = bind_roles(policy_of("{a: {context: c}, b: {context: c, apart_from: a}, c: {}}"))
+    assert roles["a"].context == roles["b"].context != roles["c"].context
+    assert set(roles["a"].context.devices) == {roles["a"].device, roles["b"].device}
+    assert roles["a"].device == roles["c"].device
+
+
+def test_the_mapping_and_its_bindings_are_read_only():
+    roles = bind_roles(
+        policy_of("{a: {settings: {tile: 1}}, none: {optional: true, require: {type: gpu}}}")
+    )
+    assert (list(roles), roles.get("none"), roles.plan["none"].chosen) == (["a"], None, ())
+    with pytest.raises(TypeError):
+        roles["a"].settings["tile"] = 2
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        roles["a"].queue = None
+
+
+def test_no_device_gives_every_devices_reasons():
+    with pytest.raises(NoDeviceError) as caught:
+        bind_roles(policy_of("a: {require: {type: gpu}}"))
+    assert str(caught.value).count("type is cpu, needs gpu") == 3
+
+
+def test_leaving_the_block_finishes_the_queues():
+    with bind_roles(APART) as roles:
+        gate = cl.UserEvent(roles["b"].context)
+        marker = cl.enqueue_marker(roles["b"].queue, wait_for=[gate])
+        threading.Timer(0.1, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
+    assert marker.command_execution_status == cl.command_execution_status.COMPLETE
+
+
+@pytest.mark.parametrize("text", ["0:2", "portable:1,2", ":pthread", "0"])
+def test_pyopencl_ctx_names_what_it_names_to_pyopencl(text):
+    members = bind_roles(policy_of("a: {count: all}"), environ={"PYOPENCL_CTX": text})["a"].members
+    assert [member.device for member in members] == cl.choose_devices(False, text.split(":"))
+
+
+def test_pyopencl_ctx_that_names_nothing_warns():
+    with pytest.warns(PolicyWarning, match="PYOPENCL_CTX=0:9 names no device"):
+        assert bind_roles(APART, environ={"PYOPENCL_CTX": "0:9"})
+
+
+def test_variables_are_read_unless_environ_is_given(folder, monkeypatch):
+    write("policy.yaml", "{version: 1, roles: {default: }}")
+    monkeypatch.setenv("CLPOLICY_FILE", str(write("user.yaml", "{version: 1, roles: {user: }}")))
+    assert list(bind_roles()) == ["user"]
+    assert list(bind_roles("policy.yaml")) == ["default", "user"]
+    assert list(bind_roles(environ={})) == ["default"]
+
+
+def test_a_remembered_policy_is_the_policy_in_the_file(folder):
+    text = "version: 1\nroles: {a: {settings: {x: [1.0, %s, {2: no}]}, apart_from: %s}}"
+    for number in (1, 1, 2):
+        write("policy.yaml", text.replace(", apart_from: %s", "") % number)
+        assert bind_roles()["a"].settings == {"x": [1.0, number, {2: "no"}]}
+    write("policy.yaml", text % (1, "b"))
+    for _ in range(2):
+        with pytest.raises(PolicyError, match=r"policy.yaml:2:60: .*no role `b`"):
+            bind_roles()
+
+
+def test_the_applications_context_bounds_the_choice():
+    devices = cl.get_platforms()[0].get_devices()[1:]
+    context = cl.Context(devices)
+    roles = bind_roles(policy_of("{a: {count: all}, b: {context: c}}"), context=context)
+    assert [member.device for member in roles["a"].members] == devices
+    assert {binding.queue.context for binding in (*roles["a"].members, roles["b"])} == {context}
+
+
+def test_the_applications_context_may_hold_sub_devices():
+    whole = cl.get_platforms()[0].get_devices()[0]
+    parts = whole.create_sub_devices([cl.device_partition_property.EQUALLY, 1])
+    role = bind_roles(policy_of("a:"), context=cl.Context(parts[:1]))["a"]
+    assert (role.device, role.facts.compute_units) == (parts[0], 1)
+
+
+def test_a_report_is_a_machine_file_that_replays_the_plan(tmp_path):
+    roles = bind_roles(APART)
+    machine = load_machine(write(tmp_path / "report.json", roles.report()))
+    assert evaluate(APART, machine).roles == roles.plan.roles
+
+
+def test_one_cpu_under_four_real_drivers(tmp_path):
+    code = """
+        import numpy
+        roles = policy.bind_roles({"version": 1, "roles": {"a": {}, "b": {"optional": True, "apart_from": "a"}}})
+        found = {}
+        for candidate in roles.plan["a"].candidates:
+            role = roles.switch("a", candidate.facts.id)
+            found[role.facts.id] = [role.facts.emulated, role.take(numpy.int32([7])).get().item(), "b" in roles]
+        print(json.dumps(list(found.values())))
+    """
+    found = in_child(code, **system_drivers(tmp_path, "pocl", "mesa", "rusticl"))
+    assert found == [[False, 7, False]] * 2 + [[True, 7, False]] * 2
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda a: a, lambda a: a[5:9], lambda a: a[::3], lambda a: a[::-2], lambda a: a[:0],
+     lambda a: a.reshape(4, 6).T, lambda a: a.reshape(4, 6)[1:, 2:4]],
+)  # fmt: skip
+def test_take_carries_any_view_to_another_context(view):
+    roles = bind_roles(APART)
+    there = roles["b"].take(view(roles["a"].take(X)))
+    assert there.queue is roles["b"].queue
+    np.testing.assert_array_equal(there.get(), view(X))
+
+
+@pytest.mark.parametrize("second", ["{same_device_as: a}", "{apart_from: a}"])
+def test_take_waits_for_pending_work_and_copies_only_across_contexts(second):
+    roles = bind_roles(policy_of(f"{{a: {{}}, b: {second}}}"))
+    here = roles["a"].take(X)
+    gate = cl.UserEvent(roles["a"].context)
+    cl.enqueue_fill_buffer(
+        roles["a"].queue, here.data, np.float32(5), 0, here.nbytes, wait_for=[gate]
+    )
+    threading.Timer(0.1, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
+    there = roles["b"].take(here)
+    assert (there.get() == 5).all()
+    assert (there.data == here.data) == ("same" in second)
+
+
+def test_pyopencl_arrays_and_reikna_work_on_a_bound_queue():
+    from reikna.cluda import ocl_api
+    from reikna.fft import FFT
+
+    queue = bind_roles(policy_of("a:"))["a"].queue
+    signal = np.arange(16, dtype=np.complex64)
+    there = cl_array.to_device(queue, signal) * 2
+    FFT(signal).compile(ocl_api().Thread(queue))(there, there)
+    np.testing.assert_allclose(there.get(), np.fft.fft(2 * signal), atol=1e-3)
+
+
+def test_acquire_holds_hardware_against_every_role():
+    roles = bind_roles(policy_of("{two: {count: 2}, one: {}}"))
+    with roles["one"].acquire() as held, roles["two"].acquire() as other:
+        assert other.device != held.device
+        with roles["two"].acquire(wait=False) as none:
+            assert none is None
+        with pytest.raises(PolicyError, match="forever"), roles["one"].acquire():
+            pass
+    with roles["one"].acquire(wait=False) as free:
+        assert free is roles["one"]
+
+
+def test_acquire_never_gives_one_device_to_two_threads():
+    role, busy, seen = bind_roles(policy_of("a: {count: all}"))["a"], set(), []
+
+    def task():
+        for _ in range(20):
+            with role.acquire() as member:
+                seen.append((member.facts.id, member.facts.id in busy))
+                busy.add(member.facts.id)
+                threading.Event().wait(0.001)
+                busy.remove(member.facts.id)
+
+    threads = [threading.Thread(target=task) for _ in range(8)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    assert len(seen) == 160
+    assert set(seen) == {(member.facts.id, False) for member in role.members}

@@ -1,0 +1,66 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from policy import PolicyWarning, bind_roles, probe_machine
+from tests.helpers import policy_of, python, system_drivers
+
+
+def doctor(status, **environ):
+    output = python("-m", "policy", "doctor", "--format", "json", environ=environ, status=status)
+    return {Path(driver["file"]).stem: driver for driver in json.loads(output.stdout)["drivers"]}
+
+
+def test_a_healthy_machine_with_a_hint_for_rusticl(drivers):
+    found = doctor(0, **system_drivers(drivers.folder, "rusticl", "mesa") | {"RUSTICL_ENABLE": ""})
+    assert [device["kernel"] for device in found["pocl"]["devices"]] == ["correct"]
+    assert "RUSTICL_ENABLE" in found["rusticl"]["mend"]
+
+
+def test_each_fault_has_its_mend(drivers):
+    drivers.add("crashing", "CONTEXT", "CRASH")
+    drivers.name("missing", "libgone.so.1")
+    drivers.name("other", "libm.so.6")
+    drivers.name("windows", "libm.so.6\r")
+    found = doctor(1, **drivers.environ)
+    assert [found[name]["loads"] for name in ("crashing", "missing", "pocl")] == [True, False, True]
+    assert "crashed (Segmentation fault) while making a context" in found["crashing"]["fault"]
+    assert "provides libgone.so.1" in found["missing"]["mend"]
+    assert "not an OpenCL driver" in found["other"]["fault"]
+    assert "line end" in found["windows"]["mend"]
+
+
+def test_pocl_without_a_linker(drivers):
+    environ = drivers.environ | {"PATH": "/none", "POCL_CACHE_DIR": str(drivers.folder / "pocl")}
+    pocl = doctor(1, **environ)["pocl"]
+    assert (pocl["devices"][0]["kernel"], "no `ld`" in pocl["mend"]) == ("failed", True)
+
+
+def test_doctor_renews_a_kept_verdict(drivers):
+    drivers.add("one", fault="CLASH")
+    devices = "-m", "policy", "devices"
+    assert "crashed" in python(*devices, environ=drivers.environ | {"MOCK_IS_LOADED": "1"}).stderr
+    assert "Mock GPU" not in python(*devices, environ=drivers.environ).stdout
+    python("-m", "policy", "doctor", environ=drivers.environ, status=None)
+    assert "Mock GPU" in python(*devices, environ=drivers.environ).stdout
+
+
+def test_measurements_become_facts_and_damage_is_ignored(cli, folder, monkeypatch):
+    monkeypatch.setenv("CLPOLICY_CACHE_DIR", str(folder))
+    last = probe_machine().devices[-1]
+    status, output, _ = cli("bench", last.id, "--format", "json")
+    (measured,) = json.loads(output)
+    assert status == 0
+    assert last.gflops / 1000 < measured["measured_gflops"] < last.gflops * 10
+
+    policy = policy_of("a: {prefer: [{most: measured_bandwidth}]}")
+    facts = bind_roles(policy)["a"].facts
+    assert {key: getattr(facts, key) for key in measured} == measured
+
+    (record,) = folder.glob("measurements/*")
+    whole = record.read_text()
+    for damaged in (whole[:40], whole.replace('"version": 1', '"version": 9'), '{"version": 1}'):
+        record.write_text(damaged)
+        with pytest.warns(PolicyWarning, match="is ignored"):
+            assert bind_roles(policy)["a"].facts.measured_gflops is None

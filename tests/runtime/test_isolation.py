@@ -1,0 +1,304 @@
+"""Mock drivers with faults, beside the wheel's real PoCL."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import in_child, python, system_drivers
+
+BIND = """
+environ = dict(os.environ)
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    roles = policy.bind_roles({"version": 1, "roles": {"a": {}}})
+changed = {name for name, _ in environ.items() ^ os.environ.items()} - {"PYOPENCL_HOME"}
+children = open(f"/proc/self/task/{os.getpid()}/children").read()
+import pyopencl
+print()
+print(json.dumps({
+    "device": roles["a"].facts.name,
+    "warnings": " ".join(str(w.message) for w in caught),
+    "explanation": roles.explain(),
+    "problems": roles.plan.machine.problems,
+    "platforms": [platform.version for platform in pyopencl.get_platforms()],
+    "pid": os.getpid(),
+    "left": [*changed, *children.split()],
+}))
+"""
+IMPATIENT = {"CLPOLICY_DRIVER_TIMEOUT": "2"}
+STAGES = {
+    "LOADING": "loading",
+    "LISTING": "listing devices",
+    "QUERY": "answering queries",
+    "CONTEXT": "making a context",
+}
+
+
+def bind(drivers, before="", **environ):
+    result = in_child(before + "\n" + BIND, **drivers.environ | environ)
+    assert not result["left"]
+    return result
+
+
+def is_pocl(result):
+    return result["device"].startswith("pthread")
+
+
+@pytest.mark.parametrize(
+    ("stage", "fault", "word"),
+    [
+        *((s, f, w) for s in STAGES for f, w in (("CRASH", "crashed"), ("ERROR", "failed"))),
+        ("LOADING", "EXIT", "called exit(0)"),
+        ("CONTEXT", "EXIT", "called exit(0)"),
+        ("LISTING", "HANG", "hung for 2 s"),
+        ("QUERY", "GARBLE", "not UTF-8"),
+    ],
+)
+def test_a_role_falls_through_with_a_warning(drivers, stage, fault, word):
+    icd = drivers.add("bad", stage, fault)
+    result = bind(drivers, **IMPATIENT)
+    assert is_pocl(result)
+    for text in (result["warnings"], result["explanation"], *result["problems"]):
+        assert all(part in text for part in (str(icd), f"while {STAGES[stage]}", word)), text
+    assert not list(Path(drivers.environ["TMPDIR"]).iterdir())
+
+
+@pytest.mark.parametrize("stage", ["LOADING", "QUERY"])
+def test_a_driver_that_only_prints_is_used(drivers, stage):
+    drivers.add("noisy", stage, "PRINT")
+    code = "import policy; print('\\n', policy.bind_roles({'version': 1, 'roles': {'a': {}}}))"
+    output = python("-W", "error", "-c", code, environ=drivers.environ, errors="replace").stdout
+    assert "<Roles a: 'Mock GPU'>" in output
+
+
+def test_drivers_that_clash_are_caught(drivers):
+    icds = [drivers.add(name, fault="CLASH") for name in ("one", "two")]
+    result = bind(drivers)
+    (problem,) = result["problems"]
+    assert all(part in problem for part in ("when loaded with", *map(str, icds)))
+    assert (result["device"], len(result["platforms"])) == ("Mock GPU", 2)
+
+
+@pytest.mark.parametrize("stage", ["CONTEXT", "QUEUE"])
+def test_without_isolation_a_failing_device_is_struck_off(drivers, stage):
+    drivers.add("bad", stage, "ERROR")
+    result = bind(drivers, CLPOLICY_ISOLATION="off")
+    assert is_pocl(result)
+    assert f"struck off for role `a`: making a {stage.lower()} failed" in result["warnings"]
+    assert "not isolated: CLPOLICY_ISOLATION=off" in result["explanation"]
+
+
+@pytest.mark.parametrize(
+    ("before", "note"),
+    [
+        ("import pyopencl; pyopencl.get_platforms()", "already called OpenCL"),
+        ("sys.frozen = True", "frozen program"),
+        ("sys.executable = '/usr/bin/blender'", "embedded"),
+        ("sys.executable = '/no/such/python'", "no child process could be started"),
+    ],
+)
+def test_where_isolation_is_impossible_binding_works_and_says_so(drivers, before, note):
+    drivers.add("good")
+    result = bind(drivers, before)
+    assert (result["device"], drivers.loads()) == ("Mock GPU", {result["pid"]})
+    assert note in result["explanation"]
+
+
+def test_merely_importing_pyopencl_leaves_isolation_possible(drivers):
+    drivers.add("bad", fault="CRASH")
+    assert is_pocl(bind(drivers, "import pyopencl"))
+
+
+@pytest.mark.parametrize("form", ["folder", "icd", "bare icd", "library", "filenames", "twice"])
+def test_drivers_are_found_as_the_loader_finds_them(drivers, form):
+    icd, library = drivers.add("good"), str(drivers.folder / "good.so")
+    environ = (
+        drivers.environ
+        | {
+            "folder": {},
+            "icd": {"OCL_ICD_VENDORS": str(icd)},
+            "bare icd": {"OCL_ICD_VENDORS": icd.name, "OPENCL_VENDOR_PATH": str(icd.parent)},
+            "library": {"OCL_ICD_VENDORS": library},
+            "filenames": {"OCL_ICD_VENDORS": str(drivers.folder), "OCL_ICD_FILENAMES": library},
+            "twice": {"OCL_ICD_FILENAMES": library},
+        }[form]
+    )
+    listing = "import pyopencl; print(json.dumps([p.version for p in pyopencl.get_platforms()]))"
+    usual = in_child(listing, **environ)
+
+    drivers.add("bad", fault="CRASH").unlink()
+    files = filter(None, [str(drivers.folder / "bad.so"), environ.get("OCL_ICD_FILENAMES")])
+    result = bind(drivers, **environ | {"OCL_ICD_FILENAMES": ":".join(files)})
+    assert (result["platforms"], len(result["problems"])) == (usual, 1)
+    assert result["explanation"].count("Mock GPU") == 1
+
+
+def test_real_platforms_keep_their_order_when_a_driver_is_left_out(drivers):
+    environ = system_drivers(drivers.folder, "pocl", "mesa", "rusticl")
+    usual = bind(drivers, **environ, CLPOLICY_ISOLATION="0")["platforms"]
+    drivers.add("bad", fault="CRASH")
+    steered = bind(drivers, **environ, OCL_ICD_FILENAMES=str(drivers.folder / "bad.so"))
+    assert (steered["platforms"], len(usual)) == (usual, 4)
+
+
+def test_a_healthy_verdict_is_kept_until_the_driver_changes(drivers):
+    drivers.add("driver")
+    bind(drivers)
+    assert len(drivers.loads()) == 2
+    assert {bind(drivers)["pid"]} == drivers.loads()
+    drivers.add("driver", fault="CRASH")
+    assert is_pocl(bind(drivers))
+
+
+def test_a_bad_verdict_is_kept_until_it_expires_or_there_is_more_patience(drivers):
+    drivers.add("bad", fault="HANG")
+    impatient = {"CLPOLICY_DRIVER_TIMEOUT": "1"}
+    bind(drivers, **impatient)
+    assert drivers.loads()
+    assert "hung" in bind(drivers, **impatient)["warnings"]
+    assert not drivers.loads()
+    bind(drivers, **IMPATIENT)
+    assert drivers.loads()
+    bind(drivers, "import time; now = time.time; time.time = lambda: now() + 4000", **impatient)
+    assert drivers.loads()
+
+
+def test_the_store_survives_damage_and_being_unwritable(drivers):
+    drivers.add("bad", fault="CRASH")
+    bind(drivers)
+    records = list(Path(drivers.environ["CLPOLICY_CACHE_DIR"]).glob("*/*"))
+    for damage in (
+        lambda b: b[: len(b) // 2],
+        lambda b: b.replace(b"false", b"true"),
+        lambda b: b"[]",
+    ):
+        for record in records:
+            record.write_bytes(damage(record.read_bytes()))
+        assert is_pocl(bind(drivers))
+    assert is_pocl(bind(drivers, CLPOLICY_CACHE_DIR="/proc/none"))
+
+
+def test_a_writer_killed_in_mid_write_leaves_the_old_record(tmp_path):
+    code = """if True:
+        import os, pathlib
+        from policy.runtime.cache import remember_data
+        remember_data("key", "old")
+        pathlib.Path.write_text = lambda self, text, **_: (self.write_bytes(b"{"), os.kill(os.getpid(), 9))
+        remember_data("key", "new")
+    """
+    python("-c", code, environ={"CLPOLICY_CACHE_DIR": str(tmp_path)}, status=-9)
+    recall = "from policy.runtime.cache import recall_data; print(json.dumps(recall_data('key')))"
+    assert in_child(recall, CLPOLICY_CACHE_DIR=str(tmp_path)) == "old"
+
+
+def test_thirty_two_processes_start_at_once(drivers):
+    drivers.add("bad", fault="CRASH")
+    command = [sys.executable, "-c", "import json, os, warnings, policy\n" + BIND]
+    environ = os.environ | drivers.environ
+    children = [subprocess.Popen(command, env=environ, stdout=subprocess.PIPE) for _ in range(32)]
+    results = [json.loads(child.communicate()[0]) for child in children]
+    assert all(is_pocl(result) and len(result["problems"]) == 1 for result in results)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_a_hung_child_does_not_outlive_its_parent(drivers, ending):
+    drivers.add("bad", fault="HANG")
+    code = "import signal, policy; signal.signal(2, signal.default_int_handler); policy.probe_machine()"
+    parent = subprocess.Popen([sys.executable, "-c", code], env=os.environ | drivers.environ)
+    (child, *_) = eventually(drivers.loads)
+    parent.send_signal(ending)
+    parent.wait()
+
+    def is_gone():
+        try:
+            return ") Z " in Path(f"/proc/{child}/stat").read_text()
+        except OSError:
+            return True
+
+    assert eventually(is_gone)
+
+
+def eventually(probe):
+    for _ in range(3000):
+        if found := probe():
+            return found
+        time.sleep(0.02)
+    return None
+
+
+def test_probing_sees_addresses_leaves_forking_safe_and_never_keeps_devices(drivers):
+    drivers.add("good")
+    code = """
+        mock, *others = policy.probe_machine().devices
+        if (pid := os.fork()) == 0:
+            policy.bind_roles({"version": 1, "roles": {"a": {"require": {"type": "cpu"}}}})["a"].queue.finish()
+            os._exit(7)
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        print(json.dumps([mock.pci, mock.uuid, mock.global_memory, len(others), status]))
+    """
+    facts = ["0002:65:00.1", "ab000000-0000-0000-0000-0000000000cd", None]
+    assert in_child(code, **drivers.environ) == [*facts, 1, 7]
+    assert in_child(code, **drivers.environ | {"POCL_DEVICES": "basic basic"}) == [*facts, 2, 7]
+
+
+def test_binding_in_a_child_forked_after_binding_recommends_spawn():
+    message = in_child("""
+        source = {"version": 1, "roles": {"a": {}}}
+        policy.bind_roles(source)
+        if os.fork() == 0:
+            try:
+                policy.bind_roles(source)
+            except policy.PolicyError as error:
+                print(json.dumps(str(error)), flush=True)
+            os._exit(0)
+        os.wait()
+    """)
+    assert "spawn" in message
+
+
+def test_sixteen_threads_bind_at_once(drivers):
+    drivers.add("bad", fault="CRASH")
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        bind = lambda _: policy.bind_roles({"version": 1, "roles": {"a": {}}})["a"]
+        found = list(ThreadPoolExecutor(16).map(bind, range(16)))
+        print(json.dumps([len({b.context.int_ptr for b in found}), len({b.queue.int_ptr for b in found})]))
+    """
+    assert in_child(code, **drivers.environ) == [1, 16]
+
+
+def test_two_thousand_binds_leak_nothing():
+    before, after = in_child(
+        """
+        import gc
+        def use():
+            gc.collect()
+            pages = int(open("/proc/self/statm").read().split()[1])
+            return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task")), pages * 4096
+        uses = []
+        for count in (20, 2000):
+            for _ in range(count):
+                policy.bind_roles({"version": 1, "roles": {"a": {"queues": 2}}})
+            uses.append(use())
+        print(json.dumps(uses))
+        """,
+        POCL_DEVICES="pthread",
+    )
+    assert after[:2] == before[:2]
+    assert after[2] - before[2] < 5e6
+
+
+def test_with_no_driver_the_error_says_how_to_get_one(drivers):
+    (drivers.folder / "empty.icd").touch()
+    environ = drivers.environ | {"OCL_ICD_VENDORS": str(drivers.folder / "empty.icd")}
+    errors = python(
+        "-c", "import json, os, warnings, policy" + BIND, environ=environ, status=1
+    ).stderr
+    assert "NoDeviceError" in errors
+    assert "pyopencl[pocl]" in errors

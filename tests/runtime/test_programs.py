@@ -1,0 +1,173 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+from policy import BuildError, PolicyError, PolicyWarning, bind_roles
+from tests.helpers import ROOT, in_child, need, policy_of, python, system_drivers, write
+
+SOURCE = "kernel void put(global int *a) { a[0] = VALUE; }"
+
+
+def bound(*variants, **role):
+    variants = [v if isinstance(v, dict) else {"file": v} for v in variants]
+    return bind_roles(policy_of({"a": {"programs": ["p"], **role}}, programs={"p": variants}))
+
+
+def value(role, program=None):
+    cell = role.take(np.zeros(1, np.int32))
+    kernel = cl.Kernel(program, "put") if program else role.kernel("put")
+    kernel(role.queue, (1,), None, cell.data)
+    return cell.get().item()
+
+
+@pytest.fixture(autouse=True)
+def sources(folder):
+    write("open.cl", SOURCE)
+    write("seven.cl", SOURCE.replace("VALUE", "7"))
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"), [(12, 12), (True, 1), ("sizeof(unsigned short)", 2), ("'a'", 97)]
+)
+@pytest.mark.parametrize("options", ["-D VALUE={v}", "-DVALUE={v} -cl-mad-enable"])
+def test_settings_reach_the_compiler(setting, expected, options):
+    assert (
+        value(bound({"file": "open.cl", "options": options}, settings={"v": setting})["a"])
+        == expected
+    )
+
+
+@pytest.mark.filterwarnings("ignore::policy.PolicyWarning")
+@pytest.mark.parametrize(
+    ("options", "setting"),
+    [
+        ("-D OTHER={v}", "1 -D VALUE=2"),
+        ("-D OTHER={v}", "1\n#define VALUE 2"),
+        ("{v}", "-DVALUE=2"),
+        ("-I{v}", ". -DVALUE=2"),
+    ],
+)
+def test_a_setting_cannot_become_an_option(options, setting):
+    with pytest.raises(BuildError):
+        bound({"file": "open.cl", "options": options}, settings={"v": setting})
+
+
+def test_defines_lie_over_options_and_each_program_is_built_once():
+    variant = {"file": "open.cl", "options": "-D VALUE=1"}
+    role = bound(variant)["a"]
+    special = role.program("p", defines={"VALUE": 2})
+    assert (value(role), value(role, special)) == (1, 2)
+    again = bound(variant)["a"]
+    assert again.program("p") is role.program("p")
+    assert again.program("p", defines={"VALUE": 2}) is special
+
+
+def test_headers_beside_the_file_are_found_and_their_edits_seen_on_reload():
+    write("a b/k.cl", f'\ufeff#include "sub/outer.h"\n{SOURCE}')
+    write("a b/sub/outer.h", '#include "inner.h"')
+    write("a b/sub/inner.h", "#define VALUE 1")
+    roles = bound("a b/k.cl")
+    write("a b/sub/inner.h", "#define VALUE 2")
+    assert value(roles["a"]) == 1
+    roles.reload()
+    assert value(roles["a"]) == 2
+
+
+def test_each_thread_keeps_a_kernel_of_its_own():
+    role = bound("seven.cl")["a"]
+    with ThreadPoolExecutor(1) as pool:
+        assert (
+            role.kernel("put") is role.kernel("put") is not pool.submit(role.kernel, "put").result()
+        )
+    with pytest.raises(PolicyError, match="did you mean `put`"):
+        role.kernel("putt")
+
+
+def test_a_typo_is_a_build_error_with_its_file_even_on_an_optional_role():
+    with pytest.warns(PolicyWarning, match="struck off"), pytest.raises(BuildError) as caught:
+        bound({"file": ["seven.cl", write("typo.cl", "\nvoid f() { oops; }")]}, optional=True)
+    assert "typo.cl:2:" in str(caught.value)
+
+
+def test_an_uncaught_build_error_ends_the_program_cleanly(folder):
+    code = "import policy; policy.bind_roles({'version': 1, 'programs': {'p': [{'file': 'open.cl'}]}, 'roles': {'a': {'programs': 'p'}}})"
+    assert (
+        "BuildError" in python("-c", code, environ=system_drivers(folder, "pocl"), status=1).stderr
+    )
+
+
+def test_a_device_that_cannot_build_is_struck_off_for_the_next():
+    first, second, _ = (c.facts.id for c in bound("seven.cl").plan["a"].candidates)
+    with pytest.warns(PolicyWarning, match=f"{first}. is struck off"):
+        role = bound(
+            {"file": "open.cl", "match": {"id": first}},
+            {"file": "seven.cl", "match": {"id": second}},
+        )["a"]
+    assert (role.facts.id, value(role)) == (second, 7)
+
+
+def test_an_optional_role_that_no_variant_is_meant_for_stays_unplaced():
+    with pytest.warns(PolicyWarning, match="PTX is for NVIDIA"):
+        assert "a" not in bound(write("k.ptx", ""), optional=True)
+
+
+def test_a_binary_is_used_and_a_damaged_one_is_passed_over():
+    binary = bound("seven.cl")["a"].program("p").get_info(cl.program_info.BINARIES)[0]
+    fallback = {"file": "open.cl", "options": "-D VALUE=1"}
+    Path("k.bin").write_bytes(binary)
+    role = bound("k.bin", fallback)["a"]
+    assert (role.variants["p"].name, value(role)) == ("k.bin", 7)
+    assert value(role, role.program("p", defines={"VALUE": 3})) == 3
+
+    for damaged in (binary[:60], b"poclbin" + bytes(200), b""):
+        Path("k.bin").write_bytes(damaged)
+        with pytest.warns(PolicyWarning, match="falls back to open.cl"):
+            roles = bound("k.bin", fallback)
+        assert value(roles["a"]) == 1
+        assert "program p: open.cl" in roles.explain()
+
+
+def test_a_verdict_on_a_binary_is_kept(folder):
+    Path("k.bin").write_bytes(
+        bound("seven.cl")["a"].program("p").get_info(cl.program_info.BINARIES)[0][:60]
+    )
+    code = """
+        children = []
+        sys.addaudithook(lambda event, _: event == "subprocess.Popen" and children.append(1))
+        programs = {"p": [{"file": "k.bin"}, {"file": "seven.cl"}]}
+        policy.bind_roles({"version": 1, "programs": programs, "roles": {"a": {"programs": "p"}}})
+        print(len(children))
+    """
+    assert [in_child(code, CLPOLICY_CACHE_DIR=str(folder)) for _ in range(2)] == [2, 0]
+
+
+def test_spirv_where_it_is_taken_and_source_elsewhere_even_when_it_is_damaged(folder):
+    need("clang-15", "llvm-spirv-15")
+    example = shutil.copytree(ROOT / "examples/variants", folder / "example")
+    environ = system_drivers(folder, "mesa") | {"CLPOLICY_DRIVER_TIMEOUT": "5"}
+    python(example / "make_binaries.py")
+    lines = python(example / "main.py", environ=environ).stdout.splitlines()
+    assert [line.split()[0] for line in lines] == ["scramble.cl", "scramble.spv"]
+
+    spirv = example / "scramble.spv"
+    spirv.write_bytes(spirv.read_bytes()[:100])
+    result = python(example / "main.py", environ=environ, status=None)
+    assert result.returncode in (0, 1)  # Clover cannot build source for this device everywhere
+    assert "scramble.spv: the driver" in result.stderr
+
+
+def test_a_broken_cache_of_pyopencl_does_not_stop_a_build(folder):
+    code = """
+        programs = {"p": [{"file": "seven.cl"}]}
+        role = {"programs": "p", "require": {"platform": "rusticl"}}
+        roles = policy.bind_roles({"version": 1, "programs": programs, "roles": {"a": role}})
+        print(json.dumps(roles["a"].variants["p"].name))
+    """
+    environ = system_drivers(folder, "rusticl") | {
+        "XDG_CACHE_HOME": str(write("a-file", "").absolute())
+    }
+    assert in_child(code, **environ) == "seven.cl"

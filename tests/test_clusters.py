@@ -1,0 +1,61 @@
+import os
+import sys
+
+from tests.helpers import ROOT, in_child, need, python, run
+
+EXAMPLES = ROOT / "examples/cluster"
+
+
+def test_ranks_of_a_real_mpiexec_take_different_devices():
+    need("mpiexec")
+    environ = {"OMPI_MCA_rmaps_base_oversubscribe": "1", "OMPI_MCA_btl": "self,vader"}
+    environ |= {"OMPI_MCA_oob_tcp_if_include": "lo"}
+    if os.geteuid() == 0:
+        environ |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    result = run("mpiexec", "-n", 4, sys.executable, EXAMPLES / "with_mpi.py", environ=environ)
+    *places, total = (line.split()[-1] for line in result.stdout.splitlines())
+    assert (len(set(places[:3])), places[3], total) == (3, places[0], "999000")
+    assert "local rank 3 shares one with rank 0" in result.stderr
+
+
+def test_the_dask_example():
+    assert python(EXAMPLES / "with_dask.py").stdout == "total 999000\n"
+
+
+def test_dask_workers_get_different_devices_and_one_lacks_the_role():
+    code = """
+        from distributed import Client, Nanny, Scheduler, SpecCluster
+        from policy.dask import RolesPlugin, worker_roles
+
+        def worker(**env):
+            return {"cls": Nanny, "options": {"nthreads": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "env": env}}
+
+        def device(_):
+            return worker_roles()["compute"].facts.id
+
+        scheduler = {"cls": Scheduler, "options": {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}}
+        workers = {"a": worker(), "b": worker(), "lacking": worker(CLPOLICY_DEVICES="gpu")}
+        with SpecCluster(workers, scheduler) as cluster, Client(cluster) as client:
+            client.wait_for_workers(3)
+            client.register_plugin(RolesPlugin({"version": 1, "roles": {"compute": {}}}))
+
+            def state():
+                info = client.run_on_scheduler(
+                    lambda dask_scheduler: [(w.name, w.address, w.resources) for w in dask_scheduler.workers.values()]
+                )
+                return {
+                    name: resources.get("compute") and client.submit(device, address, workers=[address]).result()
+                    for name, address, resources in info
+                }
+
+            before = state()
+            asked = client.gather(client.map(device, range(12), resources={"compute": 1}))
+            client.restart()
+            client.wait_for_workers(3)
+            print(json.dumps([before, asked, state()]))
+    """
+    before, asked, after_restart = in_child(code)
+    for devices in (before, after_restart):
+        assert devices["lacking"] is None
+        assert len({devices["a"], devices["b"], None}) == 3
+    assert set(asked) <= {before["a"], before["b"]}

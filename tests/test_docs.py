@@ -1,0 +1,100 @@
+"""The manual and the examples, run as a reader would."""
+
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+import policy
+from policy.facts.table import FACTS
+from tests.helpers import ROOT, python, run, write
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RUNNABLE = r"```(python|console)\n"
+
+
+def blocks(text):
+    for indent, language, body in re.findall(r"(?ms)^( *)```(\w+)\n(.*?)^\1```", text):
+        yield language, re.sub(f"(?m)^{indent}", "", body)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if re.search(RUNNABLE, p.read_text("utf-8"))], ids=lambda p: p.name
+)
+def test_a_pages_code_runs(page, folder):
+    """A block whose first line is a comment with a file's name is saved as that file."""
+    for language, body in blocks(page.read_text("utf-8")):
+        if named := re.match(r"(?:#|//) (\S+\.\w+)\n", body):
+            write(named[1], body)
+        elif language == "python":
+            python("-W", "error::UserWarning", "-c", body)
+        elif language == "console":
+            for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", body):
+                path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+                status = 1 if shlex.split(command)[1] == "diff" else 0
+                result = run("sh", "-c", command, environ={"PATH": path}, status=status)
+                for line in shown.splitlines():
+                    assert line in result.stdout + result.stderr
+
+
+def test_each_check_gives_the_output_shown(cli):
+    sections = (ROOT / "docs/checks.md").read_text("utf-8").split("\n### ")[1:]
+    write("kernels.cl", "")
+    for section in sections:
+        (_, text), (_, shown) = blocks(section)
+        write("policy.yaml", text)
+        assert cli("lint", "policy.yaml")[1].strip() == shown.strip()
+        assert f"[{section.split()[0]}]" in shown
+    assert len(sections) > 20
+
+
+def test_every_code_is_in_the_manual():
+    source = "".join(
+        path.read_text("utf-8") for path in ROOT.glob("policy/*/**/*.py") if "cli" not in path.parts
+    )
+    codes = set(re.findall(r'\.(?:error|warning|note)\(\s*"([a-z0-9-]+)",', source))
+    page = (ROOT / "docs/checks.md").read_text("utf-8")
+    assert len(codes) > 20
+    assert [code for code in codes if f"### {code}\n" not in page and f"`{code}`" not in page] == []
+
+
+def test_the_references_are_whole():
+    rows = re.findall(
+        r"(?m)^\| `(\w+)` \| (\w+) \| (.*) \|$", (ROOT / "docs/facts.md").read_text("utf-8")
+    )
+    assert [row[:2] for row in rows] == [(fact.name, fact.kind.value) for fact in FACTS.values()]
+    assert all(meaning.startswith(FACTS[name].meaning) for name, _, meaning in rows)
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    assert [name for name in policy.__all__ if not re.search(rf"[`#] ?{name}\b", manual)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8"))
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize(
+    "example", sorted(ROOT.glob("examples/*/main.py")), ids=lambda p: p.parent.name
+)
+def test_an_example_runs(example):
+    assert python("-W", "error::UserWarning", example).stdout
+
+
+def test_a_site_overrides_the_example_librarys_default():
+    library = ROOT / "examples/library"
+    environ = {"CLPOLICY_IMAGING_FILE": str(library / "site.yaml")}
+    assert "site-cpu" in python(library / "main.py", environ=environ).stdout
+
+
+def test_the_examples_policies_are_clean(cli):
+    assert cli("lint", "--strict", *(p for p in ROOT.glob("examples/*") if p.name != "variants"))[
+        :2
+    ] == (0, "")

@@ -1,0 +1,50 @@
+import pytest
+
+from tests.helpers import write
+
+TESTS = """
+    import pytest
+
+    seen = set()
+
+    @pytest.mark.clpolicy("compute")
+    def test_each(role_binding):
+        assert role_binding.settings["tile"] == 4 and role_binding.device not in seen
+        seen.add(role_binding.device)
+
+    @pytest.mark.clpolicy("gpu")
+    def test_none(role_binding):
+        pass
+"""
+
+
+@pytest.fixture
+def suite(pytester):
+    write("test_it.py", TESTS)
+    roles = (
+        "{gpu: {require: {type: gpu}}, compute: {count: all, apart_from: gpu, settings: {tile: 4}}}"
+    )
+    write("policy.yaml", f"version: 1\nroles: {roles}")
+    return pytester
+
+
+def test_a_test_runs_on_each_candidate_and_skips_with_the_reasons(suite):
+    result = suite.runpytest_subprocess("-rs")
+    result.assert_outcomes(passed=3, skipped=1)
+    result.stdout.fnmatch_lines(["*type is cpu, needs gpu*"])
+
+
+def test_the_option_makes_a_missing_device_a_failure(suite):
+    result = suite.runpytest_subprocess("--clpolicy-require-device")
+    assert result.ret == 1
+    result.assert_outcomes(passed=3, failed=1)
+
+
+def test_other_suites_import_nothing_for_it(pytester):
+    pytester.makepyfile("""
+        import sys
+
+        def test_it():
+            assert {m for m in sys.modules if m.startswith(("policy", "pyopencl"))} == {"policy", "policy.pytest_plugin"}
+    """)
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
