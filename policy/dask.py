@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from distributed import Scheduler, Worker, WorkerPlugin, get_worker
 
-from policy.errors import NoDeviceError, PolicyError
+from policy.errors import NoDeviceError, NoVariantError, PolicyError
 from policy.language.loading import Source, load_policy, policy_in_force, variable_prefix
 from policy.language.rewriting import for_one_of_many
 from policy.runtime.entry import bind_roles
@@ -56,10 +56,11 @@ class RolesPlugin(WorkerPlugin):
                 return bind_roles(
                     for_one_of_many(policy, lacking), environ=environ, local_rank=rank
                 )
-            except NoDeviceError as error:
-                if lacking.issuperset(error.plan.missing):  # pinned, and so still required
+            except (NoDeviceError, NoVariantError) as error:
+                missing = error.plan.missing if isinstance(error, NoDeviceError) else [error.role]
+                if lacking.issuperset(missing):  # pinned, and so still required
                     raise
-                lacking.update(error.plan.missing)
+                lacking.update(missing)
 
 
 def worker_roles() -> Roles:

@@ -52,6 +52,14 @@ class BuildError(PolicyError):
     """A program cannot be built. The text holds the compilers' logs."""
 
 
+class NoVariantError(BuildError):
+    """No variant of a program is meant for the device, so none was tried."""
+
+    def __init__(self, message: str, role: str = "") -> None:
+        super().__init__(message)
+        self.role = role
+
+
 class PolicyWarning(UserWarning):
     """Something went wrong, and clpolicy carried on without it."""
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from policy import Binding, Machine, Policy
 
 _MACHINE: pytest.StashKey[Machine] = pytest.StashKey()
+_WHY_NONE: pytest.StashKey[str] = pytest.StashKey()
 
 
 class _Choice(NamedTuple):
@@ -47,8 +48,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("role_binding", choices, ids=ids, indirect=True)
 
 
+def pytest_runtest_call(item: pytest.Item) -> None:
+    """Here and not in the fixture, where pytest would count it as an error."""
+    if _WHY_NONE in item.stash:
+        pytest.fail(item.stash[_WHY_NONE], pytrace=False)
+
+
 @pytest.fixture
-def role_binding(request: pytest.FixtureRequest) -> Iterator[Binding]:
+def role_binding(request: pytest.FixtureRequest) -> Iterator[Binding | None]:
     """The role of the test's `clpolicy` marker, bound to each of its candidates in turn."""
     from policy import bind_roles
 
@@ -56,9 +63,11 @@ def role_binding(request: pytest.FixtureRequest) -> Iterator[Binding]:
         pytest.fail('`role_binding` needs a marker: @pytest.mark.clpolicy("ROLE")', pytrace=False)
     choice: _Choice = request.param
     if choice.device is None:
-        if request.config.getoption("clpolicy_require_device"):
-            pytest.fail(choice.why_none, pytrace=False)
-        pytest.skip(choice.why_none)
+        if not request.config.getoption("clpolicy_require_device"):
+            pytest.skip(choice.why_none)
+        request.node.stash[_WHY_NONE] = choice.why_none
+        yield None
+        return
     # The variables that choose devices have had their say, in the list of candidates.
     environ = {
         n: v
@@ -73,6 +82,7 @@ def _choices(config: pytest.Config, role: str, policy: object = None) -> list[_C
     from policy import probe_machine
     from policy.evaluation.evaluator import Evaluator
     from policy.evaluation.overrides import require_role
+    from policy.evaluation.variants import expected_variants
     from policy.language.loading import policy_in_force
     from policy.language.rewriting import role_alone
 
@@ -82,5 +92,6 @@ def _choices(config: pytest.Config, role: str, policy: object = None) -> list[_C
     if _MACHINE not in config.stash:
         config.stash[_MACHINE] = probe_machine()
     plan = Evaluator(alone, config.stash[_MACHINE], os.environ).run().plan
-    ids = sorted(candidate.facts.id for candidate in plan[role].candidates)
+    devices = [candidate.facts for candidate in plan[role].candidates]
+    ids = sorted(d.id for d in devices if all(expected_variants(alone, role, d).values()))
     return [_Choice(alone, role, id) for id in ids] or [_Choice(alone, role, None, plan.explain())]

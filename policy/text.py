@@ -60,5 +60,6 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def to_json(data: object) -> str:
     """JSON that is also YAML, which knows no surrogate pairs and refuses raw controls."""
-    text = json.dumps(data, indent=2, ensure_ascii=False, default=str)
+    strict = json.loads(json.dumps(data, default=str), parse_constant=str)  # JSON has no NaN
+    text = json.dumps(strict, indent=2, ensure_ascii=False)
     return re.sub(r"[^\x00-\x7e\U00010000-\U0010ffff]", lambda m: f"\\u{ord(m[0]):04x}", text)

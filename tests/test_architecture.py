@@ -45,10 +45,8 @@ def test_imports_point_one_way(part):
 
 
 def test_importing_the_package_loads_nothing_and_every_public_name_exists():
-    loaded = in_child(
-        "print(json.dumps([m for m in sys.modules if m.startswith(('policy.', 'yaml', 'pyopencl'))]))"
-    )
-    assert loaded == []
+    loaded = in_child("print(json.dumps(list(sys.modules)))")
+    assert [name for name in loaded if name.startswith(("policy.", "yaml", "pyopencl"))] == []
     assert [getattr(policy, name).__name__ for name in policy.__all__] == policy.__all__
 
 

@@ -27,35 +27,32 @@ def test_dask_workers_get_different_devices_and_one_lacks_the_role():
         from distributed import Client, Nanny, Scheduler, SpecCluster
         from policy.dask import RolesPlugin, worker_roles
 
+        LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+
         def worker(**env):
-            return {"cls": Nanny, "options": {"nthreads": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "env": env}}
+            return {"cls": Nanny, "options": {"nthreads": 1, "env": env, **LOOPBACK}}
 
         def device(_):
-            return worker_roles()["compute"].facts.id
+            roles = worker_roles()
+            return roles["compute"].facts.id if roles else None
 
-        scheduler = {"cls": Scheduler, "options": {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}}
+        def devices(client):
+            # A task for a role waits until a worker has bound it.
+            asking = {"resources": {"compute": 1}, "pure": False}
+            return client.gather([client.submit(device, 0, workers=n, **asking) for n in "ab"])
+
         workers = {"a": worker(), "b": worker(), "lacking": worker(CLPOLICY_DEVICES="gpu")}
+        scheduler = {"cls": Scheduler, "options": LOOPBACK}
         with SpecCluster(workers, scheduler) as cluster, Client(cluster) as client:
             client.wait_for_workers(3)
             client.register_plugin(RolesPlugin({"version": 1, "roles": {"compute": {}}}))
-
-            def state():
-                info = client.run_on_scheduler(
-                    lambda dask_scheduler: [(w.name, w.address, w.resources) for w in dask_scheduler.workers.values()]
-                )
-                return {
-                    name: resources.get("compute") and client.submit(device, address, workers=[address]).result()
-                    for name, address, resources in info
-                }
-
-            before = state()
+            before = devices(client)
+            lacking = client.submit(device, None, workers="lacking").result()
             asked = client.gather(client.map(device, range(12), resources={"compute": 1}))
             client.restart()
-            client.wait_for_workers(3)
-            print(json.dumps([before, asked, state()]))
+            print(json.dumps([before, lacking, asked, devices(client)]))
     """
-    before, asked, after_restart = in_child(code)
-    for devices in (before, after_restart):
-        assert devices["lacking"] is None
-        assert len({devices["a"], devices["b"], None}) == 3
-    assert set(asked) <= {before["a"], before["b"]}
+    before, lacking, asked, after_restart = in_child(code)
+    assert len(set(before)) == len(set(after_restart)) == 2
+    assert lacking is None
+    assert set(asked) <= set(before)

@@ -21,6 +21,8 @@ from policy.language.conditions import (
 from policy.language.model import Policy, Role
 from policy.text import counted, quote
 
+_MOST_COMPANY = 4  # roles whose conditions are solved together, so that time stays linear
+
 
 def check_constraints(policy: Policy) -> Iterator[Finding]:
     """Each role is held against the roles that must be placed if it is."""
@@ -32,7 +34,7 @@ def check_constraints(policy: Policy) -> Iterator[Finding]:
         ids = _only_ids(policy, role)
         only_id = ids[0] if ids and len(ids) == 1 else None
         if same:
-            company = _ancestors(policy, role) + sharing[heads[role.name]]
+            company = _ancestors(policy, role) + sharing[heads[role.name]][::-1]
             yield from _check_sharing(policy, role, company, same.at)
         if only_id:
             yield from _check_sharing(policy, role, on_id[only_id], role.at)
@@ -72,7 +74,7 @@ def _check_sharing(
     elif shunned or len(blocked) == len(role.rules):
         other = shunned or next(o.name for o in blocked[0].apart_from if o.name in names)
         yield _conflict(role, at, f"it must both share a device with {quote(other)} and avoid it")
-    elif is_impossible(*(candidacy(policy, r) for r in (role, *company))):
+    elif is_impossible(*(candidacy(policy, r) for r in (role, *company[:_MOST_COMPANY]))):
         yield _conflict(role, at, f"no device suits both it and {quote(company[0].name)}")
     else:
         for rule in blocked:
@@ -83,7 +85,9 @@ def _check_sharing(
 def _check_platform(policy: Policy, role: Role, company: list[Role]) -> Iterator[Finding]:
     own = _about_platform(candidacy(policy, role), True)
     if company and any(tests_in(own)) and not is_impossible(own):
-        others = [_about_platform(candidacy(policy, other), True) for other in company]
+        others = [
+            _about_platform(candidacy(policy, other), True) for other in company[:_MOST_COMPANY]
+        ]
         if is_impossible(own, *others) and not is_impossible(*others):
             cause = f"no platform suits all the roles of context {quote(role.context or '')}"
             yield _conflict(role, role.at, cause)

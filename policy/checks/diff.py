@@ -20,20 +20,20 @@ class Change(NamedTuple):
 
 def changes(old: Policy, new: Policy, machine: Machine) -> list[Change]:
     """Other devices or other settings count. A rule that was only renamed does not."""
-    before, after = (
-        {name: role.chosen for name, role in Evaluator(p, machine, {}).run().plan.items()}
-        for p in (old, new)
-    )
+    plans = [Evaluator(policy, machine, {}).run().plan for policy in (old, new)]
+    before, after = ({name: role.chosen for name, role in plan.items()} for plan in plans)
+    # A role with no device before or after still matters, if only now it stops the program.
+    fatal = set(plans[0].missing) ^ set(plans[1].missing)
     every = [Change(role, before.get(role), after.get(role)) for role in before | after]
-    return [change for change in every if _effect(change.old) != _effect(change.new)]
+    return [c for c in every if _effect(c.old) != _effect(c.new) or c.role in fatal]
 
 
 def _effect(chosen: tuple[Candidate, ...] | None) -> list[tuple[str, object]]:
-    return [(candidate.facts.id, _comparable(candidate.settings)) for candidate in chosen or ()]
+    return [(candidate.facts.id, comparable(candidate.settings)) for candidate in chosen or ()]
 
 
-def _comparable(value: object) -> object:
+def comparable(value: object) -> object:
     """To a compiler 1 and 1.0 differ, and a NaN is the same as another."""
     if isinstance(value, dict):
-        return {key: _comparable(item) for key, item in value.items()}
-    return [_comparable(item) for item in value] if isinstance(value, list) else repr(value)
+        return {key: comparable(item) for key, item in value.items()}
+    return [comparable(item) for item in value] if isinstance(value, list) else repr(value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -90,7 +91,11 @@ def _is_policy(path: Path) -> bool:
     if _has_key(head, "version", top=True) and _has_key(head, "roles|layer", top=True):
         return True  # even if it does not parse
     root, _ = parse(head, str(path), POLICY_LIMITS)
-    return root is not None and "version" in root and ("roles" in root or "layer" in root)
+    if root is not None:
+        return "version" in root and ("roles" in root or "layer" in root)
+    head = textwrap.dedent(head)
+    is_flow = re.match(r"""\s*\{\s*["']?[\w$]""", head) is not None
+    return all(_has_key(head, keys, top=not is_flow) for keys in ("version", "roles|layer"))
 
 
 def _head(path: Path) -> str:

@@ -11,6 +11,7 @@ from policy.facts.table import Facts
 from policy.language.conditions import AllOf, Condition, FactTest, Not
 
 _MOST_STEPS = 2000
+_MOST_COVERS = 16
 _NOTHING_KNOWN = Facts(name=None)  # type: ignore[arg-type]
 
 _Goal = tuple[Condition, bool]  # a condition, and what it must come to
@@ -71,7 +72,7 @@ def covering(conditions: Sequence[Condition], covers: Sequence[Condition]) -> li
     used: list[int] = []
     while (device := example([*conditions, *(Not(covers[i]) for i in used)])) is not None:
         caught = next((i for i, cover in enumerate(covers) if cover.holds(device)), None)
-        if caught is None or caught in used:
+        if caught is None or caught in used or len(used) == _MOST_COVERS:
             return None
         used.append(caught)
     alone = next(([i] for i in used if is_impossible(*conditions, Not(covers[i]))), None)

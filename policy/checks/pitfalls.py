@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from policy.checks.logic import is_impossible
 from policy.checks.reachability import candidacy
 from policy.documents.findings import Finding
-from policy.language.conditions import AllOf, Condition, FactTest, Not, is_one_of, tests_in
-from policy.language.model import Policy, Role
+from policy.facts.table import FACTS, Kind
+from policy.language.conditions import (
+    AllOf,
+    AnyOf,
+    Comparison,
+    Condition,
+    FactTest,
+    Not,
+    RangeTest,
+    is_one_of,
+    tests_in,
+)
+from policy.language.model import Policy, Role, policy_conditions
 from policy.text import quote
 
 _GIB = 2**30
@@ -19,7 +31,14 @@ _INCOMPARABLE = {
 }
 _ONE_FAMILY = ("name", "board", "platform", "compute_capability", "id", "uuid", "pci")
 _FEATURE_FACTS = ("svm", "opencl_c_version", "opencl_c_features")
-_NOT_A_GPU, _NOT_A_CPU = Not(is_one_of("type", "gpu")), Not(is_one_of("type", "cpu"))
+_NOT_A_CPU = Not(is_one_of("type", "cpu"))
+_SIGNS_OF_A_GPU = (
+    is_one_of("type", "gpu"),
+    is_one_of("integrated", True),
+    is_one_of("vendor", "nvidia"),
+    RangeTest("compute_capability", (Comparison(">=", (0,)),), "any"),
+)
+_NOT_A_GPU = Not(AnyOf(_SIGNS_OF_A_GPU))
 
 
 def check_pitfalls(policy: Policy) -> Iterator[Finding]:
@@ -32,12 +51,28 @@ def check_pitfalls(policy: Policy) -> Iterator[Finding]:
         ):
             message = f"role {quote(role.name)} fails on a machine without a GPU"
             help = "add a last rule {match: {type: cpu}}, or make the role optional"
+            if is_impossible(role.require, _NOT_A_GPU):
+                help = f"move the test from `require` into a rule and {help}"
             yield role.at.note("no-fallback", message, help)
         if role.queues and role.queues[0].out_of_order:
             message = "the first queue is out of order, and `.queue` hands it to every library"
             help = "some compute wrong results on it; put an in-order queue first"
             yield role.queues_at.note("out-of-order-first", message, help)
         yield from _check_tests(role)
+    for condition in policy_conditions(policy):
+        for test in tests_in(condition):
+            yield from _check_meaning(test)
+
+
+def _check_meaning(test: FactTest) -> Iterator[Finding]:
+    """Tests that are valid, and taken more literally than they were meant."""
+    for text, at in test.items if FACTS[test.fact].kind is Kind.TEXT else ():
+        if re.search(r"^!|^\^|\.\*|\$$", text):
+            message = f"{quote(text)} is looked for as it stands, with only `*` special"
+            yield at.warning("taken-literally", message, "for the opposite, use `not:`")
+    is_memory = test.fact in ("global_memory", "max_allocation")
+    if is_memory and re.fullmatch(r"\W+[1-9][0-9.]{0,4}", test.typed):
+        yield test.at.warning("taken-literally", "with no unit, these are bytes", "add GiB or MiB")
 
 
 def _check_tests(role: Role) -> Iterator[Finding]:
@@ -53,7 +88,7 @@ def _check_tests(role: Role) -> Iterator[Finding]:
                 yield at.note("across-vendors", message, _INCOMPARABLE[fact])
         asks_for_features = any(test.fact in _FEATURE_FACTS for test in tests)
         for test in tests:
-            if test.fact == "global_memory":
+            if test.fact == "global_memory" and not is_impossible(condition, _NOT_A_CPU):
                 yield from _check_memory(test)
             elif test.fact == "opencl_version" and _means_two(test) and not asks_for_features:
                 message = "OpenCL 3.0 passes this test, and need not have the features of 2.x"

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from policy.checks.logic import covering, is_impossible
 from policy.documents.findings import Finding
 from policy.evaluation.ranking import OUT_OF_ORDER
 from policy.facts.table import DEVICE_TYPES
 from policy.language.conditions import AllOf, AnyOf, Condition, Not, is_one_of, tests_in
-from policy.language.model import Policy, Role, Rule
+from policy.language.model import Policy, Role, Rule, policy_conditions
 from policy.text import quote, series
 
+_MOST_EARLIER_RULES = 128  # so that time grows with the rules, not with their pairs
 _UNAVAILABLE = is_one_of("available", False)
 _ONE_TYPE = AnyOf(
     tuple(Not(is_one_of("type", *(t for t in DEVICE_TYPES if t != kind))) for kind in DEVICE_TYPES)
@@ -30,6 +32,10 @@ def candidacy(policy: Policy, role: Role) -> Condition:
 
 
 def check_reachability(policy: Policy) -> Iterator[Finding]:
+    for condition in policy_conditions(policy, of_candidacy=False):
+        if is_impossible(condition):
+            for test in islice(tests_in(condition), 1):
+                yield test.at.warning("dead-condition", "this condition contradicts itself")
     for role in policy.roles.values():
         entry = admitted(policy, role)
         dead = [rule for rule in role.rules if is_impossible(entry, rule.match)]
@@ -48,7 +54,8 @@ def check_reachability(policy: Policy) -> Iterator[Finding]:
                 )
                 yield rule.at.warning("dead-rule", message)
             else:
-                yield from _check_rule(role, rule, role.rules[:position], entry)
+                earlier = role.rules[max(position - _MOST_EARLIER_RULES, 0) : position]
+                yield from _check_rule(role, rule, earlier, entry)
 
 
 def _cause(policy: Policy, role: Role, match: Condition) -> str:

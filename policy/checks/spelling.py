@@ -9,9 +9,10 @@ from itertools import islice
 
 from policy.checks.names import EXTENSIONS, FEATURES
 from policy.documents.findings import Finding, Severity
+from policy.facts.values import split_tokens
 from policy.facts.vendors import VENDORS, vendor_in
-from policy.language.conditions import Condition, tests_in
-from policy.language.model import Policy
+from policy.language.conditions import tests_in
+from policy.language.model import Policy, policy_conditions
 from policy.text import nearest, quote
 
 _MOST_FINDINGS = 200  # each one searches all known names
@@ -23,24 +24,17 @@ _KNOWN: dict[str, tuple[str, Collection[str], str]] = {
 }
 
 
-def conditions_in(policy: Policy) -> Iterator[Condition]:
-    yield from (denial.match for denial in policy.deny)
-    yield from (correction.match for correction in policy.corrections)
-    yield from (variant.match for variants in policy.programs.values() for variant in variants)
-    for role in policy.roles.values():
-        yield role.require
-        yield from (rule.match for rule in role.rules)
-        yield from (p.subject for p in role.prefer if not isinstance(p.subject, str))
-
-
 def check_spelling(policy: Policy) -> Iterator[Finding]:
     own_vendors = {correction.values.get("vendor") for correction in policy.corrections}
     findings = (
-        test.at.finding(*_judge(test.fact, word))
-        for condition in conditions_in(policy)
+        at.finding(*_judge(test.fact, word))
+        for condition in policy_conditions(policy)
         for test in tests_in(condition)
         if test.fact in _KNOWN
-        for word in test.terms
+        for text, at in test.items
+        for word in (
+            [text.strip().lower()] if test.fact == "vendor" else split_tokens([text.lower()])
+        )
         if word not in _KNOWN[test.fact][1] and word not in own_vendors
     )
     return islice(findings, _MOST_FINDINGS)
@@ -50,6 +44,9 @@ def check_spelling(policy: Policy) -> Iterator[Finding]:
 def _judge(fact: str, word: str) -> tuple[Severity, str, str, str | None]:
     noun, known, form = _KNOWN[fact]
     message = f"{quote(word)} is not a known {noun}"
+    if word.startswith("!") or "," in word:
+        help = f"write a list as [a, b], and the opposite as not: {{{fact}: a}}"
+        return "warning", "misspelt", message, help
     if meant := _meant(fact, word, known):
         return "warning", "misspelt", message, f"did you mean {quote(meant)}?"
     if re.fullmatch(form, word):
@@ -63,7 +60,15 @@ def _meant(fact: str, word: str, known: Collection[str]) -> str | None:
         return vendor_in(word) or nearest(word, known, cutoff=0.66)
     # All names share long prefixes, so only a slip of a letter or two counts as near.
     near = nearest(word, known, cutoff=1 - 2.2 / max(len(word), 14))
+    if near and _is_a_sibling(word, near):
+        return None
     endings = sorted(
         (name for name in known if name.endswith("_" + word.lstrip("_"))), reverse=True
     )
     return near or next(iter(endings), None)
+
+
+def _is_a_sibling(word: str, known: str) -> bool:
+    """As `fp8` is to `fp16`: another number, where a slip would drop or swap the same digits."""
+    is_alike = re.sub("[0-9]+", "0", word) == re.sub("[0-9]+", "0", known)
+    return is_alike and not set(word) <= set(known)

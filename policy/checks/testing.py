@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 from os.path import normpath
 from typing import NamedTuple
 
+from policy.checks.diff import comparable
 from policy.checks.test_files import Case, Expectation
 from policy.documents.findings import Position
+from policy.errors import InvalidFileError, PolicyError
 from policy.evaluation.evaluator import Evaluator
 from policy.evaluation.plan import Candidate, Plan, RolePlan
 from policy.language.loading import policy_in_force
 from policy.language.model import rule_label
+from policy.machines.loading import warn_of
 from policy.text import counted, did_you_mean, quote
 
 
@@ -28,8 +31,13 @@ class Uncovered(NamedTuple):
 
 
 def run_case(case: Case) -> Result:
-    policy = policy_in_force(case.policy, case.environ, case.folder)
-    plan = Evaluator(policy, case.machine, case.environ).run().plan
+    try:
+        policy = policy_in_force(case.policy, case.environ, case.folder)
+        plan = Evaluator(policy, case.machine, case.environ).run().plan
+    except PolicyError as error:
+        message = f"the test {quote(case.name)} cannot be run: {' '.join(str(error).split())}"
+        raise InvalidFileError([case.at.error("invalid-value", message)]) from error
+    warn_of([case.at.warning("invalid-value", warning) for warning in plan.warnings])
     return Result(case, plan, list(_failures(case, plan)))
 
 
@@ -74,7 +82,7 @@ def _role_failures(expected: Expectation | None, role: RolePlan) -> Iterator[str
         if expected.rule not in (None, first.rule):
             yield f"expected {rule_label(expected.rule or '')}, got {_described(first)}"
         for key, value in expected.settings.items():
-            if key not in first.settings or first.settings[key] != value:
+            if key not in first.settings or comparable(first.settings[key]) != comparable(value):
                 yield f"expected the setting {key} = {value!r}, got {first.settings.get(key)!r}"
     for chosen in role.chosen:
         if reasons := expected.device.failures(chosen.facts):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from policy.cli.output import complain
 from policy.errors import PolicyError
@@ -17,7 +20,30 @@ _BAR_WIDTH = 24
 
 
 def run(options: Namespace) -> bool:
-    pins = {"device": options.selector}
+    with _drivers_printing_to_stderr():
+        results, is_complete = _measure_all(options.selector)
+    if options.format == "json":
+        print(to_json([{"id": d.id, "name": d.name, **values} for d, values in results.items()]))
+    else:
+        header = ["id", "name", "FP32 GFLOPS", "memory GB/s", "host GB/s"]
+        rows = [[d.id, d.name, *(f"{v:,.1f}" for v in vs.values())] for d, vs in results.items()]
+        print(*aligned([header, *rows]), sep="\n")
+    return is_complete
+
+
+@contextmanager
+def _drivers_printing_to_stderr() -> Iterator[None]:
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _measure_all(selector: str) -> tuple[dict[Facts, dict[str, float]], bool]:
+    pins = {"device": selector}
     roles = bind_roles(_ANY_DEVICE, pins=pins)
     devices = [candidate.facts for candidate in roles.plan["device"].candidates]
     from policy.runtime.bench import measure
@@ -38,14 +64,7 @@ def run(options: Namespace) -> bool:
             _clear()
             complain("error", f"{device.name} could not be measured: {error}")
     _clear()
-
-    if options.format == "json":
-        print(to_json([{"id": d.id, "name": d.name, **values} for d, values in results.items()]))
-    else:
-        header = ["id", "name", "FP32 GFLOPS", "memory GB/s", "host GB/s"]
-        rows = [[d.id, d.name, *(f"{v:,.1f}" for v in vs.values())] for d, vs in results.items()]
-        print(*aligned([header, *rows]), sep="\n")
-    return len(results) == len(devices)
+    return results, len(results) == len(devices)
 
 
 def _show(done: int, total: int, device: Facts) -> None:

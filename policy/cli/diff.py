@@ -51,7 +51,17 @@ def _machines(names: Sequence[str]) -> Iterator[tuple[str, Machine]]:
                 try:
                     yield str(path), machine_named(str(path))
                 except InvalidMachineError as error:  # a fleet's folder holds other files too
+                    if _is_a_machine_file(path, error):
+                        raise
                     complain("warning", f"{path} is skipped: {error.findings[0].message}")
+
+
+def _is_a_machine_file(path: Path, error: InvalidMachineError) -> bool:
+    is_other = any(
+        finding.code in ("clinfo", "cut-short") or finding.message.startswith("the file ")
+        for finding in error.findings
+    )
+    return path.suffix.lower() in (".yaml", ".yml", ".json") and not is_other
 
 
 def _listing(changed: dict[str, list[Change]]) -> Iterator[str]:
@@ -59,7 +69,7 @@ def _listing(changed: dict[str, list[Change]]) -> Iterator[str]:
     for name, found in changed.items():
         yield paint(printable(name), "heading")
         for role, before, after in found:
-            yield f"  {role}"
+            yield f"  {role}" + (", which is required on only one side" if before == after else "")
             yield paint(printable(f"    - {_described(before)}"), "error")
             yield paint(printable(f"    + {_described(after)}"), "good")
         yield ""

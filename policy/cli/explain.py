@@ -8,6 +8,7 @@ from argparse import Namespace
 
 from policy.cli.inputs import machine_named
 from policy.cli.output import complain, paint_for
+from policy.errors import PolicyError
 from policy.evaluation.evaluator import Evaluator
 from policy.evaluation.explanation import explanation, explanation_data
 from policy.language.loading import policy_in_force
@@ -16,6 +17,8 @@ from policy.text import to_json
 
 def run(options: Namespace) -> bool:
     policy = policy_in_force(options.policies or None, os.environ)
+    if policy.layer and not policy.roles:
+        raise PolicyError("a layer has no roles of its own; name the policy under it first")
     plan = Evaluator(policy, machine_named(options.machine), os.environ).run().plan
     for warning in plan.warnings:
         complain("warning", warning)

@@ -79,7 +79,9 @@ def _worded(error: Any, root: Node) -> Iterator[Finding]:
     else:
         expected = schema.get("title") or _TYPE_NAMES.get(str(schema.get("type")), "something else")
         message = f"{subject} must be {expected}, not {_found(node)}"
-        yield (key_at if node.value is None else node.at).error("invalid-value", message)
+        is_quoted_number = isinstance(node.value, str) and node.value.replace(".", "", 1).isdigit()
+        help = "remove the quotes" if is_quoted_number and "number" in expected else None
+        yield (key_at if node.value is None else node.at).error("invalid-value", message, help)
 
 
 def _found(node: Node) -> str:

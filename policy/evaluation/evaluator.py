@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from policy.errors import warn
@@ -59,7 +60,8 @@ class Evaluator:
     ) -> None:
         self.policy, self.machine = policy, machine
         self.devices = _with_corrections(policy, machine.devices)
-        self._overrides = read_overrides(policy, machine, environ, pins or {}, local_rank)
+        self.corrected = replace(machine, devices=self.devices)
+        self._overrides = read_overrides(policy, self.corrected, environ, pins or {}, local_rank)
         self._barred = {d.id: barred_for_all(policy, d, self._overrides) for d in self.devices}
         self._rankings = {role: self._rank(role, self._overrides.pins) for role in policy.roles}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from policy.evaluation.plan import Candidate, Plan, RolePlan
-from policy.evaluation.variants import obstacles
+from policy.evaluation.variants import expected_variants
 from policy.facts.table import Facts
 from policy.language.model import rule_label
 from policy.machines.speed import estimate
@@ -57,16 +57,8 @@ def explanation_data(plan: Plan) -> dict[str, Any]:
     return {"roles": roles, "overrides": plan.notes, "problems": problems, "notes": notes}
 
 
-def _expected_variants(plan: Plan, role: str, device: Facts) -> dict[str, Path | None]:
-    programs = plan.policy.programs
-    return {
-        name: next((v.files[0] for v in programs[name] if not obstacles(v, device)), None)
-        for name, _ in plan.policy.roles[role].programs
-    }
-
-
 def _variant_data(plan: Plan, role: str, chosen: Candidate) -> dict[str, Any]:
-    variants = _expected_variants(plan, role, chosen.facts)
+    variants = expected_variants(plan.policy, role, chosen.facts)
     return {"variants": variants} if variants else {}
 
 
@@ -95,7 +87,7 @@ def _role_lines(plan: Plan, role: RolePlan, paint: Paint, loaded: Loaded) -> Ite
         if isinstance(entry, Candidate) and not entry.reasons:
             variants = loaded.get((role.name, entry.facts.id))
             for name, path in (
-                variants or _expected_variants(plan, role.name, entry.facts)
+                variants or expected_variants(plan.policy, role.name, entry.facts)
             ).items():
                 fate = path.name if path else "no variant fits, so binding strikes this device off"
                 details.append(f"program {name}: {fate}")

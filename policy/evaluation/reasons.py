@@ -138,7 +138,9 @@ class Judge:
         if role.takes_all:
             return f"count: all takes only devices of the same type as {chosen[0].device.id}"
         if mine.negated_score != winner.negated_score:
-            return f"scores {-mine.negated_score:g}, against {-winner.negated_score:g}"
+            places = 2 if mine.negated_score - winner.negated_score > 0.01 else 6
+            own, best = (f"{0.0 - s.negated_score:.{places}f}" for s in (mine, winner))
+            return f"scores {own}, against {best}"
         return f"ties with {winner.id}, whose id sorts first"
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from policy.facts.table import Facts
 from policy.facts.values import leading_version
-from policy.language.model import Variant
+from policy.language.model import Policy, Variant
 
 _SOURCE_SUFFIXES = (".cl", ".clh", ".ocl", ".opencl", ".clcpp", ".c", ".h")
 _SPIRV_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
@@ -60,6 +60,14 @@ def obstacles(variant: Variant, device: Facts) -> list[str]:
     head = head_of(variant.files[0])
     form = form_of(variant.files[0], head)
     return variant.match.failures(device) or list(_CHECKS[form](head, device))
+
+
+def expected_variants(policy: Policy, role: str, device: Facts) -> dict[str, Path | None]:
+    """For each of the role's programs, the first variant that would be tried."""
+    return {
+        name: next((v.files[0] for v in policy.programs[name] if not obstacles(v, device)), None)
+        for name, _ in policy.roles[role].programs
+    }
 
 
 def _source(_head: bytes, device: Facts) -> Iterator[str]:

@@ -32,6 +32,8 @@ def _read(fact: Fact, node: Node) -> Any:
     # People copy these from clinfo as they stand there.
     if fact.name in ("opencl_version", "platform_version", "opencl_c_version"):
         texts = [re.sub(r"(?i)^OpenCL (C )?", "", text) for text in texts]
+    elif fact.name == "spirv_version":
+        texts = [re.sub(r"(?i)SPIR-V[_ ]", "", text) for text in texts]
     elif fact.name == "vendor":
         texts = [vendor_in(text) or text for text in texts]
     value = read_value(fact, texts)

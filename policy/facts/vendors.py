@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 _SIGNS = {
-    "nvidia": r"nvidia|geforce|quadro|\btesla\b|\btitan\b|\b[rg]tx\b|tegra|^nv[0-9a-f]{2,3}$",
+    "nvidia": r"nvidia|geforce|quadro|\btesla\b|\btitan\b|\b[rg]tx\b|\btegra|jetson"
+    r"|^orin\b|^xavier\b|^nv[0-9a-f]{2,3}$",
     "intel": r"intel|\bxeon\b|\biris\b|\bu?hd graphics",
     "amd": r"amd\b|advanced micro|radeon|firepro|ryzen|\bepyc\b|instinct|^gfx[0-9]|\bati\b",
     "apple": r"\bapple\b",

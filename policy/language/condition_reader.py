@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from policy.documents.findings import Finding
 from policy.documents.nodes import Node
@@ -50,7 +51,8 @@ def read_condition(node: Node, findings: list[Finding]) -> Condition:
             findings.append(_not_a_fact(node, key))
         else:
             try:
-                parts.append(_read_test(FACTS[key], value))
+                items = tuple((item.text or "", item.at) for item in value.each())
+                parts.append(replace(_read_test(FACTS[key], value), items=items))
             except BadValueError as error:
                 at = node.key_at(key) if value.value is None else value.at
                 findings.append(at.error(error.code, error.message, error.help))

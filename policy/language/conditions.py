@@ -42,6 +42,7 @@ class FactTest:
     terms: tuple[Any, ...]
     typed: str = field(compare=False)
     at: Position = field(compare=False, default=Position())
+    items: tuple[tuple[str, Position], ...] = field(compare=False, default=())  # as typed
 
     def accepts(self, value: Any) -> bool:
         raise NotImplementedError

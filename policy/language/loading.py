@@ -40,7 +40,11 @@ def policy_in_force(
     trees: _Trees = tree_of,
 ) -> Policy:
     """The policy that a program names, with the user's `CLPOLICY_FILE` laid over it."""
+    environ = {name: value for name, value in environ.items() if value.strip()}
     named_by_user = environ.get("CLPOLICY_FILE")
+    if source is None and not named_by_user and not (folder / DEFAULT_FILE).exists():
+        at, help = Position(str(folder / DEFAULT_FILE)), "name a policy, or run `clpolicy init`"
+        raise InvalidPolicyError([at.error("unreadable", "there is no such file", help)])
     policy = _load((named_by_user or DEFAULT_FILE) if source is None else source, folder, trees)
     variable = variable_prefix(policy) + "FILE"
     if environ.get(variable) and (source is not None or policy.name):

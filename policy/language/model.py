@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -114,3 +115,14 @@ def variable_form(name: str) -> str:
 
 def rule_label(name: str) -> str:
     return name if name.startswith("rule-") else f"rule {name}"
+
+
+def policy_conditions(policy: Policy, of_candidacy: bool = True) -> Iterator[Condition]:
+    """Every condition; with `of_candidacy=False`, less those of `require` and of rules."""
+    yield from (denial.match for denial in policy.deny)
+    yield from (correction.match for correction in policy.corrections)
+    yield from (variant.match for variants in policy.programs.values() for variant in variants)
+    for role in policy.roles.values():
+        yield from (p.subject for p in role.prefer if not isinstance(p.subject, str))
+        if of_candidacy:
+            yield from (role.require, *(rule.match for rule in role.rules))

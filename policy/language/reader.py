@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -115,13 +116,23 @@ class _Reader:
         words = shlex.shlex(node["options"].text or "", posix=True)
         words.whitespace_split, words.commenters, words.escape = True, "", ""  # Windows paths
         try:
-            options = tuple(words)
+            options = tuple(self._with_folders(list(words)))
         except ValueError:
             options = ()
             self._invalid(node["options"], "a quote in `options` is never closed")
         files = tuple(self._folder / file.name for file in _references(node["file"]))
         match = optional_condition(node, "match", self.findings)
         return Variant(files, match, options, node["file"].at, node["options"].at)
+
+    def _with_folders(self, words: list[str]) -> Iterator[str]:
+        """Like every path in a policy, one after `-I` starts at the policy's folder."""
+        for previous, word in zip(["", *words], words, strict=False):
+            if previous == "-I":
+                yield (self._folder / word).as_posix()
+            elif word.startswith("-I") and word != "-I":
+                yield "-I" + (self._folder / word[2:]).as_posix()
+            else:
+                yield word
 
     def _role(self, roles: Node, name: str) -> Role:
         node, at = roles[name], roles.key_at(name)

@@ -125,6 +125,8 @@ _UNKNOWN = _A("an unknown design", 32, 32, 4, 800, 100)
 
 # Multiprocessors of a GeForce by its class, the last two digits, over recent generations.
 _GEFORCE_UNITS = {"3": 4, "5": 18, "6": 28, "7": 44, "8": 68, "9": 120}
+# Likewise the compute units of a Radeon RX 5000 to 7000, by the second digit.
+_RADEON_UNITS = {"3": 12, "4": 12, "5": 18, "6": 32, "7": 42, "8": 64, "9": 84}
 
 
 def architecture_of(device: Facts) -> Architecture:
@@ -133,7 +135,7 @@ def architecture_of(device: Facts) -> Architecture:
     if device.vendor == "nvidia":
         found = _nvidia(device, name)
     elif device.vendor == "amd":
-        found = first_match(_AMD, amd_chip(device) or "")
+        found = _amd(device, f"{name} {plain_name(device.board)}")
     elif device.vendor in _BY_NAME:
         # Qualcomm names the chip only in the version text.
         hint = plain_name(device.version_text) if device.vendor == "qualcomm" else ""
@@ -154,6 +156,15 @@ def _nvidia(device: Facts, name: str) -> Architecture | None:
         found = found._replace(units=_GEFORCE_UNITS[model[1]] // (1 if capability > (7,) else 3))
     if capability == (3, 5) and "geforce" in name and "titan" not in name:
         found = found._replace(fp64_ratio=24)
+    return found
+
+
+def _amd(device: Facts, name: str) -> Architecture | None:
+    found = first_match(_AMD, amd_chip(device) or "")
+    if found and (model := re.search(r"rx [567]([3-9])[05]0\b", name)):
+        found = found._replace(units=_RADEON_UNITS[model[1]])
+    if found and re.search(r"\bmi[56]0\b|pro vii", name):  # gaming cards have half of it
+        found = found._replace(fp64_ratio=2)
     return found
 
 

@@ -77,7 +77,21 @@ _AMD_APUS = (
     r".*-apu|gfx(70[035]|801|810|90[29c]|1013|103[3567]|1103|11[57].)"  # LLVM marks these as APUs
 )
 
+# Execution units in a subslice: 8 before Xe, and again from Xe2.
+_INTEL_SUBSLICES = {
+    r"bmg|lnl|ptl|arc (pro )?b[0-9]|\b1[34]0v\b": 8,
+    r"\bxe\b|\barc\b|tgl|rkl|adl|rpl|mtl|arl|dg[12]": 16,
+}
+
 _NVIDIA_PRODUCTS = {
+    # Nouveau names the chip.
+    r"^nv19": "8.9",
+    r"^nv17": "8.6",
+    r"^nv16": "7.5",
+    r"^nv13": "6.1",
+    r"^nv1[12]": "5.2",
+    r"^nv(e|f|10)": "3.0",
+    r"^nv[cd]": "2.1",
     r"\bg?b300": "10.3",
     r"\bg?b[12]00": "10.0",
     r"rtx 50[5-9]0|rtx pro|blackwell|\bgb10\b": "12.0",
@@ -106,8 +120,9 @@ def first_match(table: dict[str, T], text: str) -> T | None:
 
 @lru_cache(maxsize=1024)
 def plain_name(name: str | None) -> str:
-    """In lower case, without trade marks."""
-    return " ".join(re.sub(r"\((r|tm)\)", " ", (name or "")[:300].lower()).split())
+    """In lower case, without trade marks, or the wrapping of Vulkan on Direct3D."""
+    folded = (name or "")[:300].lower().removeprefix("microsoft direct3d12 (")
+    return " ".join(re.sub(r"\((r|tm)\)", " ", folded).split())
 
 
 def amd_chip(device: Facts, guess: bool = True) -> str | None:
@@ -141,5 +156,5 @@ def real_units(device: Facts) -> int | None:
     if device.vendor == "amd" and name.startswith("gfx902") and units > 11:
         return units - 20 if units > 20 else 8  # ROCm reports 26 to 28 for Renoir's 6 to 8
     if device.vendor == "intel" and is_mesa(device):  # which counts subslices
-        return units * (16 if re.search(r"\bxe\b|\barc\b|tgl|rkl|adl|rpl|mtl|dg[12]", name) else 8)
+        return units * (first_match(_INTEL_SUBSLICES, name) or 8)
     return units

@@ -117,9 +117,12 @@ def _differ(a: _View, b: _View) -> bool:
 
 
 def _differ_as_chips(a: _View, b: _View) -> bool:
-    if a.device.integrated and b.device.integrated:
-        return _differ(a, b)
-    return _differ(a, b) or _both_and_unequal(a.uuid, b.uuid) or _both_and_unequal(a.units, b.units)
+    integrated = {a.device.integrated, b.device.integrated}
+    if _differ(a, b) or integrated == {True, False}:
+        return True
+    if integrated == {True}:  # there is only one, however its drivers count its units
+        return False
+    return _both_and_unequal(a.units, b.units) or _both_and_unequal(a.uuid, b.uuid)
 
 
 def _name(group: list[_View]) -> str:

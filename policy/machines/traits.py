@@ -6,17 +6,17 @@ import re
 
 from policy.facts.table import Facts
 from policy.facts.vendors import vendor_in
-from policy.machines.chips import is_amd_apu, plain_name
+from policy.machines.chips import amd_chip, is_amd_apu, plain_name
 
 _EMULATORS = (
     r"oclgrind|emulat|simulator"  # Oclgrind, and the emulators of FPGA tool chains
     r"|llvmpipe|softpipe|lavapipe|swiftshader|basic render driver"  # software rasterisers
 )
 _LAYER_PLATFORMS = r"openclon12|clvk|\bangle\b"
-_LAYER_NAMES = r"^(zink|d3d12)\b|direct3d12"  # Mesa on top of Vulkan or Direct3D
+_LAYER_NAMES = r"^(zink|d3d12)\b"  # Mesa on top of Vulkan or Direct3D
 
 _ONLY_IN_SYSTEMS_ON_A_CHIP = ("apple", "arm", "broadcom", "qualcomm", "samsung", "vivante")
-_NVIDIA_INTEGRATED = r"tegra|orin|xavier|jetson|\bthor\b|\bgb10\b|\bion\b"
+_NVIDIA_INTEGRATED = r"\btegra|orin|xavier|jetson|\bthor\b|\bgb10\b|\bion\b"
 _INTEL_DISCRETE = r"arc (pro )?[ab][0-9]|data center|xe max|dg[12]|0x(56|e2|0bd|490[5-9])"
 
 
@@ -25,7 +25,8 @@ def vendor(device: Facts) -> str | None:
     texts = [plain_name(device.name), device.board, device.vendor_name]
     if "gpu" in device.type and not device.vendor_name:
         texts.append(device.platform)
-    return next(filter(None, map(vendor_in, texts)), None)
+    named = next(filter(None, map(vendor_in, texts)), None)
+    return named or ("amd" if "gpu" in device.type and amd_chip(device, guess=False) else None)
 
 
 def emulated(device: Facts) -> bool:

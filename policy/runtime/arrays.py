@@ -12,6 +12,7 @@ import pyopencl.array as cl_array
 from numpy.typing import DTypeLike, NDArray
 
 from policy.errors import PolicyError
+from policy.runtime.drivers.startup import refuse_if_forked
 
 
 class ArrayError(PolicyError, ValueError):
@@ -19,7 +20,8 @@ class ArrayError(PolicyError, ValueError):
 
 
 def moved_to(queue: cl.CommandQueue, array: cl_array.Array | NDArray[Any]) -> cl_array.Array:
-    if isinstance(array, np.ndarray):
+    refuse_if_forked()
+    if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
         return cl_array.to_device(queue, np.asarray(array, native(array.dtype), order="C"))
     if not isinstance(array, cl_array.Array):
         raise ArrayError(f"`take` needs a pyopencl or NumPy array, not {type(array).__name__}")
@@ -45,16 +47,20 @@ def _copied_to(queue: cl.CommandQueue, array: cl_array.Array) -> cl_array.Array:
     array.finish()
     reaches = [stride * (n - 1) for stride, n in zip(array.strides, array.shape, strict=True)]
     first = sum(reach for reach in reaches if reach < 0)
-    span = np.empty(sum(map(abs, reaches)) + array.dtype.itemsize, np.uint8)
-    cl.enqueue_copy(source, span, cast(cl.Buffer, array.base_data), src_offset=array.offset + first)
-    view = np.ndarray(array.shape, array.dtype, span, -first, array.strides)
+    size, start = sum(map(abs, reaches)) + array.dtype.itemsize, array.offset + first
+    skipped = start if isinstance(array.base_data, cl.Buffer) else 0  # SVM is copied from its start
+    span = np.empty(start - skipped + size, np.uint8)
+    extent = {"src_offset": skipped} if skipped else {}
+    cl.enqueue_copy(source, span, cast(cl.Buffer, array.base_data), **extent)  # type: ignore[call-overload]
+    view = np.ndarray(array.shape, array.dtype, span, array.offset - skipped, array.strides)
     return cl_array.to_device(queue, view if view.flags.forc else view.copy())
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.hasobject:
         raise ArrayError("an array of Python objects cannot go to a device")
-    return dtype if dtype.isnative else dtype.newbyteorder("=")
+    swapped = dtype.newbyteorder("=")  # `isnative` overlooks the fields that are arrays
+    return dtype if swapped == dtype else swapped
 
 
 def pinned_bytes(queue: cl.CommandQueue, size: int) -> NDArray[np.uint8]:
@@ -69,6 +75,7 @@ def pinned_bytes(queue: cl.CommandQueue, size: int) -> NDArray[np.uint8]:
 def pinned_empty(
     queue: cl.CommandQueue, shape: int | Sequence[int], dtype: DTypeLike
 ) -> NDArray[Any]:
+    refuse_if_forked()
     lengths, item = [int(length) for length in np.atleast_1d(shape)], np.dtype(dtype)
     if item.hasobject or min(lengths, default=0) < 0:
         raise ArrayError(f"there is no pinned array of shape {shape} and type {item}")

@@ -14,12 +14,13 @@ from policy.runtime.arrays import pinned_bytes
 from policy.runtime.binding import Binding
 
 _SECONDS_A_RUN = 0.05  # long against a launch, short against a display's watchdog
-_SECONDS_A_FIGURE = 0.6
+_SECONDS_A_FIGURE = 0.4
 _LARGEST_BUFFER = 512 * 2**20  # well past any cache
 _CHAINS, _UNROLLED = 8, 16
+_FORMS = ("mad(x, a, b)", "(x * a + b)")  # compilers differ tenfold in which they do well
 
 # Independent chains hide the latency of a multiply-add. All reach the result, so none is dropped.
-_STEP = " ".join(f"x{chain} = mad(x{chain}, a, b);" for chain in range(_CHAINS))
+_STEP = " ".join(f"x{chain} = MULTIPLY_ADD(x{chain}, a, b);" for chain in range(_CHAINS))
 _SOURCE = f"""
 kernel void multiply_add(global T *out, float factor, int rounds) {{
     T a = factor, b = 1 - factor;
@@ -40,17 +41,21 @@ def measure(binding: Binding) -> Iterator[tuple[str, float]]:
     size = min(_LARGEST_BUFFER, facts.max_allocation or 2**24, (facts.global_memory or 2**27) // 8)
     size = 2**20 if facts.emulated else 1 << size.bit_length() - 1
     try:
-        vector = f"float{width}" if width > 1 else "float"
-        with warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore", cl.CompilerWarning
-            )  # NVIDIA's has remarks on any kernel
-            program = cl.Program(binding.context, _SOURCE).build(["-D", f"T={vector}"])
-        yield "measured_gflops", _arithmetic(binding, program, width)
-        yield "measured_bandwidth", _memory(binding, program, size)
+        programs = [_build(binding, width, form) for form in _FORMS]
+        yield "measured_gflops", max(_arithmetic(binding, program, width) for program in programs)
+        yield "measured_bandwidth", _memory(binding, programs[0], size)
         yield "measured_host_bandwidth", _transfer(binding, size)
     except cl.Error as error:
         raise PolicyError(str(error)) from error
+
+
+def _build(binding: Binding, width: int, form: str) -> cl.Program:
+    macros = f"#define T float{width if width > 1 else ''}\n#define MULTIPLY_ADD(x, a, b) {form}\n"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cl.CompilerWarning)  # NVIDIA's has remarks on any kernel
+        program = cl.Program(binding.context, macros + _SOURCE)
+        program.build()
+    return program
 
 
 def _seconds(queue: cl.CommandQueue, run: Callable[[], object]) -> float:

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pyopencl as cl
 
-from policy.errors import BuildError, NoDeviceError, warn
+from policy.errors import BuildError, NoDeviceError, NoVariantError, warn
 from policy.evaluation.evaluator import Evaluator, Outcome, Struck
 from policy.evaluation.overrides import Selection
 from policy.evaluation.ranking import Option
 from policy.language.model import Policy, Role
 from policy.runtime.binding import Binding
-from policy.runtime.contexts import Site, site_of
+from policy.runtime.contexts import Site, site_around, site_of
 from policy.runtime.drivers.isolation import Isolation
 from policy.runtime.drivers.startup import started
 from policy.runtime.probe import Handle, probe_here
 from policy.runtime.programs.building import Target
-from policy.runtime.programs.library import Library, NoVariantError
+from policy.runtime.programs.library import Library
 from policy.runtime.queues import Queues
 from policy.runtime.request import Request
 from policy.text import printable, quote
@@ -56,7 +56,7 @@ class _DeviceFailedError(Exception):
 class Binder:
     def __init__(self, isolation: Isolation, context: cl.Context | None) -> None:
         self._isolation = isolation
-        self._given = context and Site(context, {d.int_ptr: d for d in context.devices})
+        self._given = context and site_around(context)
         self._queues: dict[Hashable, tuple[Queues, list[Lane]]] = {}
 
     def finish(self) -> None:
@@ -189,6 +189,7 @@ def _raise_if_unplaced(outcome: Outcome, build_errors: Mapping[str, list[BuildEr
         was_tried = not all(isinstance(error, NoVariantError) for error in errors)
         if not role.chosen and (role.required or was_tried):
             logs = "\n".join(map(str, errors))
-            raise BuildError(f"role {quote(name)} is left with no device:\n{logs}")
+            message = f"role {quote(name)} is left with no device:\n{logs}"
+            raise BuildError(message) if was_tried else NoVariantError(message, name)
     if not outcome.plan.ok:
         raise NoDeviceError(outcome.plan)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import pyopencl as cl
 
 from policy.facts.table import Facts
+from policy.runtime.drivers.startup import refuse_if_forked
 from policy.runtime.leases import lease
 from policy.runtime.programs.library import Library
 from policy.runtime.queues import Queues
@@ -81,6 +82,7 @@ class Binding:
 
         With `wait=False`, gives None if all are held. Leaving the block finishes its queues.
         """
+        refuse_if_forked()
         return _acquired(self.members, wait)
 
     def map(

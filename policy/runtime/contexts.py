@@ -6,6 +6,7 @@ import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import pyopencl as cl
 
@@ -27,6 +28,7 @@ class Site:
 
 _lock = threading.Lock()
 _sites: dict[tuple[str | None, frozenset[int]], Site] = {}
+_given: WeakValueDictionary[int, Site] = WeakValueDictionary()
 
 
 def site_of(handles: Sequence[Handle], name: str | None = None) -> Site:
@@ -40,3 +42,10 @@ def site_of(handles: Sequence[Handle], name: str | None = None) -> Site:
             properties: list[Any] = [(cl.context_properties.PLATFORM, platform)]
             _sites[key] = Site(cl.Context(list(devices.values()), properties), devices)
         return _sites[key]
+
+
+def site_around(context: cl.Context) -> Site:
+    """Of the application's own context, which must be free to die with its last roles."""
+    with _lock:
+        new = Site(context, {device.int_ptr: device for device in context.devices})
+        return _given.setdefault(context.int_ptr, new)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from policy.runtime.drivers.isolation import NoChildError, isolation_in
 from policy.runtime.drivers.startup import ALREADY_CALLED, started, started_here, starting
+from policy.runtime.drivers.watch import watched_start
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -38,13 +38,14 @@ def bind_roles(
     variables = dict(os.environ if environ is None else environ)
     isolation = isolation_in(variables)
     with starting(isolation if context is None else isolation._replace(obstacle=ALREADY_CALLED)):
-        from policy.runtime.request import Request
+        from policy.runtime.request import Request, current_folder
 
-        request = Request(source, variables, dict(pins or {}), local_rank, Path.cwd())
+        request = Request(source, variables, dict(pins or {}), local_rank, current_folder())
         policy = request.read()
         from policy.runtime.binder import Binder
         from policy.runtime.roles import Roles
-    return Roles(request, policy, Binder(isolation, context))
+    with watched_start():
+        return Roles(request, policy, Binder(isolation, context))
 
 
 def probe_machine(*, environ: Mapping[str, str] | None = None) -> Machine:

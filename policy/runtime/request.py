@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -19,5 +20,12 @@ class Request(NamedTuple):
     folder: Path  # where relative paths start, even after the program has changed folder
 
     def read(self) -> Policy:
-        folder = Path() if self.folder == Path.cwd() else self.folder
+        folder = Path() if self.folder == current_folder() else self.folder
         return policy_in_force(self.source, self.environ, folder, remembered_tree)
+
+
+def current_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:  # it was deleted, which absolute paths do not mind
+        return Path(os.devnull)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from policy.errors import PolicyError, warn
 from policy.evaluation.evaluator import Struck
@@ -16,8 +15,8 @@ from policy.language.model import Policy
 from policy.language.routes import routed_role
 from policy.runtime.binder import Binder, Bound, Setup
 from policy.runtime.binding import Binding
-from policy.runtime.drivers.startup import refuse_if_forked
-from policy.runtime.request import Request
+from policy.runtime.drivers.startup import refuse_if_forked, started_here
+from policy.runtime.request import Request, current_folder
 from policy.text import quote
 
 _MOST_REMEMBERED_ROUTES = 10_000
@@ -69,7 +68,8 @@ class Roles(Mapping[str, Binding]):
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        self._binder.finish()
+        if started_here():  # in a forked child the queues are the parent's, and would hang
+            self._binder.finish()
 
     def __repr__(self) -> str:
         return repr(self.plan).replace("<Plan", "<Roles", 1)
@@ -112,7 +112,7 @@ class Roles(Mapping[str, Binding]):
             switched = {name: pin for name, pin in state.switched.items() if name != role}
             if selector is not None:
                 origin = f"switch({role!r}, {selector!r})"
-                switched[role] = select(selector, origin, self.plan.machine)
+                switched[role] = select(selector, origin, state.setup.evaluator.corrected)
             return self._move(role, switched, state.bound.struck, released=selector is None)
 
     def fail(self, role: str, reason: str = "", *, device: str | None = None) -> Binding | None:
@@ -125,7 +125,7 @@ class Roles(Mapping[str, Binding]):
             require_role(self.plan.policy, role)
             failed = [chosen.facts for chosen in self.plan[role].chosen]
             if device is not None:
-                condition = select(device, f"device={device!r}", self.plan.machine).condition
+                condition, _ = select(device, f"device={device!r}", state.setup.evaluator.corrected)
                 failed = list(filter(condition.holds, failed))
             if not failed:
                 raise PolicyError(f"role {quote(role)} has no such device to fail")
@@ -140,7 +140,7 @@ class Roles(Mapping[str, Binding]):
         with self._changing:
             request = self._state.request
             if source is not None:
-                request = request._replace(source=source, folder=Path.cwd())
+                request = request._replace(source=source, folder=current_folder())
             policy = request.read()
             pins = {role: pin for role, pin in request.pins.items() if role in policy.roles}
             switched = {r: pin for r, pin in self._state.switched.items() if r in policy.roles}

@@ -78,7 +78,7 @@ def test_a_rule_with_apart_from_shadows_only_what_avoids_the_same_roles(codes):
             ["unsatisfiable"],
         ),
         (
-            "{a: {}, b: {same_device_as: a, optional: true}, c: {same_device_as: a, apart_from: b}}",
+            "{a: , b: {same_device_as: a, optional: true}, c: {same_device_as: a, apart_from: b}}",
             [],
         ),
         (
@@ -89,7 +89,7 @@ def test_a_rule_with_apart_from_shadows_only_what_avoids_the_same_roles(codes):
         ("a: {count: 2, require: {id: x}}", ["unsatisfiable"]),
         ("{a: {require: {id: x}}, b: {require: {id: x}, exclusive: true}}", ["unsatisfiable"]),
         (
-            '{a: {context: c, require: {platform: "==p"}}, b: {context: c, require: {platform: q}}}',
+            "{a: {context: c, require: {platform: ==p}}, b: {context: c, require: {platform: q}}}",
             ["unsatisfiable"],
         ),
         (
@@ -97,6 +97,9 @@ def test_a_rule_with_apart_from_shadows_only_what_avoids_the_same_roles(codes):
             [],
         ),
         ("a: {require: {vendor: nvida}}", ["misspelt"]),
+        ("a: {require: {extensions: [cl_khr_fp46, cl_khr_fp8]}}", ["misspelt"]),
+        ("a: {require: {global_memory: '>=8', name: RTX.*}}", ["taken-literally"] * 2),
+        ("a: {prefer: [{match: {gflops: '>2, <1'}}]}", ["dead-condition"]),
         ("a: {require: {extensions: fp64}}", ["misspelt"]),
         ("a: {require: {opencl_c_features: __opencl_c_image}}", ["misspelt"]),
     ],
@@ -125,6 +128,11 @@ def test_a_comment_silences_only_its_code_and_never_an_error(tmp_path):
         roles:
           a: {require: {type: gpu, vendor: nvida}}  # clpolicy: ignore[misspelt, other]
           b: {require: {available: false}}  # clpolicy: ignore[dead-role]
+          c:
+            require:
+              extensions:
+                - cl_khr_fp64
+                - cl_khr_fp46  # clpolicy: ignore[misspelt]
     """
     findings = lint_file(write(tmp_path / "p.yaml", text)).findings
     assert [finding.code for finding in findings] == ["no-fallback", "dead-role"]
@@ -135,6 +143,7 @@ def test_in_a_folder_only_policies_are_taken(tmp_path):
         "a.yaml": "version: 1\nroles: {}",
         "deep/B.YML": '{"version": 1, "layer": true}',
         "broken.yaml": "version: 1\nroles: [",
+        "broken-flow.yaml": '{"version": 1, "roles": {',
     }
     others = {
         "compose.yaml": "version: 3\nservices:\n  roles: {}",

@@ -36,6 +36,7 @@ def test_situations_from_public_reports(cli):
         ("apu", "{compute: {device: {vendor: intel}}}", "vendor is amd, needs intel"),
         ("apu", "{compute: {count: 2}}", "expected 2 devices"),
         ("apu", "{compute: {settings: {tile: 2}}}", "expected the setting tile = 2, got 1"),
+        ("apu", "{compute: {settings: {tile: true}}}", "tile = True, got 1"),
         ("apu", "{spare: null}", "expected no device"),
         ("apu", "{spair: null}", "did you mean `spare`"),
         ("apu", "no_device", "all are placed"),
@@ -45,10 +46,8 @@ def test_situations_from_public_reports(cli):
 )
 def test_a_failure_says_what_was_expected_what_was_chosen_and_why(cli, machine, expect, failure):
     write("sub/policy.yaml", POLICY)
-    write(
-        "sub/t.yaml",
-        f"version: 1\npolicy: policy.yaml\ntests:\n- {{name: x, machine: {machine}, expect: {expect}}}",
-    )
+    case = f"{{name: x, machine: {machine}, expect: {expect}}}"
+    write("sub/t.yaml", f"version: 1\npolicy: policy.yaml\ntests:\n- {case}")
     status, output, _ = cli("test", "sub/t.yaml")
     assert status == 1
     assert failure in output
@@ -61,7 +60,11 @@ def test_a_failure_says_what_was_expected_what_was_chosen_and_why(cli, machine, 
 def test_coverage_adds_up_over_files_and_the_real_environment_is_ignored(cli, monkeypatch):
     monkeypatch.setenv("CLPOLICY_DEVICES", "nothing")
     write("policy.yaml", POLICY)
-    case = "version: 1\npolicy: %s\ntests: [{name: x, machine: hybrid-laptop, environ: %s, expect: {compute: {}}}]"
+    case = """
+        version: 1
+        policy: %s
+        tests: [{name: x, machine: hybrid-laptop, environ: %s, expect: {compute: {}}}]
+    """
     write("a.yaml", case % ("policy.yaml", "{}"))
     write("sub/b.yaml", case % ("../policy.yaml", "{CLPOLICY_DEVICES: cpu}"))
 
@@ -92,3 +95,19 @@ def test_diff_on_a_fleet(cli, old, new, changed):
     assert [c["machine"] for c in json.loads(output)["changes"]] == [
         f"{fleet}/{n}.yaml" for n in changed
     ]
+
+
+def test_a_new_required_role_that_fits_nowhere_is_a_change(cli):
+    write("old.yaml", "{version: 1, roles: {a: }}")
+    write("new.yaml", "{version: 1, roles: {a: , b: {count: 9}}}")
+    assert cli("diff", "old.yaml", "new.yaml", "--machine", "apu")[0] == 1
+
+
+def test_in_a_fleet_other_files_are_skipped_but_a_broken_machine_is_not(cli):
+    write("fleet/policy.yaml", POLICY)
+    write("fleet/notes.txt", "version: none\n\tof these")
+    arguments = "diff", "fleet/policy.yaml", "fleet/policy.yaml", "--machine", "fleet"
+    for memory, status in (("4 GiB", 0), ("4G", 2)):
+        device = f"{{name: x, type: gpu, global_memory: {memory}}}"
+        write("fleet/m.yaml", f"{{version: 1, devices: [{device}]}}")
+        assert cli(*arguments)[0] == status

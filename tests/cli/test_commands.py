@@ -152,7 +152,8 @@ def test_the_pure_commands_import_neither_pyopencl_nor_numpy():
         from policy.cli import main
         one, other = "{policies}/all-gpus.yaml", "{policies}/fastest-gpu.yaml"
         assert main(["lint", "{policies}"]) == main(["test", "{policies}/tests/all-gpus.yaml"]) == 0
-        assert main(["explain", one, "--machine", "apu"]) == main(["diff", one, other, "--machine", "apu"])
+        assert main(["explain", one, "--machine", "apu"]) == 0
+        assert main(["diff", one, other, "--machine", "apu"]) == 0
         print(json.dumps([name for name in ("pyopencl", "numpy") if name in sys.modules]))
     """)
 

@@ -64,6 +64,8 @@ PASTES = {
     "prose": lambda text: (
         f"Version: 2\nDevice Name is odd:\n```\n$ clinfo\n{text}```\nName: Jo\n".encode()
     ),
+    "forum": lambda text: f"see [code]{text.rstrip()}[/code]\n".encode(),
+    "CI log": lambda text: textwrap.indent(text, "2026-01-02T03:04:05.6Z ").encode(),
     "double-spaced": lambda text: text.replace("\n", "\n\n").encode(),
     "Latin-1 prose": lambda text: f"Grüße\n{text}".encode("latin-1"),
 }
@@ -85,6 +87,13 @@ def test_a_dump_cut_anywhere_gives_whole_devices_and_says_so(tmp_path, form):
         devices, complaints = outcome(path)
         assert "cut short" in complaints
         assert devices[:1] in ((), whole[:1])
+
+
+def test_lines_that_a_terminal_wrapped_are_rejoined(tmp_path):
+    lines = (DUMPS / "plain.txt").read_text().splitlines()
+    pieces = [line[start : start + 70] for line in lines for start in range(0, len(line), 70)]
+    (tmp_path / "wrapped").write_text("\n".join(pieces))
+    assert load_machine(tmp_path / "wrapped") == load_machine(DUMPS / "plain.txt")
 
 
 def outcome(path):

@@ -32,6 +32,8 @@ def device(name, platform, units=None, mhz=None, **facts):
             device("Intel(R) Data Center GPU Max 1550", "Intel(R) OpenCL Graphics", 1024, 1600),
             52_400,
         ),
+        (device("Mesa Intel(R) Arc(tm) B570 Graphics (BMG G21)", "rusticl", 18, 2500), 11_520),
+        (device("NV167", "rusticl", 14, 1665), 2_980),
         (device("Apple M2 Max", "Apple", 38, 1000), 13_600),
     ],
     ids=lambda value: value["name"] if isinstance(value, dict) else "",
@@ -80,6 +82,8 @@ def test_double_precision_follows_the_architecture():
             "microsoft",
             {"emulated", "layered"},
         ),
+        (gpu("Tahiti"), "amd", set()),
+        (gpu("Microsoft Direct3D12 (NVIDIA T400)", platform="clvk"), "nvidia", {"layered"}),
         (gpu("x", vendor="NVIDIA Corporation"), "nvidia", set()),
     ],
 )
@@ -113,6 +117,10 @@ HARDWARE = {
             ROCM | {"board": "AMD Radeon RX 6900 XT"},
             device("AMD Radeon RX 6900 XT", "OpenCLOn12", 1),
         ],
+    ),
+    "a generic board name": (
+        2,
+        [ROCM | {"board": "AMD Radeon Graphics"}, device("AMD Radeon Graphics", "OpenCLOn12", 1)],
     ),
     "the CPU": (
         1,

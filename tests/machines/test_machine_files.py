@@ -20,10 +20,8 @@ def test_a_written_machine_reads_back_the_same_even_out_of_a_bug_report(cli, nam
 
 
 def test_written_json_has_plain_values_and_no_unknown_facts(cli):
-    write(
-        "m.yaml",
-        'version: 1\ndevices: [{name: "é😀\\x7f", type: GPU, opencl_version: 1.10, cache_size: 1 kib}]',
-    )
+    typed = '{name: "é😀\\x7f", type: GPU, opencl_version: 1.10, cache_size: 1 kib}'
+    write("m.yaml", f"version: 1\ndevices: [{typed}]")
     _, written, _ = cli("devices", "--machine", "m.yaml", "--format", "json")
     (device,) = json.loads(written)["devices"]
     assert (device["type"], device["opencl_version"], device["cache_size"]) == (

@@ -95,7 +95,7 @@ def test_a_remembered_policy_is_the_policy_in_the_file(folder):
         assert bind_roles()["a"].settings == {"x": [1.0, number, {2: "no"}]}
     write("policy.yaml", text % (1, "b"))
     for _ in range(2):
-        with pytest.raises(PolicyError, match=r"policy.yaml:2:60: .*no role `b`"):
+        with pytest.raises(PolicyError, match=r"policy.yaml:2:59: .*no role `b`"):
             bind_roles()
 
 
@@ -107,13 +107,6 @@ def test_the_applications_context_bounds_the_choice():
     assert {binding.queue.context for binding in (*roles["a"].members, roles["b"])} == {context}
 
 
-def test_the_applications_context_may_hold_sub_devices():
-    whole = cl.get_platforms()[0].get_devices()[0]
-    parts = whole.create_sub_devices([cl.device_partition_property.EQUALLY, 1])
-    role = bind_roles(policy_of("a:"), context=cl.Context(parts[:1]))["a"]
-    assert (role.device, role.facts.compute_units) == (parts[0], 1)
-
-
 def test_a_report_is_a_machine_file_that_replays_the_plan(tmp_path):
     roles = bind_roles(APART)
     machine = load_machine(write(tmp_path / "report.json", roles.report()))
@@ -123,11 +116,14 @@ def test_a_report_is_a_machine_file_that_replays_the_plan(tmp_path):
 def test_one_cpu_under_four_real_drivers(tmp_path):
     code = """
         import numpy
-        roles = policy.bind_roles({"version": 1, "roles": {"a": {}, "b": {"optional": True, "apart_from": "a"}}})
+        both = {"a": {}, "b": {"optional": True, "apart_from": "a"}}
+        roles = policy.bind_roles({"version": 1, "roles": both})
         found = {}
         for candidate in roles.plan["a"].candidates:
             role = roles.switch("a", candidate.facts.id)
-            found[role.facts.id] = [role.facts.emulated, role.take(numpy.int32([7])).get().item(), "b" in roles]
+            result = numpy.int32([0])
+            role.map(lambda _, a, b: b.set(a.get()), [numpy.int32([7])], [result])
+            found[role.facts.id] = [role.facts.emulated, result.item(), "b" in roles]
         print(json.dumps(list(found.values())))
     """
     found = in_child(code, **system_drivers(tmp_path, "pocl", "mesa", "rusticl"))

@@ -156,6 +156,14 @@ def test_a_healthy_verdict_is_kept_until_the_driver_changes(drivers):
     assert is_pocl(bind(drivers))
 
 
+def test_a_driver_that_breaks_under_a_good_verdict_kills_only_one_start(drivers):
+    drivers.add("driver", fault="CLASH")
+    assert bind(drivers)["device"] == "Mock GPU"
+    broken = drivers.environ | {"MOCK_IS_LOADED": "1"}
+    python("-c", "import json, os, warnings, policy" + BIND, environ=broken, status=-signal.SIGABRT)
+    assert is_pocl(bind(drivers, **broken))
+
+
 def test_a_bad_verdict_is_kept_until_it_expires_or_there_is_more_patience(drivers):
     drivers.add("bad", fault="HANG")
     impatient = {"CLPOLICY_DRIVER_TIMEOUT": "1"}
@@ -189,7 +197,10 @@ def test_a_writer_killed_in_mid_write_leaves_the_old_record(tmp_path):
         import os, pathlib
         from policy.runtime.cache import remember_data
         remember_data("key", "old")
-        pathlib.Path.write_text = lambda self, text, **_: (self.write_bytes(b"{"), os.kill(os.getpid(), 9))
+        def die(path, *_, **__):
+            path.write_bytes(b"{")
+            os.kill(os.getpid(), 9)
+        pathlib.Path.write_text = die
         remember_data("key", "new")
     """
     python("-c", code, environ={"CLPOLICY_CACHE_DIR": str(tmp_path)}, status=-9)
@@ -209,7 +220,8 @@ def test_thirty_two_processes_start_at_once(drivers):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_a_hung_child_does_not_outlive_its_parent(drivers, ending):
     drivers.add("bad", fault="HANG")
-    code = "import signal, policy; signal.signal(2, signal.default_int_handler); policy.probe_machine()"
+    code = "import signal, policy; signal.signal(2, signal.default_int_handler)"
+    code += "; policy.probe_machine()"
     parent = subprocess.Popen([sys.executable, "-c", code], env=os.environ | drivers.environ)
     (child, *_) = eventually(drivers.loads)
     parent.send_signal(ending)
@@ -237,7 +249,8 @@ def test_probing_sees_addresses_leaves_forking_safe_and_never_keeps_devices(driv
     code = """
         mock, *others = policy.probe_machine().devices
         if (pid := os.fork()) == 0:
-            policy.bind_roles({"version": 1, "roles": {"a": {"require": {"type": "cpu"}}}})["a"].queue.finish()
+            roles = policy.bind_roles({"version": 1, "roles": {"a": {}}}, pins={"a": "cpu"})
+            roles["a"].queue.finish()
             os._exit(7)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         print(json.dumps([mock.pci, mock.uuid, mock.global_memory, len(others), status]))
@@ -268,7 +281,7 @@ def test_sixteen_threads_bind_at_once(drivers):
         from concurrent.futures import ThreadPoolExecutor
         bind = lambda _: policy.bind_roles({"version": 1, "roles": {"a": {}}})["a"]
         found = list(ThreadPoolExecutor(16).map(bind, range(16)))
-        print(json.dumps([len({b.context.int_ptr for b in found}), len({b.queue.int_ptr for b in found})]))
+        print([len({b.context for b in found}), len({b.queue for b in found})])
     """
     assert in_child(code, **drivers.environ) == [1, 16]
 
@@ -280,7 +293,7 @@ def test_two_thousand_binds_leak_nothing():
         def use():
             gc.collect()
             pages = int(open("/proc/self/statm").read().split()[1])
-            return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task")), pages * 4096
+            return *(len(os.listdir(f"/proc/self/{kind}")) for kind in ("fd", "task")), pages * 4096
         uses = []
         for count in (20, 2000):
             for _ in range(count):

@@ -64,7 +64,8 @@ def test_any_layout_in_and_out(role, layout, chunk_rows):
 def test_kernels_pinned_arrays_and_every_row_exactly_once(folder):
     write(
         "k.cl",
-        "kernel void sum(global float *a, global float *b, global float *c) { int i = get_global_id(0); c[i] = a[i] + b[i]; }",
+        "kernel void sum(global float *a, global float *b, global float *c)"
+        "{ int i = get_global_id(0); c[i] = a[i] + b[i]; }",
     )
     corrections = [{"match": {}, "set": {"unified_memory": False}}]
     programs = {"p": [{"file": "k.cl"}]}
@@ -92,6 +93,23 @@ def test_a_shared_device_works_in_the_callers_memory():
 
     bound(count=1).map(work, [source], [target])
     assert addresses == [source.ctypes.data, target.ctypes.data]
+
+
+def test_rows_shaped_like_vectors_are_aligned_like_them():
+    memory, addresses = np.zeros(8 * 66, np.float32), []
+    start = (16 - memory.ctypes.data) % 32 // 4
+    rows = memory[start : start + 8 * 64].reshape(64, 8)
+    bound(1).map(
+        lambda _, a: addresses.append(a.data.get_host_array((1,), "u1").ctypes.data), [rows]
+    )
+    assert (rows.ctypes.data % 32, {address % 32 for address in addresses}) == (16, {0})
+
+
+def test_fields_that_are_arrays_reach_the_device_in_its_byte_order():
+    seen = []
+    records = np.array([([1, 2],)], [("a", ">i4", (2,))])
+    bound(1).map(lambda _, chunk: seen.extend(chunk.get().view(np.int32)), [records])
+    assert seen == [1, 2]
 
 
 def test_an_array_can_be_both_input_and_output(role):

@@ -77,6 +77,14 @@ def test_headers_beside_the_file_are_found_and_their_edits_seen_on_reload():
     assert value(roles["a"]) == 2
 
 
+def test_an_include_path_starts_at_the_policys_folder():
+    write("sub/include/value.h", "#define VALUE 5")
+    write("sub/k.cl", f"#include <value.h>\n{SOURCE}")
+    programs = "{p: [{file: k.cl, options: -I include}]}"
+    write("sub/p.yaml", f"{{version: 1, programs: {programs}, roles: {{a: {{programs: p}}}}}}")
+    assert value(bind_roles("sub/p.yaml")["a"]) == 5
+
+
 def test_each_thread_keeps_a_kernel_of_its_own():
     role = bound("seven.cl")["a"]
     with ThreadPoolExecutor(1) as pool:
@@ -87,14 +95,15 @@ def test_each_thread_keeps_a_kernel_of_its_own():
         role.kernel("putt")
 
 
-def test_a_typo_is_a_build_error_with_its_file_even_on_an_optional_role():
+def test_a_typo_is_a_build_error_with_the_log_even_on_an_optional_role():
     with pytest.warns(PolicyWarning, match="struck off"), pytest.raises(BuildError) as caught:
         bound({"file": ["seven.cl", write("typo.cl", "\nvoid f() { oops; }")]}, optional=True)
-    assert "typo.cl:2:" in str(caught.value)
+    assert "undeclared identifier 'oops'" in str(caught.value)
 
 
 def test_an_uncaught_build_error_ends_the_program_cleanly(folder):
-    code = "import policy; policy.bind_roles({'version': 1, 'programs': {'p': [{'file': 'open.cl'}]}, 'roles': {'a': {'programs': 'p'}}})"
+    write("policy.yaml", "{version: 1, programs: {p: [file: open.cl]}, roles: {a: {programs: p}}}")
+    code = "import policy; policy.bind_roles()"
     assert (
         "BuildError" in python("-c", code, environ=system_drivers(folder, "pocl"), status=1).stderr
     )

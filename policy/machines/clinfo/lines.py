@@ -81,6 +81,13 @@ _LABELLED = re.compile(
 # Copying from a terminal can lose a line break. Where it was before a device's fact, nothing else
 # is lost; a dump whose very structure ran together is left to be found damaged.
 _JOINT = re.compile(r"(?<=\S)[ \t]{2,}(?=(?!Number of)[A-Z][A-Za-z -]{3,45}:(?:\s|$))")
+_MARKS = re.compile(
+    r"\x1b\[[0-9;]*m|\x00|\[/?code\]|</?(?:pre|code)>"
+    r"|^[0-9-]{10}T[0-9:.]+Z |^[\w.-]{1,60} +\| "  # the logs of CI and of containers
+    r"|^.{0,200}(?:```|clinfo(?: --raw)?) *(?=Number of platforms|#PLATFORMS)",
+    re.MULTILINE | re.IGNORECASE,
+)
+_TERMINAL_WIDTHS = range(60, 300)
 _RAW = re.compile(r"(?:\[[^]]*\]\s*)?(CL_[A-Z0-9_]+|#PLATFORMS|#DEVICES)(?:\s+|$)(.*)")
 _CONTINUATIONS = {
     "OPENCL_C_ALL_VERSIONS": r"OpenCL C\s+0x.*",
@@ -98,9 +105,24 @@ class Entry(NamedTuple):
 
 
 def unquoted_lines(text: str) -> list[str]:
-    """The lines without indentation, colours, or the marks of mail and Markdown."""
-    text = re.sub(r"\x1b\[[0-9;]*m|\x00", "", text).replace("\xa0", " ")
-    return [line.lstrip(" \t>`\ufeff").rstrip(" \t`") for line in text.split("\n")]
+    """The lines without indentation, colours, or the marks of mail, forums and logs."""
+    lines = _unwrapped(_MARKS.sub("", text).replace("\xa0", " ").split("\n"))
+    return [line.lstrip(" \t>`\ufeff").rstrip(" \t`") for line in lines]
+
+
+def _unwrapped(lines: list[str]) -> list[str]:
+    """Rejoin what a terminal broke at its width. Blank lines keep the line numbers right."""
+    width = max(map(len, lines))
+    if width not in _TERMINAL_WIDTHS or sum(len(line) == width for line in lines) < 3:
+        return lines
+    groups: list[list[str]] = []
+    for line in lines:
+        is_rest = groups and len(groups[-1][-1]) == width and not line.startswith(("  ", "[", "\t"))
+        if is_rest and not _LABELLED.match(line):
+            groups[-1].append(line)
+        else:
+            groups.append([line])
+    return [line for group in groups for line in ("".join(group), *[""] * (len(group) - 1))]
 
 
 def answer_in(text: str) -> str | None:

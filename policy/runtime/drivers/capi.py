@@ -60,8 +60,8 @@ class Api:
     def platforms(self) -> list[int]:
         return self.handles("clGetPlatformIDs", none=PLATFORM_NOT_FOUND)
 
-    def devices(self, platform: int) -> list[int]:
-        arguments = c_void_p(platform), c_uint64(_ALL_TYPES)
+    def devices(self, platform: int, types: int = _ALL_TYPES) -> list[int]:
+        arguments = c_void_p(platform), c_uint64(types)
         return self.handles("clGetDeviceIDs", *arguments, none=_DEVICE_NOT_FOUND)
 
     def info(self, function: str, handle: int, query: int) -> bytes:

@@ -9,7 +9,9 @@ from __future__ import annotations
 import ctypes
 import json
 import os
+import signal
 import sys
+from contextlib import suppress
 from ctypes import byref, c_char_p, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any
 
@@ -18,6 +20,7 @@ from policy.runtime.drivers.queries import Listed, Progress, survey
 
 _TEST_KERNEL = b"kernel void square(global int *a) { int i = get_global_id(0); a[i] = i * i; }"
 _TEST_ITEMS = 64
+_CPU, _GPU = 2, 4
 
 
 class _Report(Progress):
@@ -30,6 +33,9 @@ class _Report(Progress):
 
     def stage(self, stage: str) -> None:
         super().stage(stage)
+        # LLVM installs handlers that swallow one such signal, also one of another driver.
+        for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT):
+            signal.signal(number, signal.SIG_DFL)
         self.send(stage=stage)
 
     def error(self, error: object) -> None:
@@ -45,6 +51,11 @@ def main(report_path: str, job_text: str) -> None:
     platforms = api.platforms()
     for library in job["libraries"]:
         _check_library(library, report)
+    report.stage("listing devices")
+    for handle in platforms:
+        for kind in (_GPU, _CPU):  # as the loader does when it sorts several platforms
+            with suppress(DriverError):
+                api.devices(handle, kind)
     listing = [survey(api, platform, report) for platform in platforms]
     report.send(listing=listing, files=_loaded_libraries())
     if "program" in job:
@@ -64,8 +75,8 @@ def _die_cleanly() -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        set_parent_death_signal, kill = 1, 9
-        ctypes.CDLL(None).prctl(set_parent_death_signal, kill)
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
 
 
 def _check_library(name: str, report: _Report) -> None:

@@ -43,7 +43,8 @@ def examine(timeout: float) -> Iterator[Health]:
     for driver in dict.fromkeys(drivers):
         fault, result = vetted.faults.get(driver), None
         if driver in vetted.safe or "when loaded with" in (fault or ""):
-            with Trial([driver], timeout, kernel=True) as trial:
+            uncached = os.environ | {"POCL_KERNEL_CACHE": "0"}  # or it would not need its linker
+            with Trial([driver], timeout, uncached, kernel=True) as trial:
                 result = trial.result()
             fault = result.verdict.fault or fault
         loads = result is not None or "while loading" not in (fault or "")

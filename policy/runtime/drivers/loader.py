@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.machinery import PathFinder
@@ -96,13 +96,13 @@ def is_loaded(driver: Driver) -> bool:
     return True
 
 
-def steering(drivers: Sequence[Driver], folder: Path) -> dict[str, str]:
+def steering(drivers: Sequence[Driver], folder: Path, base: Mapping[str, str]) -> dict[str, str]:
     """Fill an empty folder, and return the environment in which only these drivers load."""
     for number in range(len(drivers)):
         (folder / f"{number:04}.icd").touch()
     # The loader takes a folder's files unsorted, and its order decides that of equal platforms.
     for file, driver in zip(list(folder.iterdir()), drivers, strict=True):
         file.write_bytes(os.fsencode(driver.library) + b"\n")
-    environ = os.environ | dict.fromkeys(("OCL_ICD_VENDORS", "PYOPENCL_HOME"), str(folder))
+    environ = dict(base) | dict.fromkeys(("OCL_ICD_VENDORS", "PYOPENCL_HOME"), str(folder))
     environ.pop("OCL_ICD_FILENAMES", None)  # an empty one corrupts the loader's heap
     return environ

@@ -22,6 +22,7 @@ from policy.runtime.drivers.loader import (
     steering,
 )
 from policy.runtime.drivers.vetting import Vetted, Vetting
+from policy.runtime.drivers.watch import has_a_start_died, watched_start
 from policy.text import printable
 
 ALREADY_CALLED = "the program had already called OpenCL"
@@ -30,6 +31,7 @@ ALREADY_CALLED = "the program had already called OpenCL"
 class Started(NamedTuple):
     pid: int
     drivers: tuple[Driver, ...] | None  # None: whichever the loader found
+    environ: Mapping[str, str]  # drivers read theirs once, as they load
     problems: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -89,7 +91,8 @@ def starting(isolation: Isolation) -> Iterator[None]:
             obstacle = ALREADY_CALLED
         try:
             if not obstacle:
-                vetting = children.enter_context(Vetting(drivers, isolation.timeout))
+                renew = has_a_start_died()
+                vetting = children.enter_context(Vetting(drivers, isolation.timeout, renew=renew))
         except NoChildError as error:
             obstacle = str(error)
         yield
@@ -98,12 +101,14 @@ def starting(isolation: Isolation) -> Iterator[None]:
         try:
             if vetting:
                 vetted = vetting.finish()
-                _load(None if list(vetted.safe) == drivers else vetted.safe)
-                _started = Started(os.getpid(), vetted.safe, problems_of(vetted))
+                with watched_start():
+                    _load(None if list(vetted.safe) == drivers else vetted.safe)
+                _started = Started(os.getpid(), vetted.safe, dict(os.environ), problems_of(vetted))
                 return
-        except NoChildError as error:
+        except (NoChildError, OSError) as error:
             obstacle = str(error)
-        _started = Started(os.getpid(), None, notes=(f"drivers were not isolated: {obstacle}",))
+        notes = (f"drivers were not isolated: {obstacle}",)
+        _started = Started(os.getpid(), None, dict(os.environ), notes=notes)
         _load(None)
 
 
@@ -117,7 +122,7 @@ def _load(only: Sequence[Driver] | None) -> None:
 
     with tempfile.TemporaryDirectory(prefix="clpolicy-") as folder:
         before = dict(os.environ)
-        _set_steering_variables(steering(only, Path(folder)))
+        _set_steering_variables(steering(only, Path(folder), before))
         try:
             api.platforms()
         finally:

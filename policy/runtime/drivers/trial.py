@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,23 +40,31 @@ class Trial(ExitStack):
     Leaving the `with` block ends the child and removes its files.
     """
 
-    def __init__(self, drivers: Sequence[Driver] | None, timeout: float, **job: Any) -> None:
+    def __init__(
+        self,
+        drivers: Sequence[Driver] | None,
+        timeout: float,
+        environ: Mapping[str, str] = os.environ,
+        **job: Any,
+    ) -> None:
         super().__init__()
         self._timeout = timeout
         self._state: dict[str, Any] = {}
         self._unread = b""
         try:
-            self._start(drivers, job)
+            self._start(drivers, dict(environ), job)
         except OSError as error:
             self.close()
             raise NoChildError(f"no child process could be started: {error}") from error
         self._last_heard = self._clock()
 
-    def _start(self, drivers: Sequence[Driver] | None, job: dict[str, Any]) -> None:
+    def _start(
+        self, drivers: Sequence[Driver] | None, environ: dict[str, str], job: dict[str, Any]
+    ) -> None:
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="clpolicy-")))
-        environ = os.environ | {"PYOPENCL_HOME": str(Path(loader_library()).parent)}
+        environ["PYOPENCL_HOME"] = str(Path(loader_library()).parent)
         if drivers is not None:
-            environ = steering(drivers, folder)
+            environ = steering(drivers, folder, environ)
         if drivers and len(drivers) == 1:
             # To sort, the loader lists devices as it loads, which would blur the stages.
             environ["OCL_ICD_PLATFORM_SORT"] = "none"

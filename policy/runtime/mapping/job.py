@@ -54,10 +54,16 @@ def _operand(given: NDArray[Any], is_output: bool, in_place: bool) -> Operand:
     array, dtype = np.asarray(given), native(given.dtype)
     row_bytes = math.prod(array.shape[1:]) * dtype.itemsize
     # An output that is also an input is written only once its chunk has succeeded.
-    is_plain = array.flags.c_contiguous and array.dtype.isnative and not in_place
-    item = dtype.itemsize
-    alignment = max(min(row_bytes & -row_bytes, _ENOUGH_ALIGNMENT), min(item & -item, 128), 1)
+    is_plain = array.flags.c_contiguous and array.dtype == dtype and not in_place
+    alignment = _alignment(array, row_bytes)
     return Operand(array, dtype, row_bytes, is_output, is_plain, is_pinned(array), alignment)
+
+
+def _alignment(array: NDArray[Any], row_bytes: int) -> int:
+    """What a kernel may assume: an item, or a last axis that is shaped like a vector."""
+    is_vector = array.ndim > 1 and array.shape[-1] in (2, 4, 8, 16)
+    unit = array.itemsize * (array.shape[-1] if is_vector else 1)
+    return max(min(row_bytes & -row_bytes, _ENOUGH_ALIGNMENT), min(unit & -unit, 128), 1)
 
 
 def _check_output(name: str, arrays: dict[str, NDArray[Any]], inputs: dict[str, Any]) -> bool:

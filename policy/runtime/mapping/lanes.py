@@ -152,8 +152,9 @@ class Carrier:
             pending.append(cl.enqueue_copy(queue, target, buffer, is_blocking=False))
             return
         # Only mapping promises that the host's memory is up to date. On a CPU it copies nothing.
+        # It blocks, since rusticl refuses to unmap what is not mapped yet.
         mapped, event = cl.enqueue_map_buffer(
-            queue, buffer, cl.map_flags.READ, 0, target.shape, target.dtype, is_blocking=False
+            queue, buffer, cl.map_flags.READ, 0, target.shape, target.dtype
         )
         pending += [event, mapped.base.release(queue)]
 

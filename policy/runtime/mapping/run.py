@@ -6,8 +6,9 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
@@ -41,11 +42,14 @@ def run_map(
     operands = operands_of(inputs, outputs)
     if chunk_rows is not None and operator.index(chunk_rows) < 1:
         raise ArrayError(f"chunk_rows must be at least 1, not {chunk_rows}")
-    timeline = None if timeline_path is None else Timeline()
-    if len(operands[0].array):
-        _Run(work, operands, progress, timeline).on(members, chunk_rows and int(chunk_rows))
-    if timeline and timeline_path is not None:
-        timeline.write(timeline_path)
+    with ExitStack() as files:
+        timeline = None
+        if timeline_path is not None:  # opened first, so that a bad path does not waste the job
+            timeline = Timeline()
+            file = files.enter_context(Path(timeline_path).open("w", encoding="utf-8"))
+            files.callback(timeline.write, file)
+        if len(operands[0].array):
+            _Run(work, operands, progress, timeline).on(members, chunk_rows and int(chunk_rows))
 
 
 class _Run:
@@ -74,17 +78,26 @@ class _Run:
                 partial(self._lane, member, appetite, (device, len(lanes) + number + 1))
                 for number in range(appetite.lanes)
             ]
-        with ThreadPoolExecutor(len(lanes), "clpolicy-lane") as threads:
-            try:
-                wait([threads.submit(lane) for lane in lanes])
-            except BaseException as error:  # Ctrl-C
-                self._schedule.stop(error)
-                raise
+        self._run_all(lanes)
         if self._schedule.error is not None:
             raise self._schedule.error
         for member, failure in self._failures.items():
             subject = f"{member.facts.name} ({member.facts.id})"
             warn(printable(f"{subject} failed, and its rows went to the other devices: {failure}"))
+
+    def _run_all(self, lanes: list[Callable[[], None]]) -> None:
+        # Not an executor, which refuses work once the main thread has ended.
+        threads = [threading.Thread(target=lane, name="clpolicy-lane") for lane in lanes]
+        try:
+            for thread in threads:
+                thread.start()
+            self._schedule.wait_until_over()
+        except BaseException as error:  # Ctrl-C
+            self._schedule.stop(error)
+            raise
+        finally:
+            for thread in filter(threading.Thread.is_alive, threads):
+                thread.join()
 
     def _lane(self, member: Binding, appetite: Appetite, place: tuple[int, int]) -> None:
         rows = slice(0, 0)
@@ -119,7 +132,10 @@ class _Run:
         if self._progress:
             with self._reporting:
                 self._done += rows
-                self._progress(self._done, self._rows)
+                try:
+                    self._progress(self._done, self._rows)
+                except BaseException as error:  # no device's fault, whatever its class
+                    self._schedule.stop(error)
 
 
 def _is_the_devices_fault(error: BaseException) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 FAR_SLOWER = 8
 _GROWTH = 4  # from one chunk to the next, until a device's speed is known
+_LONGEST_SECONDS = 0.5  # of one chunk, which is how long Ctrl-C waits
 _TELLING_SECONDS = 0.002  # a shorter chunk measures the launch, not the device
 
 
@@ -27,6 +28,7 @@ class Appetite:
     least: int = 1  # worth the launch, for a device that carries the job
     probe: int = 1  # so few that even a very slow device is soon done
     first: int = 1
+    is_far_ahead: bool = False  # of all others, by its estimate; so it need not feel its way
     is_staging: bool = False
     delay: float = 0.0  # seconds before it joins in
 
@@ -39,6 +41,11 @@ class Appetite:
     def rate(self) -> float:
         return self.lanes * self.rows / self.seconds if self.seconds and not self.has_failed else 0
 
+    def fitted(self, size: int) -> int:
+        if self.rate:
+            size = min(size, power_of_two_below(self.rate / self.lanes * _LONGEST_SECONDS))
+        return min(max(size, self.probe), self.most)
+
 
 class Schedule:
     def __init__(self, rows: int, devices: Sequence[Appetite]) -> None:
@@ -46,7 +53,6 @@ class Schedule:
         self._changed = threading.Condition()
         self._waiting = deque([range(rows)])
         self._rows = self._unfinished = rows
-        self._idle = 0  # lanes that the news of a finished chunk could set to work
         self.error: BaseException | None = None
 
     def take(self, device: Appetite) -> slice | None:
@@ -60,10 +66,7 @@ class Schedule:
                     if rows[size:]:
                         self._waiting.appendleft(rows[size:])
                     return slice(rows.start, rows[:size].stop)
-                may_rejoin = device.slow_chunks < 2
-                self._idle += may_rejoin
                 self._changed.wait()
-                self._idle -= may_rejoin
             return None
 
     def done(self, device: Appetite, rows: slice, seconds: float) -> None:
@@ -71,7 +74,8 @@ class Schedule:
             device.rows, device.seconds = rows.stop - rows.start, seconds
             device.slow_chunks = device.slow_chunks + 1 if self._hinders(device) else 0
             self._unfinished -= device.rows
-            if not self._unfinished or (self._waiting and self._idle):
+            # The fastest device always takes rows. If that is no longer this one, it may be asleep.
+            if not self._unfinished or not self._is_fastest(device):
                 self._changed.notify_all()
 
     def give_back(self, device: Appetite, rows: slice, error: BaseException) -> None:
@@ -90,6 +94,10 @@ class Schedule:
                 self.error = error
             self._changed.notify_all()
 
+    def wait_until_over(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._unfinished or self.error is not None)
+
     def is_host_working(self) -> bool:
         """Whether it carries a real part of the job, and is past its probes."""
         return any(
@@ -99,6 +107,9 @@ class Schedule:
     def _is_over_or_in_trouble(self) -> bool:
         is_over = not self._unfinished or self.error is not None
         return is_over or any(device.has_failed for device in self._devices)
+
+    def _is_fastest(self, device: Appetite) -> bool:
+        return all(other.rate <= device.rate for other in self._devices)
 
     def _hinders(self, device: Appetite) -> bool:
         """A slow CPU takes more from the threads that feed a fast device than it adds."""
@@ -114,23 +125,23 @@ class Schedule:
         if not device.rate:
             return device.first
         others = sum(rival.rate for rival in rivals)
-        if device.first >= device.least and others * FAR_SLOWER < device.rate:
+        if device.is_far_ahead and others * FAR_SLOWER < device.rate:
             return self._size_alone(device, remaining)
 
         # What one of its lanes can do in the time that all devices need for the rest.
         share = remaining * device.rate / device.lanes / (device.rate + others)
-        is_fastest = all(rival.rate <= device.rate for rival in rivals)
+        is_fastest = self._is_fastest(device)
         if not is_fastest and (share < device.probe / 2 or device.slow_chunks > 1):
             return 0
         # A slow chunk gets a second try at its size: the first may have compiled the kernel.
         grown = device.rows * (1 if device.slow_chunks else _GROWTH)
         worthwhile = min(device.least, self._rows // 256) if is_fastest else 0
         size = power_of_two_below(min(max(share / 2, worthwhile), grown))
-        return min(max(size, device.probe), device.most)
+        return device.fitted(size)
 
     def _size_alone(self, device: Appetite, remaining: int) -> int:
         if device.lanes == 1:
-            return device.most
+            return device.fitted(device.most) if device.rate else device.first
         # Nothing overlaps the first upload or the last download, so keep those two short.
         size = power_of_two_below(min(self._rows - remaining, remaining // 2))
-        return min(max(size, device.least), device.most)
+        return device.fitted(max(size, device.least))

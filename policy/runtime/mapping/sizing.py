@@ -14,18 +14,19 @@ from policy.runtime.arrays import ArrayError
 from policy.runtime.mapping.job import Operand
 from policy.runtime.mapping.schedule import FAR_SLOWER, Appetite, power_of_two_below
 
-_MIB = 2**20
+_PAGE, _MIB = 2**12, 2**20
 _OVERLAPPING_LANES = 6  # an upload, a kernel and a download at once, and each with one in wait
 _STAGING_LANES = range(4, 17)  # one thread copies far slower than the bus carries
 
 # Bytes of all arrays together.
-_SHARED_CHUNK = 1024 * _MIB
+_SHARED_CHUNK = 4096 * _MIB  # nothing is allocated for it
 _PINNED_CHUNK = 64 * _MIB
 _STAGED_CHUNK = 32 * _MIB
 _SMALLEST_WORTH_SPLITTING = 2 * _MIB
 
 _SHARE_OF_MEMORY = 4  # `work` needs room too
 _PROBES_IN_A_JOB = 16384
+_OPENINGS_IN_A_JOB = 64
 _STEPS_OF_PROGRESS = 16
 _SHORT_JOB_SECONDS = 0.25  # for this long, the host's cores are of more use staging for a fast GPU
 
@@ -37,20 +38,35 @@ def appetites_of(
     staging = max(1, sum(not device.unified_memory for device in devices))
     appetites = [_appetite(d, operands, chunk_rows, _processors() // staging) for d in devices]
     rows, speeds = len(operands[0].array), sorted(device.gflops for device in devices)
+    row_bytes = _row_bytes(operands)
     for device, appetite in zip(devices, appetites, strict=True):
-        if lively and not chunk_rows:
-            appetite.most = min(appetite.most, power_of_two_below(rows // _STEPS_OF_PROGRESS))
-        appetite.probe = appetite.least = appetite.most
-        if not chunk_rows:
-            appetite.least = max(appetite.most // 4, 1)
-            appetite.probe = min(power_of_two_below(rows // _PROBES_IN_A_JOB), appetite.least)
-        # A device far ahead of all others need not feel its way.
-        is_far_ahead = len(speeds) > 1 and device.gflops > FAR_SLOWER * speeds[-2]
-        appetite.first = appetite.least if is_far_ahead else appetite.probe
-        if is_far_ahead and appetite.is_staging:
+        appetite.is_far_ahead = len(speeds) > 1 and device.gflops > FAR_SLOWER * speeds[-2]
+        if chunk_rows:
+            appetite.first = appetite.probe = appetite.least = appetite.most
+        else:
+            _leave_room_to_adapt(appetite, rows, row_bytes, lively, is_alone=len(devices) == 1)
+        if appetite.is_far_ahead and appetite.is_staging:
             for host in (other for other in appetites if other.is_host):
                 host.delay = _SHORT_JOB_SECONDS
     return appetites
+
+
+def _leave_room_to_adapt(
+    appetite: Appetite, rows: int, row_bytes: int, lively: bool, is_alone: bool
+) -> None:
+    if lively:
+        appetite.most = min(appetite.most, power_of_two_below(rows // _STEPS_OF_PROGRESS))
+    appetite.least = max(appetite.most // 4, 1)
+    probe = max(rows // _PROBES_IN_A_JOB, min(_PAGE // row_bytes, rows // _OPENINGS_IN_A_JOB))
+    appetite.first = appetite.probe = min(power_of_two_below(probe), appetite.least)
+    if is_alone or appetite.is_far_ahead:
+        opening = max(rows // _OPENINGS_IN_A_JOB, _SMALLEST_WORTH_SPLITTING // row_bytes)
+        largest = appetite.most if appetite.lanes == 1 else appetite.least
+        appetite.first = min(power_of_two_below(opening), largest)
+
+
+def _row_bytes(operands: Sequence[Operand]) -> int:
+    return max(1, sum(operand.row_bytes for operand in operands))
 
 
 def _appetite(
@@ -68,16 +84,15 @@ def _appetite(
 
     rows = len(operands[0].array)
     widest = max(1, *(operand.row_bytes for operand in operands))
-    row_bytes = max(1, sum(operand.row_bytes for operand in operands))
+    row_bytes = _row_bytes(operands)
     fitting = (device.max_allocation or 2**62) // widest
     if fitting < (needed := min(chunk_rows or 1, rows)):
         raise ArrayError(f"{device.name} cannot allocate a chunk of {needed * widest:,} bytes")
     room = (device.global_memory or 2**62) // _SHARE_OF_MEMORY // row_bytes
     if lanes > 1:  # a small job still overlaps
         chunk = min(chunk, max(rows * row_bytes // (2 * lanes), _SMALLEST_WORTH_SPLITTING))
-    most = min(
-        chunk_rows or power_of_two_below(min(chunk // row_bytes, fitting, room // lanes)), rows
-    )
+    natural = power_of_two_below(min(chunk // row_bytes, fitting, room // lanes))
+    most = min(chunk_rows or natural, rows)
     lanes = max(1, min(lanes, room // most, -(-rows // most)))
     return Appetite(lanes, most, is_host="cpu" in device.type, is_staging=is_staging)
 

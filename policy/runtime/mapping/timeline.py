@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from time import perf_counter_ns
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 import pyopencl as cl
 
@@ -40,8 +38,8 @@ class Timeline:
             times = {"ts": (start - self._start) / 1000, "dur": max(end - start, 0) / 1000}
             self._events.append({"ph": "X", "name": name, **times, **where})
 
-    def write(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(json.dumps({"traceEvents": self._events}), encoding="utf-8")
+    def write(self, file: TextIO) -> None:
+        json.dump({"traceEvents": self._events}, file)
 
 
 def _steps(passage: Passage) -> dict[str, tuple[int, int]]:

@@ -7,15 +7,11 @@ from pathlib import Path
 from textwrap import indent
 from typing import NamedTuple
 
-from policy.errors import BuildError, PolicyError, warn
+from policy.errors import BuildError, NoVariantError, PolicyError, warn
 from policy.evaluation.variants import Form, obstacles
 from policy.language.model import Variant
 from policy.runtime.programs.building import Built, Target, build, form
 from policy.text import did_you_mean, printable, quote
-
-
-class NoVariantError(BuildError):
-    """No variant is meant for the device, so none was tried."""
 
 
 class Loaded(NamedTuple):

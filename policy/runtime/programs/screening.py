@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from contextlib import suppress
 from pathlib import Path
 
-from policy.errors import BuildError
+from policy.errors import BuildError, warn
 from policy.runtime.cache import digest
 from policy.runtime.drivers.isolation import Isolation, NoChildError
 from policy.runtime.drivers.startup import started
@@ -25,13 +24,15 @@ def screen(code: bytes, is_spirv: bool, options: str, handle: Handle, isolation:
     verdict = recall(key, isolation.timeout)
     if verdict is None:
         job = {"is_spirv": is_spirv, "options": options, "device": device}
-        with suppress(NoChildError):
+        try:
             verdict = _try_in_child(key, code, job, isolation.timeout)
+        except (NoChildError, OSError) as error:
+            warn(f"a binary is loaded without a trial in a child process: {error}")
     if verdict and verdict.fault:
         raise BuildError(f"the driver {verdict.fault}")
 
 
-def _try_in_child(key: str, code: bytes, job: dict[str, object], timeout: float) -> Verdict | None:
+def _try_in_child(key: str, code: bytes, job: dict[str, object], timeout: float) -> Verdict:
     import tempfile
 
     from policy.runtime.drivers.trial import Trial
@@ -39,9 +40,10 @@ def _try_in_child(key: str, code: bytes, job: dict[str, object], timeout: float)
     with tempfile.TemporaryDirectory(prefix="clpolicy-") as folder:
         copy = Path(folder, "program")  # the original may change under us
         copy.write_bytes(code)
-        with Trial(started().drivers, timeout, program=job | {"path": str(copy)}) as trial:
+        drivers, environ = started().drivers, started().environ
+        with Trial(drivers, timeout, environ, program=job | {"path": str(copy)}) as trial:
             result = trial.result()
-    if result.stage != "loading the program":  # the child never got to the device
-        return None
+    if result.stage != "loading the program":
+        raise NoChildError("the child did not find the device")
     keep(key, result.verdict, result.files)
     return result.verdict

@@ -1,3 +1,3 @@
 version: 1
 layer: true
-deny: [{match: {vendor: amd}}]
+deny: [{match: {name: gfx902}}]
