@@ -11,6 +11,7 @@ class Figure(NamedTuple):
     relation: str  # of the value to the target: "<=" or ">="
     target: float | None
     detail: str
+    seconds: tuple[float, ...] = ()  # of which the value is the ratio
 
     @property
     def is_met(self):
@@ -37,7 +38,7 @@ def medians(rounds, **contenders):
 
 def ratio(name, seconds, against, relation, target):
     detail = f"{duration(seconds)} against {duration(against)}"
-    return Figure(name, seconds / against, relation, target, detail)
+    return Figure(name, seconds / against, relation, target, detail, (seconds, against))
 
 
 def duration(seconds):

@@ -65,6 +65,13 @@ class Job:
 
         return run
 
+    def copies_alone(self, binding):
+        """Both directions at once and no kernel: what the host's bus allows."""
+        up, down = cl.CommandQueue(binding.context), cl.CommandQueue(binding.context)
+        buffer = partial(cl.Buffer, binding.context, cl.mem_flags.READ_WRITE, self.source.nbytes)
+        pairs = (up, buffer(), self.source), (down, self.target, buffer())
+        return lambda: cl.wait_for_events([cl.enqueue_copy(*p, is_blocking=False) for p in pairs])
+
     def in_place(self, binding):
         """One launch on a device that works in the host's memory."""
         flags = cl.mem_flags.USE_HOST_PTR
@@ -126,6 +133,8 @@ def on_gpu(roles, source, target, out):
     loops = {f"{q}x{c}": pinned.by_hand(gpu, q, c) for q in (3, 4, 6) for c in (32, 64, 128)}
     times = pinned.timed(map=pinned.mapped(gpu), one=pinned.by_hand(gpu, 1, 1), **loops)
     best = min(loops, key=times.get)
+    copies = medians(ROUNDS, copies=pinned.copies_alone(gpu))["copies"]
+    yield ratio("pinned arrays: one queue / the copies alone", times["one"], copies, ">=", None)
     yield ratio("pinned arrays: one queue / map", times["one"], times["map"], ">=", 2.2)
     yield ratio("pinned arrays: map / best loop", times["map"], times[best], "<=", 1.1)
     if out:

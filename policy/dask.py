@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import os
 import pickle
+from collections.abc import Callable
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from distributed import Scheduler, Worker, WorkerPlugin, get_worker
 
@@ -36,12 +37,10 @@ class RolesPlugin(WorkerPlugin):
         self._policy = load_policy(source)
 
     async def setup(self, worker: Worker) -> None:
-        reply = await worker.scheduler.run_function(
-            function=pickle.dumps(_claim_rank), args=pickle.dumps((worker.address,))
-        )
-        roles = await asyncio.to_thread(self._bind, reply["result"])
-        worker.extensions[self.name] = roles
+        rank = await _on_scheduler(worker, _claim_rank)
+        roles = worker.extensions[self.name] = await asyncio.to_thread(self._bind, rank)
         await worker.set_resources(**{name: len(role.members) for name, role in roles.items()})
+        await _on_scheduler(worker, _offer_waiting_tasks)
 
     async def teardown(self, worker: Worker) -> None:
         if (roles := worker.extensions.pop(self.name, None)) is not None:
@@ -71,8 +70,23 @@ def worker_roles() -> Roles:
     return roles
 
 
+async def _on_scheduler(worker: Worker, function: Callable[[str, Scheduler], object]) -> Any:
+    arguments = pickle.dumps((worker.address,))
+    reply = await worker.scheduler.run_function(function=pickle.dumps(function), args=arguments)
+    if reply["status"] != "OK":
+        raise PolicyError(f"the scheduler could not serve the plugin: {reply['exception_text']}")
+    return reply["result"]
+
+
+def _offer_waiting_tasks(address: str, dask_scheduler: Scheduler) -> None:
+    """The scheduler looks at tasks that wait for a resource only as a worker joins: too early."""
+    if (worker := dask_scheduler.workers[address]) in dask_scheduler.running:
+        runnable = dask_scheduler.bulk_schedule_unrunnable_after_adding_worker(worker)
+        dask_scheduler.transitions(runnable, f"clpolicy-{address}")
+
+
 def _claim_rank(address: str, dask_scheduler: Scheduler) -> int:
-    """The lowest number that no living worker of the host has. Runs on the scheduler."""
+    """The lowest number that no living worker of the host has."""
     workers = dask_scheduler.workers
     claims = {
         other: rank

@@ -6,6 +6,7 @@ two equal keys win, recurse without limit and expand aliases without counting.
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ _CONSTANTS: dict[str, object] = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
 }
+_SURROGATE_PAIR = re.compile(r"(?<!\\)\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})")
 _NUMBER = re.compile(
     r"(?P<decimal>[-+]?[0-9]+)|(?P<prefixed>0o[0-7]+|0x[0-9a-fA-F]+)"
     r"|(?P<real>[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?)"
@@ -39,6 +41,8 @@ _NUMBER = re.compile(
 def parse(text: str, path: str, limits: Limits) -> tuple[Node | None, list[Finding]]:
     """The tree, unless the text is past reading, and the mistakes of YAML in it."""
     text = re.sub(r"(?m)^ *\t[ \t]*(?=#|$)", "", text)  # a tab that indents nothing is harmless
+    if text.lstrip().startswith("{"):  # JSON's surrogate pairs are its one thing that YAML lacks
+        text = _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), text)
     traps: list[Finding] = []
     while len(traps) < _MOST_MENDS:
         builder = _Builder(text, path, limits, mended=bool(traps))

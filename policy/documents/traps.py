@@ -44,8 +44,11 @@ def diagnose(error: yaml.YAMLError, text: str, path: str) -> Diagnosis:
     if "nesting depth" in (error.problem or ""):  # libyaml's own limit, met while it looks ahead
         return Diagnosis(at.error("limit", "nested deeper than the limit"))
     help = None
-    if "\xa0" in line:
-        help = "this line holds a no-break space; type a plain one"
+    if line.startswith("```"):
+        help = "remove the lines of Markdown's fence"
+    elif odd := re.search(r"(?m)(^ *|[:-])\xa0", text):
+        number = text.count("\n", 0, odd.end()) + 1
+        help = f"line {number} holds a no-break space; type a plain one"
     elif error.context and error.context_mark:
         help = f"{error.context} that starts on line {error.context_mark.line + 1}"
     return Diagnosis(at.error("syntax", f"not valid YAML: {error.problem}", help))

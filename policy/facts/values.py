@@ -118,7 +118,7 @@ def read_value(fact: Fact, texts: Sequence[str]) -> Any:
                 raise BadValueError(f"`{fact.name}` is a whole number, not {quote(text)}")
             if fact.name == "clock_mhz" and number <= 1:
                 return None
-            return int(number) if fact.whole else number
+            return int(number) if number == int(number) else number
         case Kind.VERSION:
             return text if leading_version(text) else None
         case Kind.WORD:

@@ -34,7 +34,7 @@ class Comparison(NamedTuple):
         return OPERATORS[self.operator](value, self.bound)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class FactTest:
     """A test of one fact. It is false where the fact is unknown."""
 
@@ -109,7 +109,7 @@ class RangeTest(FactTest):
         return all(comparison.accepts(value) for comparison in self.terms)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class AllOf:
     """With no parts, it holds for every device."""
 
@@ -125,7 +125,7 @@ class AllOf:
         return " and ".join(map(str, self.parts)) or "any device"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class AnyOf:
     """Alternatives."""
 
@@ -144,7 +144,7 @@ class AnyOf:
         return f"({' or '.join(map(str, self.parts))})"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Not:
     """So it holds where the fact inside is unknown."""
 

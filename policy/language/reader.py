@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -113,6 +112,8 @@ class _Reader:
         return Correction(match, read_facts(node["set"], self.findings))
 
     def _variant(self, node: Node) -> Variant:
+        import shlex  # most policies have no program, and start-up time counts
+
         words = shlex.shlex(node["options"].text or "", posix=True)
         words.whitespace_split, words.commenters, words.escape = True, "", ""  # Windows paths
         try:

@@ -46,8 +46,9 @@ _SYNONYMS = {
     "SVM_CAPABILITIES_ARM": "SVM_CAPABILITIES",
     "IL_VERSION_KHR": "IL_VERSION",
 }
-_TRUE = r"(?i)^(yes|1|(cl_)?true)$|out_of_order|_grain_"  # the last two are bits of a bit field
-_CACHE_TYPES = {"none": "none", "read.only": "read_only", "read.write": "read_write"}
+_TRUE = ("1", "YES", "TRUE", "CL_TRUE")
+_TELLING_BITS = ("OUT_OF_ORDER", "_GRAIN_")  # in the bit fields of queues and of SVM
+_CACHE_TYPES = {"none": "none", "only": "read_only", "write": "read_write"}
 
 
 def query_name(constant: str) -> str:
@@ -61,9 +62,7 @@ def facts_from(answers: Answers, platform_index: int) -> Facts:
     }
     types = re.findall(r"[a-z]+", answers.get("TYPE", "").lower())
     cache = answers.get("GLOBAL_MEM_CACHE_TYPE", "").lower()
-    values["cache_type"] = next(
-        (w for sign, w in _CACHE_TYPES.items() if re.search(sign, cache)), None
-    )
+    values["cache_type"] = next((w for sign, w in _CACHE_TYPES.items() if sign in cache), None)
     if values["cache_type"] == "none":  # then clinfo does not ask, and drivers answer anything
         values |= {"cache_size": 0, "cache_line_size": 0}
     version = _version(answers.get("VERSION"))
@@ -91,7 +90,7 @@ def facts_from(answers: Answers, platform_index: int) -> Facts:
 def _direct(name: str, answer: str) -> Any:
     fact, text = FACTS[name], answer.strip()
     if fact.kind is Kind.FLAG:
-        return bool(re.search(_TRUE, text))
+        return text.upper() in _TRUE or any(bit in text for bit in _TELLING_BITS)
     if fact.kind in (Kind.NUMBER, Kind.SIZE):
         text = re.split(r"[^0-9]", text, maxsplit=1)[0]  # clinfo adds a unit, or a rounded figure
     with suppress(BadValueError):  # a redacted UUID, say
@@ -120,7 +119,8 @@ def _compute_capability(answers: Answers) -> str | None:
 
 def _pci(answers: Answers) -> str | None:
     for query in ("PCI_BUS_INFO_KHR", "TOPOLOGY_AMD", "TOPOLOGY_NV"):
-        text = answers.get(query, "").lower()
+        if not (text := answers.get(query, "").lower()):
+            continue
         if decimal := re.search(r"b#(-?[0-9]{1,3}), d#([0-9]{1,2}), f#([0-7])", text):
             bus, device, function = map(int, decimal.groups())
             return format_pci(0, bus % 256, device, function)  # printed as a signed byte

@@ -17,11 +17,10 @@ from policy.evaluation.overrides import Selection
 from policy.evaluation.ranking import Option
 from policy.language.model import Policy, Role
 from policy.runtime.binding import Binding
-from policy.runtime.contexts import Site, site_around, site_of
+from policy.runtime.contexts import Site, Target, site_around, site_of
 from policy.runtime.drivers.isolation import Isolation
 from policy.runtime.drivers.startup import started
 from policy.runtime.probe import Handle, probe_here
-from policy.runtime.programs.building import Target
 from policy.runtime.programs.library import Library
 from policy.runtime.queues import Queues
 from policy.runtime.request import Request

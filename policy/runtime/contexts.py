@@ -5,18 +5,20 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import pyopencl as cl
 
+from policy.facts.table import Facts
+from policy.runtime.drivers.isolation import Isolation
 from policy.runtime.probe import Handle
 
 if TYPE_CHECKING:
     from policy.runtime.programs.building import Built
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Site:
     """A context, with what has been built in it."""
 
@@ -24,6 +26,19 @@ class Site:
     devices: dict[int, cl.Device]  # by handle
     programs: dict[Hashable, Built] = field(default_factory=dict)
     building: threading.Lock = field(default_factory=threading.Lock)
+
+
+class Target(NamedTuple):
+    """A device in a context."""
+
+    site: Site
+    handle: Handle
+    facts: Facts
+    isolation: Isolation
+
+    @property
+    def device(self) -> cl.Device:
+        return self.site.devices[self.handle.device]
 
 
 _lock = threading.Lock()

@@ -22,7 +22,7 @@ from policy.text import quote
 _MOST_REMEMBERED_ROUTES = 10_000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class _State:
     """Replaced whole, so that readers need no lock."""
 

@@ -112,7 +112,7 @@ def test_findings(codes, roles, expected):
     "roles",
     [
         'a: {require: {type: cpu, compute_units: ">=2", cache_size: ">=512 KiB"}}',
-        "a: {require: {vendor: nvidia}, prefer: [{most: compute_units}]}",
+        "a: {require: {vendor: amd}, prefer: [{most: compute_units}]}",
         'a: {require: {opencl_version: ">=2.0", svm: true, global_memory: ">=3.5 GiB"}}',
         'a: {require: {opencl_version: ">=3.0"}}',
         "a: {optional: true, require: {type: gpu}, queues: {x: {}, y: {out_of_order: true}}}",

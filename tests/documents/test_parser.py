@@ -1,3 +1,4 @@
+import json
 import math
 
 import pytest
@@ -41,6 +42,10 @@ def mistakes(text):
 def test_scalars_follow_yaml_12_and_keep_their_text(typed, value):
     node = tree(f"key: {typed}")["key"]
     assert (node.value, type(node.value), node.text) == (value, type(value), typed)
+
+
+def test_json_with_escaped_emoji():
+    assert tree(json.dumps({"a": "😀 \\ud83d"})).plain() == {"a": "😀 \\ud83d"}
 
 
 def test_own_keys_beat_merged_ones_and_earlier_merges_beat_later():

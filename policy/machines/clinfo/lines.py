@@ -84,7 +84,7 @@ _JOINT = re.compile(r"(?<=\S)[ \t]{2,}(?=(?!Number of)[A-Z][A-Za-z -]{3,45}:(?:\
 _MARKS = re.compile(
     r"\x1b\[[0-9;]*m|\x00|\[/?code\]|</?(?:pre|code)>"
     r"|^[0-9-]{10}T[0-9:.]+Z |^[\w.-]{1,60} +\| "  # the logs of CI and of containers
-    r"|^.{0,200}(?:```|clinfo(?: --raw)?) *(?=Number of platforms|#PLATFORMS)",
+    r"|^.{0,200}(?:```|\[code\]|<pre>|<code>|clinfo(?: --raw)?) *(?=Number of plat|#PLATFORMS)",
     re.MULTILINE | re.IGNORECASE,
 )
 _TERMINAL_WIDTHS = range(60, 300)
@@ -117,8 +117,8 @@ def _unwrapped(lines: list[str]) -> list[str]:
         return lines
     groups: list[list[str]] = []
     for line in lines:
-        is_rest = groups and len(groups[-1][-1]) == width and not line.startswith(("  ", "[", "\t"))
-        if is_rest and not _LABELLED.match(line):
+        is_new = _LABELLED.match(line) or re.match(r"\[|\s\s+(?!\s|0x|\()", line)
+        if groups and len(groups[-1][-1]) == width and not is_new:
             groups[-1].append(line)
         else:
             groups.append([line])

@@ -8,35 +8,18 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import pyopencl as cl
 
 from policy.errors import BuildError
 from policy.evaluation.variants import Form, form_of, head_of
-from policy.facts.table import Facts
 from policy.language.model import Variant
-from policy.runtime.contexts import Site
-from policy.runtime.drivers.isolation import Isolation
-from policy.runtime.probe import Handle
+from policy.runtime.contexts import Target
 from policy.runtime.programs.options import build_options, include_options, included_folders
 from policy.runtime.programs.screening import screen
 from policy.runtime.programs.sources import joined_source
 
 _making_kernels = threading.Lock()  # pyopencl generates and caches Python code for each
-
-
-class Target(NamedTuple):
-    """A device in a context."""
-
-    site: Site
-    handle: Handle
-    facts: Facts
-    isolation: Isolation
-
-    @property
-    def device(self) -> cl.Device:
-        return self.site.devices[self.handle.device]
 
 
 class _Kernels(threading.local):

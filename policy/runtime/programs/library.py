@@ -1,22 +1,18 @@
-"""The programs of one binding: for each, the first variant that the device can really use."""
+"""The programs of one binding, and which of them holds each kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from textwrap import indent
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from policy.errors import BuildError, NoVariantError, PolicyError, warn
-from policy.evaluation.variants import Form, obstacles
+from policy.errors import PolicyError
 from policy.language.model import Variant
-from policy.runtime.programs.building import Built, Target, build, form
-from policy.text import did_you_mean, printable, quote
+from policy.runtime.contexts import Target
+from policy.text import did_you_mean, quote
 
-
-class Loaded(NamedTuple):
-    built: Built
-    path: Path
+if TYPE_CHECKING:
+    from policy.runtime.programs.building import Built
+    from policy.runtime.programs.choosing import Loaded
 
 
 class Library:
@@ -55,27 +51,6 @@ class Library:
         return self._others[key].built
 
     def _load(self, name: str, defines: Mapping[str, object]) -> Loaded:
-        device = self._target.facts
-        subject = printable(f"program {quote(name)} on {device.name} ({device.id})")
-        skipped, failed = [], list[str]()
-        for variant in self._programs[name]:
-            reasons = obstacles(variant, device)
-            if defines and form(variant) is not Form.SOURCE:
-                reasons = ["`defines` needs a source variant"]
-            if reasons:
-                skipped.append(f"{variant.files[0].name}: {'; '.join(reasons)}")
-                continue
-            try:
-                built = build(variant, self._target, self._settings, defines)
-            except BuildError as error:
-                failed.append(f"{variant.files[0].name}: {error}")
-                continue
-            if failed:
-                warn(f"{subject} falls back to {variant.files[0].name}:\n{_listed(failed)}")
-            return Loaded(built, variant.files[0])
-        kind = BuildError if failed else NoVariantError
-        raise kind(f"{subject} has no usable variant:\n{_listed(skipped + failed)}")
+        from policy.runtime.programs.choosing import first_usable  # many roles have no program
 
-
-def _listed(logs: list[str]) -> str:
-    return indent("\n".join(map(printable, "\n".join(logs).expandtabs().splitlines())), "  ")
+        return first_usable(name, self._programs[name], self._target, self._settings, defines)
