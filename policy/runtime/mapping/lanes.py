@@ -101,14 +101,15 @@ class Carrier:
                     sleep(_DOZE_SECONDS)
         finally:
             queue.finish()  # also after an error: the device may be writing to the caller's memory
-        for event in uploads + downloads:
-            event.wait()  # which raises if its command failed
+        for transfer in uploads + downloads:
+            transfer.wait()  # which raises if its command failed
         finished = perf_counter_ns()
         for operand, host, view in zip(self._operands, hosts, views, strict=True):
             if operand.is_output and host is not view:
                 np.copyto(view, host)
         ended = perf_counter_ns()
-        return Passage(began, staged, launched, finished, ended, uploads, result, downloads)
+        event = result if isinstance(result, cl.Event) else None
+        return Passage(began, staged, launched, finished, ended, uploads, event, downloads)
 
     def _chunk(self, slot: int, host: NDArray[Any], buffer: cl.Buffer | None) -> Array:
         """An Array is slow to construct, so one serves all chunks of its buffer and shape."""

@@ -122,11 +122,11 @@ class Schedule:
         rivals = [other for other in self._devices if other is not device and not other.has_failed]
         if not rivals:
             return self._size_alone(device, remaining)
+        others = sum(rival.rate for rival in rivals)
+        if device.is_far_ahead and (not device.rate or others * FAR_SLOWER < device.rate):
+            return self._size_alone(device, remaining)
         if not device.rate:
             return device.first
-        others = sum(rival.rate for rival in rivals)
-        if device.is_far_ahead and others * FAR_SLOWER < device.rate:
-            return self._size_alone(device, remaining)
 
         # What one of its lanes can do in the time that all devices need for the rest.
         share = remaining * device.rate / device.lanes / (device.rate + others)
@@ -142,6 +142,5 @@ class Schedule:
     def _size_alone(self, device: Appetite, remaining: int) -> int:
         if device.lanes == 1:
             return device.fitted(device.most) if device.rate else device.first
-        # Nothing overlaps the first upload or the last download, so keep those two short.
-        size = power_of_two_below(min(self._rows - remaining, remaining // 2))
-        return device.fitted(max(size, device.least))
+        # Nothing overlaps the last download, so keep it short.
+        return device.fitted(max(power_of_two_below(remaining // 2), device.least))

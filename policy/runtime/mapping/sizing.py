@@ -15,13 +15,12 @@ from policy.runtime.mapping.job import Operand
 from policy.runtime.mapping.schedule import FAR_SLOWER, Appetite, power_of_two_below
 
 _PAGE, _MIB = 2**12, 2**20
-_OVERLAPPING_LANES = 6  # an upload, a kernel and a download at once, and each with one in wait
+_OVERLAPPING_LANES = 4  # an upload, a kernel and a download at once, and one being launched
 _STAGING_LANES = range(4, 17)  # one thread copies far slower than the bus carries
 
 # Bytes of all arrays together.
 _SHARED_CHUNK = 4096 * _MIB  # nothing is allocated for it
-_PINNED_CHUNK = 64 * _MIB
-_STAGED_CHUNK = 32 * _MIB
+_COPIED_CHUNK = 32 * _MIB
 _SMALLEST_WORTH_SPLITTING = 2 * _MIB
 
 _SHARE_OF_MEMORY = 4  # `work` needs room too
@@ -61,8 +60,7 @@ def _leave_room_to_adapt(
     appetite.first = appetite.probe = min(power_of_two_below(probe), appetite.least)
     if is_alone or appetite.is_far_ahead:
         opening = max(rows // _OPENINGS_IN_A_JOB, _SMALLEST_WORTH_SPLITTING // row_bytes)
-        largest = appetite.most if appetite.lanes == 1 else appetite.least
-        appetite.first = min(power_of_two_below(opening), largest)
+        appetite.first = min(power_of_two_below(opening), appetite.most)
 
 
 def _row_bytes(operands: Sequence[Operand]) -> int:
@@ -76,11 +74,11 @@ def _appetite(
     is_staging = not device.unified_memory and not is_pinned
     if device.unified_memory:
         is_direct = all(operand.is_plain and operand.is_aligned for operand in operands)
-        lanes, chunk = (1, _SHARED_CHUNK) if is_direct else (2, _STAGED_CHUNK)
+        lanes, chunk = (1, _SHARED_CHUNK) if is_direct else (2, _COPIED_CHUNK)
     elif is_pinned:
-        lanes, chunk = _OVERLAPPING_LANES, _PINNED_CHUNK
+        lanes, chunk = _OVERLAPPING_LANES, _COPIED_CHUNK
     else:
-        lanes, chunk = min(max(processors, _STAGING_LANES[0]), _STAGING_LANES[-1]), _STAGED_CHUNK
+        lanes, chunk = min(max(processors, _STAGING_LANES[0]), _STAGING_LANES[-1]), _COPIED_CHUNK
 
     rows = len(operands[0].array)
     widest = max(1, *(operand.row_bytes for operand in operands))

@@ -19,33 +19,38 @@ class Passage(NamedTuple):
     finished: int
     ended: int
     uploads: Sequence[cl.Event]
-    launch: object  # what `work` returned
+    launch: cl.Event | None  # if `work` returned one
     downloads: Sequence[cl.Event]
 
 
 class Timeline:
     def __init__(self) -> None:
         self._start = perf_counter_ns()
-        self._events: list[dict[str, Any]] = []
+        self._labels: list[dict[str, Any]] = []
+        self._passages: list[tuple[dict[str, Any], Passage]] = []
 
     def name_device(self, device: int, name: str) -> None:
         label = {"ph": "M", "name": "process_name", "pid": device, "args": {"name": name}}
-        self._events.append(label)
+        self._labels.append(label)
 
     def add(self, device: int, lane: int, rows: slice, passage: Passage) -> None:
         where = {"pid": device, "tid": lane, "args": {"rows": [rows.start, rows.stop]}}
-        for name, (start, end) in _steps(passage).items():
-            times = {"ts": (start - self._start) / 1000, "dur": max(end - start, 0) / 1000}
-            self._events.append({"ph": "X", "name": name, **times, **where})
+        self._passages.append((where, passage))
 
     def write(self, file: TextIO) -> None:
-        json.dump({"traceEvents": self._events}, file)
+        # Only now are events asked for their times: NVIDIA's are not ready as soon as they end.
+        events = list(self._labels)
+        for where, passage in self._passages:
+            for name, (start, end) in _steps(passage).items():
+                times = {"ts": (start - self._start) / 1000, "dur": max(end - start, 0) / 1000}
+                events.append({"ph": "X", "name": name, **times, **where})
+        json.dump({"traceEvents": events}, file)
 
 
 def _steps(passage: Passage) -> dict[str, tuple[int, int]]:
     staged, finished = passage.staged, passage.finished
     steps = {"stage": (passage.began, staged), "unstage": (finished, passage.ended)}
-    launches = [passage.launch] if isinstance(passage.launch, cl.Event) else []
+    launches = [] if passage.launch is None else [passage.launch]
     groups = {"upload": passage.uploads, "work": launches, "download": passage.downloads}
     try:
         # The device has a clock of its own. It is set against ours where a command was enqueued.
