@@ -65,14 +65,11 @@ def _worded(error: Any, root: Node) -> Iterator[Finding]:
         message = f"{quote(error.instance)} is not {schema['title']}"
         yield node.key_at(error.instance).error("invalid-value", message)
     elif error.validator == "additionalProperties":
-        for key in node.keys:
-            is_free = "patternProperties" in schema and key.startswith("x-")
-            if key not in schema["properties"] and not is_free:
-                yield unknown_key(node, key, schema["properties"])
+        yield from (unknown_key(node, key, schema["properties"]) for key in _refused(node, schema))
     elif error.validator == "required":
         for key in error.validator_value:
             # A misspelt key is one mistake, and is reported as unknown.
-            if key not in node and not nearest(key, node.keys, cutoff=0.75):
+            if key not in node and not nearest(key, _refused(node, schema), cutoff=0.75):
                 yield key_at.error("missing-key", f"{subject} needs {quote(key)}")
     elif error.validator in ("minItems", "minProperties", "minLength"):
         yield node.at.error("invalid-value", f"{subject} must not be empty")
@@ -82,6 +79,13 @@ def _worded(error: Any, root: Node) -> Iterator[Finding]:
         is_quoted_number = isinstance(node.value, str) and node.value.replace(".", "", 1).isdigit()
         help = "remove the quotes" if is_quoted_number and "number" in expected else None
         yield (key_at if node.value is None else node.at).error("invalid-value", message, help)
+
+
+def _refused(node: Node, schema: Any) -> list[str]:
+    if schema.get("additionalProperties") is not False:
+        return []
+    free = "x-" if "patternProperties" in schema else ()
+    return [key for key in node.keys if key not in schema["properties"] and not key.startswith(free)]
 
 
 def _found(node: Node) -> str:

@@ -43,7 +43,7 @@ def test_an_unknown_fact_warns_and_is_skipped(folder):
 @pytest.mark.parametrize(
     ("devices", "message"),
     [
-        ("[{name: x}]", "needs `type`"),
+        ("[{name: x, typ: gpu}]", "needs `type`"),
         ("[{name: x, type: []}]", "must not be empty"),
         ("[{name: x, type: gpu, compute_units: 1.5}]", "whole number"),
         ("[{name: x, type: gpu, gflops: .nan}]", "not a number"),

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 FAR_SLOWER = 8
 _GROWTH = 4  # from one chunk to the next, until a device's speed is known
 _LONGEST_SECONDS = 0.5  # of one chunk, which is how long Ctrl-C waits
+_SHORT_JOB_SECONDS = 0.25
 _TELLING_SECONDS = 0.002  # a shorter chunk measures the launch, not the device
 
 
@@ -30,7 +31,7 @@ class Appetite:
     first: int = 1
     is_far_ahead: bool = False  # of all others, by its estimate; so it need not feel its way
     is_staging: bool = False
-    delay: float = 0.0  # seconds before it joins in
+    delay: float = 0.0  # seconds before it looks whether the job is long enough to join
 
     has_failed: bool = False
     rows: int = 0  # of the last chunk
@@ -59,7 +60,7 @@ class Schedule:
         """The next chunk, or None at the end. A lane with none for now waits for returns."""
         with self._changed:
             if device.delay and not device.rows:
-                self._changed.wait_for(self._is_over_or_in_trouble, device.delay)
+                self._wait_until_worthwhile(device)
             while self._unfinished and not device.has_failed and self.error is None:
                 if self._waiting and (size := self._size_for(device)):
                     rows = self._waiting.popleft()
@@ -104,9 +105,16 @@ class Schedule:
             d.is_host and d.seconds > _TELLING_SECONDS and not d.slow_chunks for d in self._devices
         )
 
-    def _is_over_or_in_trouble(self) -> bool:
-        is_over = not self._unfinished or self.error is not None
-        return is_over or any(device.has_failed for device in self._devices)
+    def _wait_until_worthwhile(self, host: Appetite) -> None:
+        """Finding out a CPU's speed costs a few milliseconds, which a short job never regains."""
+
+        def is_over_or_in_trouble() -> bool:
+            is_over = not self._unfinished or self.error is not None
+            return is_over or any(device.has_failed for device in self._devices)
+
+        while not self._changed.wait_for(is_over_or_in_trouble, host.delay):
+            if self._unfinished > _SHORT_JOB_SECONDS * sum(d.rate for d in self._devices):
+                return
 
     def _is_fastest(self, device: Appetite) -> bool:
         return all(other.rate <= device.rate for other in self._devices)

@@ -27,7 +27,9 @@ _SHARE_OF_MEMORY = 4  # `work` needs room too
 _PROBES_IN_A_JOB = 16384
 _OPENINGS_IN_A_JOB = 64
 _STEPS_OF_PROGRESS = 16
-_SHORT_JOB_SECONDS = 0.25  # for this long, the host's cores are of more use staging for a fast GPU
+
+# Seconds that a far faster device has to itself. Staging needs the host's cores, so it gets more.
+_HEAD_START, _STAGING_HEAD_START = 0.01, 0.25
 
 
 def appetites_of(
@@ -44,9 +46,9 @@ def appetites_of(
             appetite.first = appetite.probe = appetite.least = appetite.most
         else:
             _leave_room_to_adapt(appetite, rows, row_bytes, lively, is_alone=len(devices) == 1)
-        if appetite.is_far_ahead and appetite.is_staging:
+        if appetite.is_far_ahead:
             for host in (other for other in appetites if other.is_host):
-                host.delay = _SHORT_JOB_SECONDS
+                host.delay = _STAGING_HEAD_START if appetite.is_staging else _HEAD_START
     return appetites
 
 
