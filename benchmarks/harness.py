@@ -25,15 +25,19 @@ class Figure(NamedTuple):
         return f"{verdict} {self.name}: {self.value:.3g}{goal}; {self.detail}"
 
 
-def medians(rounds, **contenders):
-    """Each contender's median seconds, after one run to warm up."""
+def timings(rounds, **contenders):
+    """Each contender's seconds in each round, after one round to warm up."""
     times = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, run in contenders.items():
             start = time.perf_counter()
             run()
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    return {name: seconds[1:] for name, seconds in times.items()}
+
+
+def medians(rounds, **contenders):
+    return {name: statistics.median(times) for name, times in timings(rounds, **contenders).items()}
 
 
 def ratio(name, seconds, against, relation, target):

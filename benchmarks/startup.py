@@ -5,8 +5,9 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
-from benchmarks.harness import medians, ratio
+from benchmarks.harness import Figure, duration, timings
 from policy.documents.files import shipped
 
 BARE = "import pyopencl as cl; cl.CommandQueue(cl.create_some_context(interactive=False))"
@@ -21,11 +22,14 @@ def run(_out):
             policy = shipped("policies") / "fastest-gpu.yaml"
             subprocess.run([sys.executable, "-c", code, policy], env=environ, check=True)
 
-        times = medians(
-            31,
+        times = timings(
+            51,
             bare=lambda: process(BARE, folder),
             kept=lambda: process(BOUND, Path(folder, "kept")),
             first=lambda: process(BOUND, tempfile.mkdtemp(dir=folder)),
         )
-    yield ratio("start with verdicts kept / bare", times["kept"], times["bare"], "<=", 1.25)
-    yield ratio("start on first use / bare", times["first"], times["bare"], "<=", 1.6)
+    for name, key, target in (("with verdicts kept", "kept", 1.25), ("on first use", "first", 1.6)):
+        # Round by round: a shared machine changes speed by more than is being measured.
+        value = median(ours / bare for ours, bare in zip(times[key], times["bare"], strict=True))
+        detail = f"{duration(median(times[key]))} against {duration(median(times['bare']))}"
+        yield Figure(f"start {name} / bare", value, "<=", target, detail)

@@ -85,7 +85,9 @@ def _refused(node: Node, schema: Any) -> list[str]:
     if schema.get("additionalProperties") is not False:
         return []
     free = "x-" if "patternProperties" in schema else ()
-    return [key for key in node.keys if key not in schema["properties"] and not key.startswith(free)]
+    return [
+        key for key in node.keys if key not in schema["properties"] and not key.startswith(free)
+    ]
 
 
 def _found(node: Node) -> str:

@@ -40,7 +40,7 @@ def _fact(kind: Kind, meaning: str, default: object = None, **traits: Any) -> An
     return field(default=default, metadata={"kind": kind, "meaning": meaning, **traits})
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Facts:
     """One device as one driver shows it. A fact that is not known is None."""
 
@@ -103,6 +103,13 @@ class Facts:
     hardware: str = ""  # equal for the views of one physical device
     platform_index: int | None = None
     derived: tuple[str, ...] = ()  # the names of what was not reported
+
+    # By hand, since generating these for so many fields slows every program's start.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Facts) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.name))
 
     def __repr__(self) -> str:
         return f"<Facts {self.id}: {self.name!r} on {self.platform!r}>"

@@ -50,7 +50,9 @@ def test_a_mappings_errors_name_the_path_of_keys():
         load_policy(policy_of("a: {rules: [{match: {type: tpu}}]}"))
 
 
-@pytest.mark.parametrize("text", ["", "# nothing", "[]", "hello", "version: 1", "x-version: 1\nroles: {a: {}}"])
+@pytest.mark.parametrize(
+    "text", ["", "# nothing", "[]", "hello", "version: 1", "x-version: 1\nroles: {a: {}}"]
+)
 def test_a_file_that_is_no_policy_is_an_error(tmp_path, text):
     with pytest.raises(InvalidPolicyError, match=":1:1: "):
         load_policy(write(tmp_path / "p.yaml", text))
