@@ -25,7 +25,7 @@ class Architecture(NamedTuple):
 
 _A = Architecture
 
-# By compute capability, from the CUDA programming guide's table of arithmetic throughput.
+# By compute capability. A row also covers the later minor versions that have none of their own.
 _NVIDIA = {
     (1, 0): _A("Tesla", 8, 8, 6, 1300, 500),
     (2, 0): _A("Fermi", 32, 4, 14, 1300, 500),
@@ -91,7 +91,7 @@ _APPLE = {
     r"": _A("Apple M4 or later", 128, 64, 10, 1580, 1001),
 }
 
-# Lanes of a shader core, from Arm's GPU data sheet.
+# Arm's compute unit is a shader core.
 _MALI = {
     r"mali.?t(72|82)0": _A("Midgard", 8, 4, 2, 600, 100),
     r"mali.?t": _A("Midgard", 16, 4, 4, 650, 100),

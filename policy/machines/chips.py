@@ -10,8 +10,7 @@ from policy.facts.table import Facts
 
 T = TypeVar("T")
 
-# Code names, as LLVM's list of AMD processors pairs them with ISA numbers. The chips before GCN
-# have no such number. The first match wins.
+# Code names and their ISA numbers, which the chips before GCN lack. The first match wins.
 _AMD_CODE_NAMES = {
     r"cedar|redwood|juniper|cypress|hemlock|caicos|turks|barts": "terascale2",
     r"loveland|beavercreek|winterpark|\bpalm\b|\bsumo": "terascale2-apu",
@@ -73,9 +72,7 @@ _AMD_PRODUCTS = {
     r"firepro d[57]00": "gfx600",
 }
 
-_AMD_APUS = (
-    r".*-apu|gfx(70[035]|801|810|90[29c]|1013|103[3567]|1103|11[57].)"  # LLVM marks these as APUs
-)
+_AMD_APUS = r".*-apu|gfx(70[035]|801|810|90[29c]|1013|103[3567]|1103|11[57].)"
 
 # Execution units in a subslice: 8 before Xe, and again from Xe2.
 _INTEL_SUBSLICES = {

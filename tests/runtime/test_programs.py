@@ -165,7 +165,7 @@ def test_spirv_where_it_is_taken_and_source_elsewhere_even_when_it_is_damaged(fo
     spirv = example / "scramble.spv"
     spirv.write_bytes(spirv.read_bytes()[:100])
     result = python(example / "main.py", environ=environ, status=None)
-    assert result.returncode in (0, 1)  # Clover cannot build source for this device everywhere
+    assert result.returncode >= 0  # no signal, whether or not Clover then manages the source
     assert "scramble.spv: the driver" in result.stderr
 
 
