@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,6 +17,9 @@ from policy.runtime.drivers.startup import Started, problems_of
 from policy.runtime.drivers.vetting import Vetting
 from policy.runtime.measurements import with_measurements
 from policy.text import printable
+
+# A driver sets its devices up when they are first listed, and PoCL dies if two threads do that.
+_surveying = threading.Lock()
 
 
 class Handle(NamedTuple):
@@ -41,7 +45,8 @@ def probe_here(started: Started, platform: int | None = None, only: Sequence[int
     api, listing, problems = Api(loader_library()), [], list(started.problems)
     for handle in [platform] if platform else api.platforms():
         progress = Progress()
-        listing.append(survey(api, handle, progress, tuple(only)))
+        with _surveying:
+            listing.append(survey(api, handle, progress, tuple(only)))
         name = listing[-1].answers.get("PLATFORM_NAME", "with no name")
         problems += [
             printable(f"the platform {name} {error}")
