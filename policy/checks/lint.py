@@ -38,8 +38,9 @@ def lint_file(path: Path) -> Linted:
     """A policy, a machine file or a test file: whichever it turns out to be."""
     try:
         head = _head(path)
-        is_data = _has_key(head, "devices|tests") and not _has_key(head, "roles|layer", top=True)
-        is_dump = _CLINFO.search(head) and not _has_key(head, "roles|layer", top=True)
+        has_roles = _has_key(head, "roles|layer", top=True)
+        is_data = not has_roles and _has_key(head, "devices|tests")
+        is_dump = not has_roles and _CLINFO.search(head)
         limits = MACHINE_LIMITS if is_data or is_dump else POLICY_LIMITS
         text = read_text(path, limits.size, "replace" if is_dump else "strict")
     except UnreadableError as error:

@@ -16,7 +16,7 @@ from policy.language.condition_reader import optional_condition
 from policy.language.conditions import Condition
 from policy.language.loading import load_policy
 from policy.language.model import Policy
-from policy.language.reader import read_policy
+from policy.language.reader import read_policy, read_settings
 from policy.machines.loading import locate_machine, read_machine, warn_of
 from policy.machines.machine import Machine
 from policy.machines.machine_file import read_machine_file
@@ -120,7 +120,7 @@ class _Reader:
         if node.value is None:
             return None
         count = node["count"].value
-        settings = {key: value.plain(typed_keys=True) for key, value in node["settings"].items()}
+        settings = read_settings(node)
         device = optional_condition(node, "device", self.findings)
         return Expectation(node["rule"].text, device, count, settings)
 

@@ -62,7 +62,7 @@ def _references(node: Node) -> tuple[Reference, ...]:
     return tuple(Reference(item.text, item.at) for item in node.each() if item.text is not None)
 
 
-def _settings(parent: Node) -> dict[str, Any]:
+def read_settings(parent: Node) -> dict[str, Any]:
     return {key: node.plain(typed_keys=True) for key, node in parent["settings"].items()}
 
 
@@ -137,7 +137,7 @@ class _Reader:
 
     def _role(self, roles: Node, name: str) -> Role:
         node, at = roles[name], roles.key_at(name)
-        settings = _settings(node)
+        settings = read_settings(node)
         role = Role(
             name=name,
             rules=self._rules(node["rules"], settings)
@@ -177,7 +177,7 @@ class _Reader:
                 self.findings.append(at.error("duplicate-name", message))
             match = optional_condition(node, "match", self.findings)
             apart_from = _references(node["apart_from"])
-            rules[name] = Rule(name, match, settings | _settings(node), apart_from, at)
+            rules[name] = Rule(name, match, settings | read_settings(node), apart_from, at)
         return tuple(rules.values())
 
     def _preference(self, node: Node) -> Preference:

@@ -61,7 +61,7 @@ class Schedule:
         with self._changed:
             if device.delay and not device.rows:
                 self._wait_until_worthwhile(device)
-            while self._unfinished and not device.has_failed and self.error is None:
+            while not self._is_over() and not device.has_failed:
                 if self._waiting and (size := self._size_for(device)):
                     rows = self._waiting.popleft()
                     if rows[size:]:
@@ -97,7 +97,7 @@ class Schedule:
 
     def wait_until_over(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._unfinished or self.error is not None)
+            self._changed.wait_for(self._is_over)
 
     def is_host_working(self) -> bool:
         """Whether it carries a real part of the job, and is past its probes."""
@@ -105,12 +105,14 @@ class Schedule:
             d.is_host and d.seconds > _TELLING_SECONDS and not d.slow_chunks for d in self._devices
         )
 
+    def _is_over(self) -> bool:
+        return not self._unfinished or self.error is not None
+
     def _wait_until_worthwhile(self, host: Appetite) -> None:
         """Finding out a CPU's speed costs a few milliseconds, which a short job never regains."""
 
         def is_over_or_in_trouble() -> bool:
-            is_over = not self._unfinished or self.error is not None
-            return is_over or any(device.has_failed for device in self._devices)
+            return self._is_over() or any(device.has_failed for device in self._devices)
 
         while not self._changed.wait_for(is_over_or_in_trouble, host.delay):
             if self._unfinished > _SHORT_JOB_SECONDS * sum(d.rate for d in self._devices):

@@ -9,19 +9,20 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from policy.documents.files import MIB
 from policy.facts.table import Facts
 from policy.runtime.arrays import ArrayError
 from policy.runtime.mapping.job import Operand
 from policy.runtime.mapping.schedule import FAR_SLOWER, Appetite, power_of_two_below
 
-_PAGE, _MIB = 2**12, 2**20
+_PAGE = 2**12
 _OVERLAPPING_LANES = 4  # an upload, a kernel and a download at once, and one being launched
 _STAGING_LANES = range(4, 17)  # one thread copies far slower than the bus carries
 
 # Bytes of all arrays together.
-_SHARED_CHUNK = 4096 * _MIB  # nothing is allocated for it
-_COPIED_CHUNK = 32 * _MIB
-_SMALLEST_WORTH_SPLITTING = 2 * _MIB
+_SHARED_CHUNK = 4096 * MIB  # nothing is allocated for it
+_COPIED_CHUNK = 32 * MIB
+_SMALLEST_WORTH_SPLITTING = 2 * MIB
 
 _SHARE_OF_MEMORY = 4  # `work` needs room too
 _PROBES_IN_A_JOB = 16384
