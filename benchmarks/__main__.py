@@ -7,7 +7,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-import policy
+import clpolicy
 
 NAMES = ("estimates", "linting", "startup", "lookups", "mapping")
 
@@ -18,7 +18,7 @@ options = parser.parse_args()
 if unknown := set(options.names) - set(NAMES):
     parser.error(f"no such benchmark: {', '.join(unknown)}")
 
-compileall.compile_dir(Path(policy.__file__).parent, quiet=2)  # as pip does when it installs
+compileall.compile_dir(Path(clpolicy.__file__).parent, quiet=2)  # as pip does when it installs
 figures = []
 for name in options.names or NAMES:
     print(f"\n{name}")

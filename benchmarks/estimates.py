@@ -6,7 +6,7 @@ from itertools import permutations
 from pathlib import Path
 
 from benchmarks.harness import Figure
-from policy import load_machine
+from clpolicy import load_machine
 
 FACTS = ("name", "board", "platform", "compute_capability", "compute_units", "clock_mhz")
 

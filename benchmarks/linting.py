@@ -9,11 +9,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import yaml
+from clpolicy.documents.files import shipped
+from clpolicy.verification.lint import lint_file
 
 from benchmarks.harness import medians, ratio
-from policy import evaluate, load_machine, load_policy
-from policy.checks.lint import lint_file
-from policy.documents.files import shipped
+from clpolicy import evaluate, load_machine, load_policy
 
 USUAL = {"roles": 8, "rules": 8, "devices": 8}
 
@@ -64,7 +64,7 @@ def against_check_jsonschema(folder):
 
     for count in (1, 100):
         some = files[:count]
-        times = medians(9, ours=command("policy", "lint", *some), theirs=command(*theirs, *some))
+        times = medians(9, ours=command("clpolicy", "lint", *some), theirs=command(*theirs, *some))
         yield ratio(f"lint / check-jsonschema, {count}", times["ours"], times["theirs"], "<=", 1)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from benchmarks.harness import Figure, duration, medians, ratio
-from policy import bind_roles
+from clpolicy import bind_roles
 
 POLICY = Path(__file__).parents[1] / "examples/flow_graph/policy.yaml"
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyopencl as cl
 
 from benchmarks.harness import Figure, duration, medians, ratio
-from policy import bind_roles
+from clpolicy import bind_roles
 
 LENGTH = 2**28
 KERNEL_SECONDS = 0.02

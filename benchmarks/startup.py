@@ -7,11 +7,12 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+from clpolicy.documents.files import shipped
+
 from benchmarks.harness import Figure, duration, timings
-from policy.documents.files import shipped
 
 BARE = "import pyopencl as cl; cl.CommandQueue(cl.create_some_context(interactive=False))"
-BOUND = "import sys, policy; policy.bind_roles(sys.argv[1])['compute'].queue"
+BOUND = "import sys, clpolicy; clpolicy.bind_roles(sys.argv[1])['compute'].queue"
 
 
 def run(_out):

@@ -1,14 +1,14 @@
 """Choose OpenCL devices with a YAML policy.
 
-The names in `__all__` are the public interface, with `policy.dask`. All else is private.
+The names in `__all__` are the public interface, with `clpolicy.dask`. All else is private.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from policy.documents.findings import Finding
-    from policy.errors import (
+    from .documents.findings import Finding
+    from .errors import (
         BuildError,
         InvalidMachineError,
         InvalidPolicyError,
@@ -16,17 +16,17 @@ if TYPE_CHECKING:
         PolicyError,
         PolicyWarning,
     )
-    from policy.evaluation.evaluator import evaluate
-    from policy.evaluation.plan import Plan
-    from policy.facts.table import Facts
-    from policy.language.loading import load_policy
-    from policy.language.model import Policy
-    from policy.machines.loading import load_machine
-    from policy.machines.machine import Machine
-    from policy.runtime.binding import Binding
-    from policy.runtime.entry import bind_roles, probe_machine
-    from policy.runtime.mapping.lanes import Lane
-    from policy.runtime.roles import Roles
+    from .evaluation.evaluator import evaluate
+    from .evaluation.plan import Plan
+    from .facts.table import Facts
+    from .language.loading import load_policy
+    from .language.model import Policy
+    from .machines.loading import load_machine
+    from .machines.machine import Machine
+    from .runtime.binding import Binding
+    from .runtime.entry import bind_roles, probe_machine
+    from .runtime.mapping.lanes import Lane
+    from .runtime.roles import Roles
 
 __all__ = [
     "Binding",
@@ -71,12 +71,16 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
-            raise AttributeError(f"module 'policy' has no attribute {name!r}")
+            raise AttributeError(f"module 'clpolicy' has no attribute {name!r}")
         value = globals()[name] = getattr(
-            import_module(f"policy.{_HOMES.get(name, 'errors')}"), name
+            import_module(f"clpolicy.{_HOMES.get(name, 'errors')}"), name
         )
         return value
 
 
 def __dir__() -> list[str]:
     return __all__
+
+
+if __name__ == "policy":
+    import_module("clpolicy.aliasing").install_alias()

@@ -1,7 +1,7 @@
-"""`python -m policy`."""
+"""`python -m clpolicy`."""
 
 import sys
 
-from policy.cli import main
+from .cli import main
 
 sys.exit(main())

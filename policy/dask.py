@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from distributed import Scheduler, Worker, WorkerPlugin, get_worker
 
-from policy.errors import NoDeviceError, NoVariantError, PolicyError
-from policy.language.loading import Source, load_policy, policy_in_force, variable_prefix
-from policy.language.rewriting import for_one_of_many
-from policy.runtime.entry import bind_roles
+from .errors import NoDeviceError, NoVariantError, PolicyError
+from .language.loading import Source, load_policy, policy_in_force, variable_prefix
+from .language.rewriting import for_one_of_many
+from .runtime.entry import bind_roles
 
 if TYPE_CHECKING:
-    from policy.runtime.roles import Roles
+    from .runtime.roles import Roles
 
 __all__ = ["RolesPlugin", "worker_roles"]
 

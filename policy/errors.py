@@ -9,8 +9,8 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from policy.documents.findings import Finding
-    from policy.evaluation.plan import Plan
+    from .documents.findings import Finding
+    from .evaluation.plan import Plan
 
 
 class PolicyError(Exception):
@@ -68,6 +68,6 @@ def warn(message: str) -> None:
     """Issue a `PolicyWarning` at the line of the program that called into clpolicy."""
     level = 1
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "policy":
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "clpolicy":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, PolicyWarning, stacklevel=level)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import pytest
 
 if TYPE_CHECKING:
-    from policy import Binding, Machine, Policy
+    from . import Binding, Machine, Policy
 
 _MACHINE: pytest.StashKey[Machine] = pytest.StashKey()
 _WHY_NONE: pytest.StashKey[str] = pytest.StashKey()
@@ -57,7 +57,7 @@ def pytest_runtest_call(item: pytest.Item) -> None:
 @pytest.fixture
 def role_binding(request: pytest.FixtureRequest) -> Iterator[Binding | None]:
     """The role of the test's `clpolicy` marker, bound to each of its candidates in turn."""
-    from policy import bind_roles
+    from . import bind_roles
 
     if not hasattr(request, "param"):
         pytest.fail('`role_binding` needs a marker: @pytest.mark.clpolicy("ROLE")', pytrace=False)
@@ -79,12 +79,12 @@ def role_binding(request: pytest.FixtureRequest) -> Iterator[Binding | None]:
 
 
 def _choices(config: pytest.Config, role: str, policy: object = None) -> list[_Choice]:
-    from policy import probe_machine
-    from policy.evaluation.evaluator import Evaluator
-    from policy.evaluation.overrides import require_role
-    from policy.evaluation.variants import expected_variants
-    from policy.language.loading import policy_in_force
-    from policy.language.rewriting import role_alone
+    from . import probe_machine
+    from .evaluation.evaluator import Evaluator
+    from .evaluation.overrides import require_role
+    from .evaluation.variants import expected_variants
+    from .language.loading import policy_in_force
+    from .language.rewriting import role_alone
 
     whole = policy_in_force(policy or config.getini("clpolicy_file"), os.environ, config.rootpath)  # type: ignore[arg-type]
     require_role(whole, role)

@@ -8,9 +8,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from policy.facts.table import FACTS, Fact, Kind
-from policy.facts.values import FLAGS
-from policy.language.reader import MOST_QUEUES, MOST_WEIGHT, SCORABLE
+from clpolicy.facts.table import FACTS, Fact, Kind
+from clpolicy.facts.values import FLAGS
+from clpolicy.language.reader import MOST_QUEUES, MOST_WEIGHT, SCORABLE
 
 Schema = dict[str, Any]
 SCALARS = ["string", "number", "boolean"]

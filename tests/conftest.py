@@ -34,7 +34,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def cli(folder, capsys):
     """Runs the command in this process, and gives its status, output and errors."""
-    from policy.cli import main
+    from clpolicy.cli import main
 
     def run(*arguments):
         status = main([str(argument) for argument in arguments])

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from policy import evaluate, load_machine
+from clpolicy import evaluate, load_machine
 
 ROOT = Path(__file__).parents[1]
 SYSTEM_DRIVERS = Path("/etc/OpenCL/vendors")
@@ -61,7 +61,7 @@ def python(*arguments, **options):
 
 def in_child(code, **environ):
     """What the code prints as JSON on its last line, in a process of its own."""
-    prelude = "import json, os, sys, warnings, policy\n"
+    prelude = "import json, os, sys, warnings, clpolicy\n"
     output = python("-c", prelude + textwrap.dedent(code), environ=environ).stdout
     return json.loads(output.splitlines()[-1])
 

@@ -3,16 +3,16 @@ import runpy
 
 import pytest
 
-import policy
+import clpolicy
 from tests.helpers import ROOT, in_child
 
 LAYERS = [
-    {"errors", "text"},
+    {"aliasing", "errors", "text"},
     {"documents"},
     {"facts"},
     {"language", "machines"},
     {"evaluation"},
-    {"checks", "runtime"},
+    {"verification", "runtime"},
     {"cli", "dask", "pytest_plugin", "__init__", "__main__"},
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
@@ -46,8 +46,8 @@ def test_imports_point_one_way(part):
 
 def test_importing_the_package_loads_nothing_and_every_public_name_exists():
     loaded = in_child("print(json.dumps(list(sys.modules)))")
-    assert [name for name in loaded if name.startswith(("policy.", "yaml", "pyopencl"))] == []
-    assert [getattr(policy, name).__name__ for name in policy.__all__] == policy.__all__
+    assert [name for name in loaded if name.startswith(("clpolicy.", "yaml", "pyopencl"))] == []
+    assert [getattr(clpolicy, name).__name__ for name in clpolicy.__all__] == clpolicy.__all__
 
 
 def test_the_schemas_follow_from_the_table_of_facts():

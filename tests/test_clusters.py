@@ -25,7 +25,7 @@ def test_the_dask_example():
 def test_dask_workers_get_different_devices_and_one_lacks_the_role():
     code = """
         from distributed import Client, Nanny, Scheduler, SpecCluster
-        from policy.dask import RolesPlugin, worker_roles
+        from clpolicy.dask import RolesPlugin, worker_roles
 
         LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 

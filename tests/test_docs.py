@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from clpolicy.facts.table import FACTS
 
-import policy
-from policy.facts.table import FACTS
+import clpolicy
 from tests.helpers import ROOT, python, run, write
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -41,7 +41,7 @@ def test_a_pages_code_runs(page, folder):
 
 
 def test_each_check_gives_the_output_shown(cli):
-    sections = (ROOT / "docs/checks.md").read_text("utf-8").split("\n### ")[1:]
+    sections = (ROOT / "docs/lint.md").read_text("utf-8").split("\n### ")[1:]
     write("kernels.cl", "")
     for section in sections:
         (_, text), (_, shown) = blocks(section)
@@ -56,7 +56,7 @@ def test_every_code_is_in_the_manual():
         path.read_text("utf-8") for path in ROOT.glob("policy/*/**/*.py") if "cli" not in path.parts
     )
     codes = set(re.findall(r'\.(?:error|warning|note)\(\s*"([a-z0-9-]+)",', source))
-    page = (ROOT / "docs/checks.md").read_text("utf-8")
+    page = (ROOT / "docs/lint.md").read_text("utf-8")
     assert len(codes) > 20
     assert [code for code in codes if f"### {code}\n" not in page and f"`{code}`" not in page] == []
 
@@ -68,7 +68,7 @@ def test_the_references_are_whole():
     assert [row[:2] for row in rows] == [(fact.name, fact.kind.value) for fact in FACTS.values()]
     assert all(meaning.startswith(FACTS[name].meaning) for name, _, meaning in rows)
     manual = "".join(page.read_text("utf-8") for page in PAGES)
-    assert [name for name in policy.__all__ if not re.search(rf"[`#] ?{name}\b", manual)] == []
+    assert [name for name in clpolicy.__all__ if not re.search(rf"[`#] ?{name}\b", manual)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from distributed import Client, LocalCluster
 
-from policy.dask import RolesPlugin, worker_roles
+from clpolicy.dask import RolesPlugin, worker_roles
 
 
 def doubled_sum(part):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 
-from policy import bind_roles
+from clpolicy import bind_roles
 
 world = MPI.COMM_WORLD
 part = np.arange(world.rank, 1000, world.size, dtype=np.int64)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyopencl.array as cl_array
 
-from policy import bind_roles
+from clpolicy import bind_roles
 
 GRAPH = {"a": ["input"], "b": ["a"], "c": ["a"], "d": ["b", "c"], "e": ["d"]}
 

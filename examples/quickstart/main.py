@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from policy import bind_roles
+from clpolicy import bind_roles
 
 x = np.linspace(0, 1, 100_000, dtype=np.float32)
 y = np.ones_like(x)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from policy import bind_roles
+from clpolicy import bind_roles
 
 
 def work(lane, a, b, c):

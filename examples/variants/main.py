@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from policy import bind_roles
+from clpolicy import bind_roles
 
 values = np.arange(4096, dtype=np.uint32)
 mixed = values * np.uint32(2654435761)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from policy import bind_roles
+from clpolicy import bind_roles
 
 source = Path(__file__).with_name("scramble.cl")
 

@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from policy.cli.arguments import parser
-from policy.cli.output import complain
-from policy.errors import PolicyError, PolicyWarning
+from ..errors import PolicyError, PolicyWarning
+from .arguments import parser
+from .output import complain
 
 _COULD_NOT_ASK = 2
 
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.simplefilter("default", PolicyWarning)
         warnings.showwarning = lambda message, *_: complain("warning", str(message))
         try:
-            is_yes = import_module(f"policy.cli.{options.command}").run(options)
+            is_yes = import_module(f"clpolicy.cli.{options.command}").run(options)
             sys.stdout.flush()
             return 0 if is_yes else 1
         except BrokenPipeError:

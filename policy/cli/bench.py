@@ -8,12 +8,12 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from policy.cli.output import complain
-from policy.errors import PolicyError
-from policy.facts.table import Facts
-from policy.runtime.entry import bind_roles
-from policy.runtime.measurements import MEASURED, store
-from policy.text import aligned, printable, shorten, to_json
+from ..errors import PolicyError
+from ..facts.table import Facts
+from ..runtime.entry import bind_roles
+from ..runtime.measurements import MEASURED, store
+from ..text import aligned, printable, shorten, to_json
+from .output import complain
 
 _ANY_DEVICE = {"version": 1, "name": "bench", "roles": {"device": None}}
 _BAR_WIDTH = 24
@@ -46,7 +46,7 @@ def _measure_all(selector: str) -> tuple[dict[Facts, dict[str, float]], bool]:
     pins = {"device": selector}
     roles = bind_roles(_ANY_DEVICE, pins=pins)
     devices = [candidate.facts for candidate in roles.plan["device"].candidates]
-    from policy.runtime.bench import measure
+    from ..runtime.bench import measure
 
     results: dict[Facts, dict[str, float]] = {}
     for number, device in enumerate(devices):

@@ -6,13 +6,13 @@ import sys
 import textwrap
 from argparse import Namespace
 
-from policy.cli.inputs import machine_named
-from policy.cli.output import complain, paint_for
-from policy.evaluation.explanation import NO_DRIVER
-from policy.facts.table import FACTS, Facts
-from policy.facts.values import format_value
-from policy.machines.machine import machine_data
-from policy.text import Paint, printable, to_json
+from ..evaluation.explanation import NO_DRIVER
+from ..facts.table import FACTS, Facts
+from ..facts.values import format_value
+from ..machines.machine import machine_data
+from ..text import Paint, printable, to_json
+from .inputs import machine_named
+from .output import complain, paint_for
 
 _LABEL_WIDTH = 2 + max(map(len, FACTS)) + 2
 

@@ -8,14 +8,14 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from policy.checks.diff import Change, changes
-from policy.cli.inputs import machine_named
-from policy.cli.output import complain, markdown, paint_for
-from policy.errors import InvalidMachineError, PolicyError
-from policy.evaluation.plan import Candidate
-from policy.language.loading import policy_in_force
-from policy.machines.machine import Machine
-from policy.text import counted, printable, to_json
+from ..errors import InvalidMachineError, PolicyError
+from ..evaluation.plan import Candidate
+from ..language.loading import policy_in_force
+from ..machines.machine import Machine
+from ..text import counted, printable, to_json
+from ..verification.diff import Change, changes
+from .inputs import machine_named
+from .output import complain, markdown, paint_for
 
 _Chosen = tuple[Candidate, ...] | None
 

@@ -6,11 +6,11 @@ import os
 import sys
 from argparse import Namespace
 
-from policy.cli.output import paint_for
-from policy.evaluation.explanation import NO_DRIVER
-from policy.runtime.drivers.doctor import Health, examine
-from policy.runtime.drivers.isolation import isolation_in
-from policy.text import Paint, printable, to_json
+from ..evaluation.explanation import NO_DRIVER
+from ..runtime.drivers.doctor import Health, examine
+from ..runtime.drivers.isolation import isolation_in
+from ..text import Paint, printable, to_json
+from .output import paint_for
 
 
 def run(options: Namespace) -> bool:

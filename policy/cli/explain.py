@@ -6,13 +6,13 @@ import os
 import sys
 from argparse import Namespace
 
-from policy.cli.inputs import machine_named
-from policy.cli.output import complain, paint_for
-from policy.errors import PolicyError
-from policy.evaluation.evaluator import Evaluator
-from policy.evaluation.explanation import explanation, explanation_data
-from policy.language.loading import policy_in_force
-from policy.text import to_json
+from ..errors import PolicyError
+from ..evaluation.evaluator import Evaluator
+from ..evaluation.explanation import explanation, explanation_data
+from ..language.loading import policy_in_force
+from ..text import to_json
+from .inputs import machine_named
+from .output import complain, paint_for
 
 
 def run(options: Namespace) -> bool:

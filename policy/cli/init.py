@@ -6,10 +6,10 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from policy.documents.files import shipped
-from policy.errors import PolicyError
-from policy.machines.loading import shipped_machines
-from policy.text import aligned, did_you_mean, printable, quote, series
+from ..documents.files import shipped
+from ..errors import PolicyError
+from ..machines.loading import shipped_machines
+from ..text import aligned, did_you_mean, printable, quote, series
 
 
 def run(options: Namespace) -> bool:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import sys
 
-from policy.documents.files import MACHINE_LIMITS, read_stream
-from policy.documents.findings import UnreadableError
-from policy.errors import InvalidMachineError
-from policy.machines.loading import accepted, load_machine, read_machine
-from policy.machines.machine import Machine
+from ..documents.files import MACHINE_LIMITS, read_stream
+from ..documents.findings import UnreadableError
+from ..errors import InvalidMachineError
+from ..machines.loading import accepted, load_machine, read_machine
+from ..machines.machine import Machine
 
 
 def machine_named(name: str | None) -> Machine:
     if name is None:
-        from policy.runtime.entry import probe_machine
+        from ..runtime.entry import probe_machine
 
         return probe_machine()
     if name != "-":

@@ -7,11 +7,11 @@ from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
-from policy.checks.lint import lint_file, policies_in
-from policy.cli.output import annotation, paint_for, with_excerpt
-from policy.documents.findings import Finding
-from policy.errors import PolicyError
-from policy.text import counted, to_json
+from ..documents.findings import Finding
+from ..errors import PolicyError
+from ..text import counted, to_json
+from ..verification.lint import lint_file, policies_in
+from .output import annotation, paint_for, with_excerpt
 
 _JSON_KEYS = ("path", "line", "column", "severity", "code", "message", "help")
 

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from policy.documents.findings import Finding
-from policy.text import Paint, printable, unpainted
+from ..documents.findings import Finding
+from ..text import Paint, printable, unpainted
 
 _COLOURS = {
     "heading": "1",

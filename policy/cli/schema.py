@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from policy.documents.schema import schema_path
+from ..documents.schema import schema_path
 
 
 def run(options: Namespace) -> bool:

@@ -6,12 +6,12 @@ import sys
 from argparse import Namespace
 from textwrap import indent
 
-from policy.checks.test_files import load_test_file
-from policy.checks.testing import Result, Uncovered, never_won, run_case
-from policy.cli.output import annotation, paint_for
-from policy.documents.findings import Finding
-from policy.evaluation.explanation import explanation
-from policy.text import printable, quote, to_json
+from ..documents.findings import Finding
+from ..evaluation.explanation import explanation
+from ..text import printable, quote, to_json
+from ..verification.cases import load_test_file
+from ..verification.testing import Result, Uncovered, never_won, run_case
+from .output import annotation, paint_for
 
 
 def run(options: Namespace) -> bool:

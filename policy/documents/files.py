@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from policy.documents.findings import Position, UnreadableError
+from .findings import Position, UnreadableError
 
 MIB = 2**20
 

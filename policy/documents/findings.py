@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from policy.text import printable
+from ..text import printable
 
 Severity = Literal["error", "warning", "note"]
 

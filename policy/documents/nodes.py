@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from policy.documents.files import Limits
-from policy.documents.findings import Position, UnreadableError
+from .files import Limits
+from .findings import Position, UnreadableError
 
 
 class Node:

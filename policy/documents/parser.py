@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from policy.documents.files import Limits
-from policy.documents.findings import Finding, Position, UnreadableError
-from policy.documents.nodes import Node
-from policy.documents.traps import INDICATORS, diagnose
-from policy.text import quote
+from ..text import quote
+from .files import Limits
+from .findings import Finding, Position, UnreadableError
+from .nodes import Node
+from .traps import INDICATORS, diagnose
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MOST_MENDS = 20

@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from policy.documents.files import shipped
-from policy.documents.findings import Finding
-from policy.documents.nodes import Node
-from policy.text import did_you_mean, nearest, quote
+from ..text import did_you_mean, nearest, quote
+from .files import shipped
+from .findings import Finding
+from .nodes import Node
 
 _MOST_ERRORS = 1000
 _TYPE_NAMES = {"object": "a mapping", "array": "a list", "string": "a text", "number": "a number"}

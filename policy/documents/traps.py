@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import yaml
 
-from policy.documents.findings import Finding, Position
-from policy.text import quote
+from ..text import quote
+from .findings import Finding, Position
 
 _MEANINGS = {">": "a folded block", "*": "an alias", "!": "a tag"}
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from policy.documents.files import POLICY_LIMITS
-from policy.documents.findings import Finding
-from policy.documents.nodes import Node
-from policy.documents.schema import check_shape
+from .files import POLICY_LIMITS
+from .findings import Finding
+from .nodes import Node
+from .schema import check_shape
 
 
 class Tree(NamedTuple):
@@ -17,7 +17,7 @@ class Tree(NamedTuple):
 
 
 def tree_of(content: str | Node, name: str) -> Tree:
-    from policy.documents.parser import parse  # PyYAML is slow to import, and often not needed
+    from .parser import parse  # PyYAML is slow to import, and often not needed
 
     root, errors = (
         parse(content, name, POLICY_LIMITS) if isinstance(content, str) else (content, [])

@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from policy.errors import warn
-from policy.evaluation.overrides import Selection, read_overrides
-from policy.evaluation.placement import Demands, place
-from policy.evaluation.plan import Plan
-from policy.evaluation.ranking import Option, Ranking, barred_for_all, rank
-from policy.evaluation.reasons import Judge
-from policy.facts.table import Facts
-from policy.language.loading import Source, policy_in_force
-from policy.language.model import Policy
-from policy.machines.deriving import corrected
-from policy.machines.machine import Machine
+from ..errors import warn
+from ..facts.table import Facts
+from ..language.loading import Source, policy_in_force
+from ..language.model import Policy
+from ..machines.deriving import corrected
+from ..machines.machine import Machine
+from .overrides import Selection, read_overrides
+from .placement import Demands, place
+from .plan import Plan
+from .ranking import Option, Ranking, barred_for_all, rank
+from .reasons import Judge
 
 Struck = Mapping[str, Mapping[str, str]]
 """For some roles, the ids of devices that they must not use, each with the reason."""

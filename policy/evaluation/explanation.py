@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from policy.evaluation.plan import Candidate, Plan, RolePlan
-from policy.evaluation.variants import expected_variants
-from policy.facts.table import Facts
-from policy.language.model import rule_label
-from policy.machines.speed import estimate
-from policy.text import Paint, aligned, printable, unpainted
+from ..facts.table import Facts
+from ..language.model import rule_label
+from ..machines.speed import estimate
+from ..text import Paint, aligned, printable, unpainted
+from .plan import Candidate, Plan, RolePlan
+from .variants import expected_variants
 
 NO_DRIVER = (
     "No OpenCL device was found. Install your GPU maker's driver, or one for the CPU:\n"

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from policy.errors import PolicyError
-from policy.language.conditions import Condition
-from policy.language.loading import variable_prefix
-from policy.language.model import Policy, variable_form
-from policy.language.selectors import read_selector
-from policy.machines.machine import Machine
-from policy.text import did_you_mean, quote
+from ..errors import PolicyError
+from ..language.conditions import Condition
+from ..language.loading import variable_prefix
+from ..language.model import Policy, variable_form
+from ..language.selectors import read_selector
+from ..machines.machine import Machine
+from ..text import did_you_mean, quote
 
 _RANK_VARIABLES = (
     "CLPOLICY_LOCAL_RANK",

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from policy.evaluation.ranking import Option
-from policy.language.model import Role
+from ..language.model import Role
+from .ranking import Option
 
 
 class Demands(NamedTuple):
@@ -34,7 +34,7 @@ def place(
         if len(group) == 1 and role.has_one_device and not (role.spread or demands.staying):
             placement.chosen[role.name] = list(options[role.name][:1])
         else:
-            from policy.evaluation.placer import Placer  # most policies need no search
+            from .placer import Placer  # most policies need no search
 
             Placer(group, options, demands, placement).run()
     return placement

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from policy.evaluation.ranking import Option
-from policy.evaluation.search import Search
-from policy.evaluation.space import Move, Space, State
-from policy.language.model import Role
-from policy.text import quote
+from ..language.model import Role
+from ..text import quote
+from .ranking import Option
+from .search import Search
+from .space import Move, Space, State
 
 if TYPE_CHECKING:
-    from policy.evaluation.placement import Demands, Placement
+    from .placement import Demands, Placement
 
 
 class Placer:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from policy.facts.table import Facts
-from policy.language.model import Policy
-from policy.machines.machine import Machine
+from ..facts.table import Facts
+from ..language.model import Policy
+from ..machines.machine import Machine
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Plan(Mapping[str, RolePlan]):
 
     def explain(self) -> str:
         """The text that `clpolicy explain` prints."""
-        from policy.evaluation.explanation import explanation
+        from .explanation import explanation
 
         return explanation(self)
 

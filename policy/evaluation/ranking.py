@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from policy.evaluation.overrides import Overrides, Selection
-from policy.facts.table import Facts
-from policy.language.conditions import Condition, is_one_of, tests_in
-from policy.language.model import OVERRIDE, Policy, Preference, Role, Rule
+from ..facts.table import Facts
+from ..language.conditions import Condition, is_one_of, tests_in
+from ..language.model import OVERRIDE, Policy, Preference, Role, Rule
+from .overrides import Overrides, Selection
 
 OUT_OF_ORDER = is_one_of("out_of_order", True)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from policy.evaluation.plan import Candidate, Rejection, RolePlan
-from policy.evaluation.ranking import Option, Ranking
-from policy.facts.table import Facts, platform_of
-from policy.language.model import Policy, Role
-from policy.text import counted, series
+from ..facts.table import Facts, platform_of
+from ..language.model import Policy, Role
+from ..text import counted, series
+from .plan import Candidate, Rejection, RolePlan
+from .ranking import Option, Ranking
 
 _MOST_NAMES = 3
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from policy.errors import PolicyError
-from policy.evaluation.space import Move, Space, State
+from ..errors import PolicyError
+from .space import Move, Space, State
 
 MOST_STEPS = 3_000_000
 

@@ -12,9 +12,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from policy.evaluation.ranking import Option
-from policy.facts.table import PlatformKey, platform_of
-from policy.language.model import Role
+from ..facts.table import PlatformKey, platform_of
+from ..language.model import Role
+from .ranking import Option
 
 
 class Move(NamedTuple):

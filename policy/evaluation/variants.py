@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from enum import Enum
 from pathlib import Path
 
-from policy.facts.table import Facts
-from policy.facts.values import leading_version
-from policy.language.model import Policy, Variant
+from ..facts.table import Facts
+from ..facts.values import leading_version
+from ..language.model import Policy, Variant
 
 _SOURCE_SUFFIXES = (".cl", ".clh", ".ocl", ".opencl", ".clcpp", ".c", ".h")
 _SPIRV_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")

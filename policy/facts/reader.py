@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from policy.documents.findings import Finding
-from policy.documents.nodes import Node
-from policy.facts.table import FACTS, Fact
-from policy.facts.values import BadValueError, read_value
-from policy.facts.vendors import vendor_in
+from ..documents.findings import Finding
+from ..documents.nodes import Node
+from .table import FACTS, Fact
+from .values import BadValueError, read_value
+from .vendors import vendor_in
 
 
 def read_facts(mapping: Node, findings: list[Finding]) -> dict[str, Any]:

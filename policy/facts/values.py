@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from policy.facts.table import Fact, Kind
-from policy.text import did_you_mean, quote, series
+from ..text import did_you_mean, quote, series
+from .table import Fact, Kind
 
 Version = tuple[int, ...]
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from policy.documents.findings import Finding
-from policy.documents.nodes import Node
-from policy.documents.schema import unknown_key
-from policy.facts import values
-from policy.facts.table import FACTS, Fact, Kind
-from policy.facts.values import BadValueError, Version
-from policy.language.conditions import (
+from ..documents.findings import Finding
+from ..documents.nodes import Node
+from ..documents.schema import unknown_key
+from ..facts import values
+from ..facts.table import FACTS, Fact, Kind
+from ..facts.values import BadValueError, Version
+from ..text import quote, series
+from .conditions import (
     ALWAYS,
     OPERATORS,
     AllOf,
@@ -25,8 +26,7 @@ from policy.language.conditions import (
     TextTest,
     TokensTest,
 )
-from policy.language.patterns import text_pattern
-from policy.text import quote, series
+from .patterns import text_pattern
 
 CONDITION_KEYS = (*FACTS, "any", "all", "not")
 _LISTABLE = (Kind.TEXT, Kind.WORD, Kind.TOKENS, Kind.IDENTITY)

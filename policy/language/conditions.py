@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from policy.documents.findings import Position
-from policy.facts.table import FACTS, Facts
-from policy.facts.values import Version, format_value, leading_version, to_depth
-from policy.language.patterns import matches
-from policy.text import series, shorten
+from ..documents.findings import Position
+from ..facts.table import FACTS, Facts
+from ..facts.values import Version, format_value, leading_version, to_depth
+from ..text import series, shorten
+from .patterns import matches
 
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,

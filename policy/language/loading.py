@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from policy.documents.files import POLICY_LIMITS, read_text
-from policy.documents.findings import Finding, Position, UnreadableError, errors_in
-from policy.documents.nodes import Node, from_data
-from policy.documents.trees import Tree, tree_of
-from policy.errors import InvalidPolicyError
-from policy.language.model import Policy, variable_form
-from policy.language.reader import read_policy
-from policy.language.references import check_references
+from ..documents.files import POLICY_LIMITS, read_text
+from ..documents.findings import Finding, Position, UnreadableError, errors_in
+from ..documents.nodes import Node, from_data
+from ..documents.trees import Tree, tree_of
+from ..errors import InvalidPolicyError
+from .model import Policy, variable_form
+from .reader import read_policy
+from .references import check_references
 
 _Unread = str | os.PathLike[str] | Mapping[str, Any]
 _Trees = Callable[[str | Node, str], Tree]

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from policy.documents.findings import Position
-from policy.language.conditions import ALWAYS, Condition
+from ..documents.findings import Position
+from .conditions import ALWAYS, Condition
 
 OVERRIDE = "override"  # the rule of a pinned role
 SETTING_IN_OPTIONS = re.compile(r"\{([A-Za-z_][\w-]*)\}")

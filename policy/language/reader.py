@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from policy.documents.findings import Finding
-from policy.documents.nodes import Node
-from policy.documents.schema import combine
-from policy.documents.trees import Tree
-from policy.facts.reader import read_facts
-from policy.facts.table import FACTS, Kind
-from policy.facts.values import FLAGS
-from policy.language.condition_reader import optional_condition
-from policy.language.conditions import ALWAYS
-from policy.language.model import (
+from ..documents.findings import Finding
+from ..documents.nodes import Node
+from ..documents.schema import combine
+from ..documents.trees import Tree
+from ..facts.reader import read_facts
+from ..facts.table import FACTS, Kind
+from ..facts.values import FLAGS
+from ..text import did_you_mean, quote
+from .condition_reader import optional_condition
+from .conditions import ALWAYS
+from .model import (
     OVERRIDE,
     Correction,
     Denial,
@@ -28,8 +29,7 @@ from policy.language.model import (
     Rule,
     Variant,
 )
-from policy.language.references import check_references
-from policy.text import did_you_mean, quote
+from .references import check_references
 
 MOST_QUEUES = 256
 MOST_WEIGHT = 10**9

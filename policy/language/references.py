@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from policy.documents.findings import Finding
-from policy.language.model import Policy, Reference, Role, variable_form
-from policy.text import did_you_mean, quote
+from ..documents.findings import Finding
+from ..text import did_you_mean, quote
+from .model import Policy, Reference, Role, variable_form
 
 _MOST_ERRORS = 200  # each one searches all names for a suggestion
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import replace
 
-from policy.language.model import Policy
+from .model import Policy
 
 
 def role_alone(policy: Policy, name: str) -> Policy:

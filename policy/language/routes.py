@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from policy.errors import PolicyError
-from policy.language.model import Policy
-from policy.language.patterns import matches
-from policy.text import did_you_mean, quote, series
+from ..errors import PolicyError
+from ..text import did_you_mean, quote, series
+from .model import Policy
+from .patterns import matches
 
 
 def routed_role(policy: Policy, name: str, placed: Container[str]) -> str:

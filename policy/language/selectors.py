@@ -8,15 +8,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
-from policy.documents.files import POLICY_LIMITS
-from policy.errors import InvalidPolicyError
-from policy.facts.table import DEVICE_TYPES, Facts
-from policy.facts.values import BadValueError, read_identity
-from policy.facts.vendors import VENDORS
-from policy.language.condition_reader import CONDITION_KEYS, read_condition
-from policy.language.conditions import Condition, TextTest, is_one_of
-from policy.language.patterns import text_pattern
-from policy.text import quote
+from ..documents.files import POLICY_LIMITS
+from ..errors import InvalidPolicyError
+from ..facts.table import DEVICE_TYPES, Facts
+from ..facts.values import BadValueError, read_identity
+from ..facts.vendors import VENDORS
+from ..text import quote
+from .condition_reader import CONDITION_KEYS, read_condition
+from .conditions import Condition, TextTest, is_one_of
+from .patterns import text_pattern
 
 
 def read_selector(selector: str, origin: str, devices: Sequence[Facts]) -> Condition:
@@ -43,7 +43,7 @@ def read_selector(selector: str, origin: str, devices: Sequence[Facts]) -> Condi
 
 @lru_cache(maxsize=256)
 def _read_flow(text: str, origin: str) -> Condition:
-    from policy.documents.parser import parse  # PyYAML is slow to import
+    from ..documents.parser import parse  # PyYAML is slow to import
 
     root, findings = parse(text.encode(errors="replace").decode(), origin, POLICY_LIMITS)
     if root is not None:

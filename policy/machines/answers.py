@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from policy.facts.table import DEVICE_TYPES, FACTS, Facts, Kind
-from policy.facts.values import BadValueError, format_pci, leading_version, read_value
+from ..facts.table import DEVICE_TYPES, FACTS, Facts, Kind
+from ..facts.values import BadValueError, format_pci, leading_version, read_value
 
 Answers = Mapping[str, str]
 

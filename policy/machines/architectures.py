@@ -9,9 +9,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from policy.facts.table import Facts
-from policy.facts.values import leading_version
-from policy.machines.chips import amd_chip, first_match, nvidia_capability, plain_name
+from ..facts.table import Facts
+from ..facts.values import leading_version
+from .chips import amd_chip, first_match, nvidia_capability, plain_name
 
 
 class Architecture(NamedTuple):

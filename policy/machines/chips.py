@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import TypeVar
 
-from policy.facts.table import Facts
+from ..facts.table import Facts
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from policy.facts.table import Facts
-from policy.machines import traits
-from policy.machines.hardware import hardware_of
-from policy.machines.ids import ids_of
-from policy.machines.speed import estimate
+from ..facts.table import Facts
+from . import traits
+from .hardware import hardware_of
+from .ids import ids_of
+from .speed import estimate
 
 
 def _has_extension(name: str) -> Callable[[Facts], bool | None]:

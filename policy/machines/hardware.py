@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from policy.facts.table import Facts, PlatformKey, platform_of
-from policy.machines.chips import amd_chip, plain_name, real_units
+from ..facts.table import Facts, PlatformKey, platform_of
+from .chips import amd_chip, plain_name, real_units
 
 _HOST = "host"
 _NOISE = r"^mesa |^zink .*?\(|^d3d12 \(|\b(nvidia|amd|intel)\b|\(.*|\)| compute engine| series"

@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from policy.facts.table import FACTS, Facts, PlatformKey, platform_of
+from ..facts.table import FACTS, Facts, PlatformKey, platform_of
 
 # Most stable first. A further group is used only by devices that the ones before leave equal,
 # so an id outlives a driver's update, and a CPU's changing clock, wherever it can.

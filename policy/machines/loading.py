@@ -8,18 +8,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from policy.documents.files import MACHINE_LIMITS, read_text, shipped
-from policy.documents.findings import Finding, Position, UnreadableError, errors_in, in_order
-from policy.documents.nodes import from_data
-from policy.documents.parser import parse
-from policy.errors import InvalidMachineError, warn
-from policy.machines.clinfo.json_dump import read_json_dump
-from policy.machines.clinfo.lines import unquoted_lines
-from policy.machines.clinfo.text_dump import read_text_dump
-from policy.machines.deriving import complete
-from policy.machines.machine import Machine
-from policy.machines.machine_file import MOST_DEVICES, TOO_MANY_DEVICES, read_machine_file
-from policy.text import did_you_mean, series
+from ..documents.files import MACHINE_LIMITS, read_text, shipped
+from ..documents.findings import Finding, Position, UnreadableError, errors_in, in_order
+from ..documents.nodes import from_data
+from ..documents.parser import parse
+from ..errors import InvalidMachineError, warn
+from ..text import did_you_mean, series
+from .clinfo.json_dump import read_json_dump
+from .clinfo.lines import unquoted_lines
+from .clinfo.text_dump import read_text_dump
+from .deriving import complete
+from .machine import Machine
+from .machine_file import MOST_DEVICES, TOO_MANY_DEVICES, read_machine_file
 
 _MOST_LINES = 500_000
 

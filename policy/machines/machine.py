@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from policy.facts.table import FACTS, Facts
-from policy.text import counted
+from ..facts.table import FACTS, Facts
+from ..text import counted
 
 FORMAT_VERSION = 1
 

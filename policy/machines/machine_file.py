@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from policy.documents.findings import Finding
-from policy.documents.nodes import Node
-from policy.documents.schema import check_shape, combine
-from policy.facts.reader import read_facts
-from policy.facts.table import FACTS, Facts
-from policy.machines.deriving import complete
-from policy.machines.machine import Machine
-from policy.text import did_you_mean, quote
+from ..documents.findings import Finding
+from ..documents.nodes import Node
+from ..documents.schema import check_shape, combine
+from ..facts.reader import read_facts
+from ..facts.table import FACTS, Facts
+from ..text import did_you_mean, quote
+from .deriving import complete
+from .machine import Machine
 
 MOST_DEVICES = 1024
 TOO_MANY_DEVICES = f"more than the limit of {MOST_DEVICES:,} devices"

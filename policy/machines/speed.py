@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from policy.facts.table import Facts
-from policy.machines.architectures import Architecture, architecture_of
-from policy.machines.chips import plain_name, real_units
+from ..facts.table import Facts
+from .architectures import Architecture, architecture_of
+from .chips import plain_name, real_units
 
 _CLOVER_SHARE = 0.5  # its compiler was never tuned for compute
 _RUSTICL_SHARE = 0.97  # just enough that the maker's own driver wins for the same card

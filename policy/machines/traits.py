@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from policy.facts.table import Facts
-from policy.facts.vendors import vendor_in
-from policy.machines.chips import amd_chip, is_amd_apu, plain_name
+from ..facts.table import Facts
+from ..facts.vendors import vendor_in
+from .chips import amd_chip, is_amd_apu, plain_name
 
 _EMULATORS = (
     r"oclgrind|emulat|simulator"  # Oclgrind, and the emulators of FPGA tool chains

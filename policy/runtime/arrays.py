@@ -11,8 +11,8 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 from numpy.typing import DTypeLike, NDArray
 
-from policy.errors import PolicyError
-from policy.runtime.drivers.startup import refuse_if_forked
+from ..errors import PolicyError
+from .drivers.startup import refuse_if_forked
 
 
 class ArrayError(PolicyError, ValueError):

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyopencl as cl
 
-from policy.errors import PolicyError
-from policy.runtime.arrays import pinned_bytes
-from policy.runtime.binding import Binding
+from ..errors import PolicyError
+from .arrays import pinned_bytes
+from .binding import Binding
 
 _SECONDS_A_RUN = 0.05  # long against a launch, short against a display's watchdog
 _SECONDS_A_FIGURE = 0.4

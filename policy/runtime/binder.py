@@ -11,23 +11,23 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pyopencl as cl
 
-from policy.errors import BuildError, NoDeviceError, NoVariantError, warn
-from policy.evaluation.evaluator import Evaluator, Outcome, Struck
-from policy.evaluation.overrides import Selection
-from policy.evaluation.ranking import Option
-from policy.language.model import Policy, Role
-from policy.runtime.binding import Binding
-from policy.runtime.contexts import Site, Target, site_around, site_of
-from policy.runtime.drivers.isolation import Isolation
-from policy.runtime.drivers.startup import started
-from policy.runtime.probe import Handle, probe_here
-from policy.runtime.programs.library import Library
-from policy.runtime.queues import Queues
-from policy.runtime.request import Request
-from policy.text import printable, quote
+from ..errors import BuildError, NoDeviceError, NoVariantError, warn
+from ..evaluation.evaluator import Evaluator, Outcome, Struck
+from ..evaluation.overrides import Selection
+from ..evaluation.ranking import Option
+from ..language.model import Policy, Role
+from ..text import printable, quote
+from .binding import Binding
+from .contexts import Site, Target, site_around, site_of
+from .drivers.isolation import Isolation
+from .drivers.startup import started
+from .probe import Handle, probe_here
+from .programs.library import Library
+from .queues import Queues
+from .request import Request
 
 if TYPE_CHECKING:
-    from policy.runtime.mapping.lanes import Lane
+    from .mapping.lanes import Lane
 
 
 class Setup(NamedTuple):

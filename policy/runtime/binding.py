@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pyopencl as cl
 
-from policy.facts.table import Facts
-from policy.runtime.drivers.startup import refuse_if_forked
-from policy.runtime.leases import lease
-from policy.runtime.programs.library import Library
-from policy.runtime.queues import Queues
+from ..facts.table import Facts
+from .drivers.startup import refuse_if_forked
+from .leases import lease
+from .programs.library import Library
+from .queues import Queues
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
     from pyopencl.array import Array
 
-    from policy.runtime.mapping.lanes import Lane
+    from .mapping.lanes import Lane
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -61,13 +61,13 @@ class Binding:
 
     def take(self, array: Array | NDArray[Any]) -> Array:
         """The array on this role, after the work pending on it. Copied only across contexts."""
-        from policy.runtime.arrays import moved_to
+        from .arrays import moved_to
 
         return moved_to(self.queue, array)
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
         """A NumPy array in pinned memory, which `map` need not stage."""
-        from policy.runtime.arrays import pinned_empty
+        from .arrays import pinned_empty
 
         return pinned_empty(self.queue, shape, dtype)
 
@@ -100,7 +100,7 @@ class Binding:
         `work` runs on several threads, and gets pyopencl Arrays, inputs first. It must not write
         to inputs. `progress(done, total)` counts rows. `timeline` names a file for Perfetto.
         """
-        from policy.runtime.mapping.run import run_map
+        from .mapping.run import run_map
 
         run_map(self.members, work, inputs, outputs, chunk_rows, progress, timeline)
 

@@ -10,12 +10,12 @@ from weakref import WeakValueDictionary
 
 import pyopencl as cl
 
-from policy.facts.table import Facts
-from policy.runtime.drivers.isolation import Isolation
-from policy.runtime.probe import Handle
+from ..facts.table import Facts
+from .drivers.isolation import Isolation
+from .probe import Handle
 
 if TYPE_CHECKING:
-    from policy.runtime.programs.building import Built
+    from .programs.building import Built
 
 
 @dataclass(eq=False, repr=False)

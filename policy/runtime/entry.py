@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from policy.runtime.drivers.isolation import NoChildError, isolation_in
-from policy.runtime.drivers.startup import ALREADY_CALLED, started, started_here, starting
-from policy.runtime.drivers.watch import watched_start
+from .drivers.isolation import NoChildError, isolation_in
+from .drivers.startup import ALREADY_CALLED, started, started_here, starting
+from .drivers.watch import watched_start
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
-    from policy.language.loading import Source
-    from policy.machines.machine import Machine
-    from policy.runtime.roles import Roles
+    from ..language.loading import Source
+    from ..machines.machine import Machine
+    from .roles import Roles
 
 
 def bind_roles(
@@ -38,12 +38,12 @@ def bind_roles(
     variables = dict(os.environ if environ is None else environ)
     isolation = isolation_in(variables)
     with starting(isolation if context is None else isolation._replace(obstacle=ALREADY_CALLED)):
-        from policy.runtime.request import Request, current_folder
+        from .request import Request, current_folder
 
         request = Request(source, variables, dict(pins or {}), local_rank, current_folder())
         policy = request.read()
-        from policy.runtime.binder import Binder
-        from policy.runtime.roles import Roles
+        from .binder import Binder
+        from .roles import Roles
     with watched_start():
         return Roles(request, policy, Binder(isolation, context))
 
@@ -53,7 +53,7 @@ def probe_machine(*, environ: Mapping[str, str] | None = None) -> Machine:
 
     They are listed by a child process where that is possible, so the caller stays safe to fork.
     """
-    from policy.runtime.probe import probe_here, probe_in_child
+    from .probe import probe_here, probe_in_child
 
     isolation = isolation_in(os.environ if environ is None else environ)
     if not isolation.obstacle and not started_here():

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from policy.errors import PolicyError
+from ..errors import PolicyError
 
 _changed = threading.Condition()
 _holders: dict[str, threading.Thread] = {}

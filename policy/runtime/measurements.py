@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from policy.errors import warn
-from policy.facts.table import FACTS, Facts
-from policy.runtime.cache import digest, read_record, record_path, write_record
-from policy.text import printable
+from ..errors import warn
+from ..facts.table import FACTS, Facts
+from ..text import printable
+from .cache import digest, read_record, record_path, write_record
 
 FORMAT_VERSION = 1
 MEASURED = [name for name in FACTS if name.startswith("measured_")]

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from policy.machines.answers import facts_from
-from policy.machines.deriving import complete
-from policy.machines.machine import ListedPlatform, Machine
-from policy.runtime.drivers.capi import Api
-from policy.runtime.drivers.loader import installed_drivers, loader_library
-from policy.runtime.drivers.queries import Listed, Progress, survey
-from policy.runtime.drivers.startup import Started, problems_of
-from policy.runtime.drivers.vetting import Vetting
-from policy.runtime.measurements import with_measurements
-from policy.text import printable
+from ..machines.answers import facts_from
+from ..machines.deriving import complete
+from ..machines.machine import ListedPlatform, Machine
+from ..text import printable
+from .drivers.capi import Api
+from .drivers.loader import installed_drivers, loader_library
+from .drivers.queries import Listed, Progress, survey
+from .drivers.startup import Started, problems_of
+from .drivers.vetting import Vetting
+from .measurements import with_measurements
 
 # A driver sets its devices up when they are first listed, and PoCL dies if two threads do that.
 _surveying = threading.Lock()

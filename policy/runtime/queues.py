@@ -7,7 +7,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from policy.language.model import Queue
+from ..language.model import Queue
 
 
 class Queues(Mapping[str | int, cl.CommandQueue]):

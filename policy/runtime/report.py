@@ -5,10 +5,10 @@ from __future__ import annotations
 import platform
 from importlib import metadata
 
-from policy.evaluation.explanation import explanation_data
-from policy.evaluation.plan import Plan
-from policy.machines.machine import machine_data
-from policy.text import to_json
+from ..evaluation.explanation import explanation_data
+from ..evaluation.plan import Plan
+from ..machines.machine import machine_data
+from ..text import to_json
 
 
 def report(plan: Plan) -> str:

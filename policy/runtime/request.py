@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from policy.language.loading import Source, policy_in_force
-from policy.language.model import Policy
-from policy.runtime.trees import remembered_tree
+from ..language.loading import Source, policy_in_force
+from ..language.model import Policy
+from .trees import remembered_tree
 
 
 class Request(NamedTuple):

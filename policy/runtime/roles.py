@@ -6,18 +6,18 @@ import threading
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from dataclasses import dataclass, field
 
-from policy.errors import PolicyError, warn
-from policy.evaluation.evaluator import Struck
-from policy.evaluation.overrides import Selection, require_role, select
-from policy.evaluation.plan import Plan
-from policy.language.loading import Source
-from policy.language.model import Policy
-from policy.language.routes import routed_role
-from policy.runtime.binder import Binder, Bound, Setup
-from policy.runtime.binding import Binding
-from policy.runtime.drivers.startup import refuse_if_forked, started_here
-from policy.runtime.request import Request, current_folder
-from policy.text import quote
+from ..errors import PolicyError, warn
+from ..evaluation.evaluator import Struck
+from ..evaluation.overrides import Selection, require_role, select
+from ..evaluation.plan import Plan
+from ..language.loading import Source
+from ..language.model import Policy
+from ..language.routes import routed_role
+from ..text import quote
+from .binder import Binder, Bound, Setup
+from .binding import Binding
+from .drivers.startup import refuse_if_forked, started_here
+from .request import Request, current_folder
 
 _MOST_REMEMBERED_ROUTES = 10_000
 
@@ -91,7 +91,7 @@ class Roles(Mapping[str, Binding]):
 
     def explain(self) -> str:
         """Who got what, and why every other device lost."""
-        from policy.evaluation.explanation import explanation
+        from ..evaluation.explanation import explanation
 
         state = self._state
         members = (member for binding in state.bindings.values() for member in binding.members)
@@ -100,7 +100,7 @@ class Roles(Mapping[str, Binding]):
 
     def report(self) -> str:
         """JSON for a bug report. It is also a machine file."""
-        from policy.runtime.report import report
+        from .report import report
 
         return report(self.plan)
 

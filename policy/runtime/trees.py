@@ -9,12 +9,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from policy import documents
-from policy.documents.findings import Position
-from policy.documents.nodes import Node
-from policy.documents.schema import schema_path
-from policy.documents.trees import Tree, tree_of
-from policy.runtime.cache import digest, recall_data, remember_data, stamp
+from .. import documents
+from ..documents.findings import Position
+from ..documents.nodes import Node
+from ..documents.schema import schema_path
+from ..documents.trees import Tree, tree_of
+from .cache import digest, recall_data, remember_data, stamp
 
 
 def remembered_tree(content: str | Node, name: str) -> Tree:

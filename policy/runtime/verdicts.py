@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from policy.runtime.cache import recall_data, remember_data, stamp
+from .cache import recall_data, remember_data, stamp
 
 _GOOD_SECONDS = 30 * 24 * 3600
 _FATAL_SECONDS = 3600

@@ -130,7 +130,7 @@ def test_colour_is_for_terminals_only(cli):
     write("policy.yaml", POLICY)
     assert "\x1b" not in cli("explain", "--machine", "apu")[1]
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "policy", "explain", "--machine", "apu"]
+    command = [sys.executable, "-m", "clpolicy", "explain", "--machine", "apu"]
     subprocess.run(
         command, stdout=theirs, env=os.environ | {"TERM": "xterm", "NO_COLOR": ""}, check=True
     )
@@ -149,7 +149,7 @@ def test_schemas_are_valid(cli, kind):
 def test_the_pure_commands_import_neither_pyopencl_nor_numpy():
     policies = ROOT / "policies"
     assert not in_child(f"""
-        from policy.cli import main
+        from clpolicy.cli import main
         one, other = "{policies}/all-gpus.yaml", "{policies}/fastest-gpu.yaml"
         assert main(["lint", "{policies}"]) == main(["test", "{policies}/tests/all-gpus.yaml"]) == 0
         assert main(["explain", one, "--machine", "apu"]) == 0

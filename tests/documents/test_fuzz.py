@@ -7,13 +7,13 @@ import re
 import warnings
 
 import pytest
+from clpolicy.machines.machine import machine_data
+from clpolicy.text import to_json
+from clpolicy.verification.cases import load_test_file
+from clpolicy.verification.lint import lint_file
+from clpolicy.verification.testing import run_case
 
-from policy import PolicyError, evaluate, load_machine, load_policy
-from policy.checks.lint import lint_file
-from policy.checks.test_files import load_test_file
-from policy.checks.testing import run_case
-from policy.machines.machine import machine_data
-from policy.text import to_json
+from clpolicy import PolicyError, evaluate, load_machine, load_policy
 from tests.helpers import ROOT
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))

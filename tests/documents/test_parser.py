@@ -2,10 +2,10 @@ import json
 import math
 
 import pytest
+from clpolicy.documents.files import POLICY_LIMITS
+from clpolicy.documents.parser import parse
 
-from policy import InvalidPolicyError, load_policy
-from policy.documents.files import POLICY_LIMITS
-from policy.documents.parser import parse
+from clpolicy import InvalidPolicyError, load_policy
 from tests.helpers import python
 
 CLEAN = 'version: 1\nroles:\n  a:\n    require: {name: "Größe", fp64: true}\n'
@@ -137,7 +137,7 @@ def test_input_past_the_limits_is_refused_in_little_memory(tmp_path, kind):
     path.write_text("version: 1\nroles: {a: {}}\n" + HOSTILE[kind]())
     code = (
         "import resource, sys; resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29));"
-        "from policy.cli import main; sys.exit(main(sys.argv[1:]))"
+        "from clpolicy.cli import main; sys.exit(main(sys.argv[1:]))"
     )
     result = python("-c", code, "lint", path, status=1)
     path.unlink()

@@ -6,7 +6,7 @@ from itertools import combinations, product
 
 import pytest
 
-from policy import evaluate, load_policy
+from clpolicy import evaluate, load_policy
 from tests.helpers import machine_of, policy_of
 
 UNPLACED = [(math.inf,)]

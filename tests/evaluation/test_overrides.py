@@ -1,6 +1,6 @@
 import pytest
 
-from policy import InvalidPolicyError, PolicyError, PolicyWarning, evaluate
+from clpolicy import InvalidPolicyError, PolicyError, PolicyWarning, evaluate
 from tests.helpers import cpu, gpu, machine_of, names, policy_of, write
 
 MACHINE = machine_of(

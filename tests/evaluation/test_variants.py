@@ -1,6 +1,6 @@
 import pytest
 
-from policy import evaluate
+from clpolicy import evaluate
 from tests.helpers import cpu, gpu, machine_of, policy_of
 
 PTX = b"//\n.version 8.0\n.target sm_80, texmode_independent\n"

@@ -4,9 +4,10 @@ import json
 import shutil
 from pathlib import Path
 
-from policy import load_machine
-from policy.machines.machine import machine_data
-from policy.runtime.measurements import with_measurements
+from clpolicy.machines.machine import machine_data
+from clpolicy.runtime.measurements import with_measurements
+
+from clpolicy import load_machine
 
 V1 = Path(__file__).with_name("v1")
 

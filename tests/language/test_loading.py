@@ -2,7 +2,7 @@ import pickle
 
 import pytest
 
-from policy import InvalidPolicyError, evaluate, load_policy
+from clpolicy import InvalidPolicyError, evaluate, load_policy
 from tests.helpers import cpu, gpu, machine_of, names, policy_of, write
 
 MACHINE = machine_of(gpu("card", 100), cpu())

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from policy import InvalidMachineError, PolicyWarning, evaluate, load_machine
+from clpolicy import InvalidMachineError, PolicyWarning, evaluate, load_machine
 from tests.helpers import (
     CORPUS,
     machine_of,
@@ -129,7 +129,7 @@ def test_the_real_clinfo_and_the_live_probe_agree(tmp_path):
     live = environ | {"OCL_ICD_FILENAMES": ":".join(libraries[1:]), "OCL_ICD_VENDORS": libraries[0]}
     # PoCL takes these from the moment's free memory and clock.
     steady = {"POCL_MEMORY_LIMIT": "1"}
-    outputs = [python("-m", "policy", "devices", "--format", "json", environ=live | steady)]
+    outputs = [python("-m", "clpolicy", "devices", "--format", "json", environ=live | steady)]
     outputs += [
         run("clinfo", *form, environ=environ | steady) for form in ([], ["--raw"], ["--json"])
     ]

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from policy import evaluate
+from clpolicy import evaluate
 from tests.helpers import cpu, gpu, machine_of, policy_of
 
 AMD, NVIDIA = "AMD Accelerated Parallel Processing", "NVIDIA CUDA"

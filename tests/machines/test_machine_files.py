@@ -3,9 +3,9 @@ import pickle
 import textwrap
 
 import pytest
+from clpolicy.machines.loading import shipped_machines
 
-from policy import InvalidMachineError, PolicyWarning, load_machine
-from policy.machines.loading import shipped_machines
+from clpolicy import InvalidMachineError, PolicyWarning, load_machine
 from tests.helpers import write
 
 

@@ -8,7 +8,7 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 import pytest
 
-from policy import NoDeviceError, PolicyError, PolicyWarning, bind_roles, evaluate, load_machine
+from clpolicy import NoDeviceError, PolicyError, PolicyWarning, bind_roles, evaluate, load_machine
 from tests.helpers import in_child, policy_of, system_drivers, write
 
 APART = policy_of("{a: {}, b: {apart_from: a}}")
@@ -117,7 +117,7 @@ def test_one_cpu_under_four_real_drivers(tmp_path):
     code = """
         import numpy
         both = {"a": {}, "b": {"optional": True, "apart_from": "a"}}
-        roles = policy.bind_roles({"version": 1, "roles": both})
+        roles = clpolicy.bind_roles({"version": 1, "roles": both})
         found = {}
         for candidate in roles.plan["a"].candidates:
             role = roles.switch("a", candidate.facts.id)

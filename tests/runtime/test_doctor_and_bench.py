@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from policy import PolicyWarning, bind_roles, probe_machine
+from clpolicy import PolicyWarning, bind_roles, probe_machine
 from tests.helpers import policy_of, python, system_drivers
 
 
 def doctor(status, **environ):
-    output = python("-m", "policy", "doctor", "--format", "json", environ=environ, status=status)
+    output = python("-m", "clpolicy", "doctor", "--format", "json", environ=environ, status=status)
     return {Path(driver["file"]).stem: driver for driver in json.loads(output.stdout)["drivers"]}
 
 
@@ -39,10 +39,10 @@ def test_pocl_without_a_linker(drivers):
 
 def test_doctor_renews_a_kept_verdict(drivers):
     drivers.add("one", fault="CLASH")
-    devices = "-m", "policy", "devices"
+    devices = "-m", "clpolicy", "devices"
     assert "crashed" in python(*devices, environ=drivers.environ | {"MOCK_IS_LOADED": "1"}).stderr
     assert "Mock GPU" not in python(*devices, environ=drivers.environ).stdout
-    python("-m", "policy", "doctor", environ=drivers.environ, status=None)
+    python("-m", "clpolicy", "doctor", environ=drivers.environ, status=None)
     assert "Mock GPU" in python(*devices, environ=drivers.environ).stdout
 
 

@@ -16,7 +16,7 @@ BIND = """
 environ = dict(os.environ)
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
-    roles = policy.bind_roles({"version": 1, "roles": {"a": {}}})
+    roles = clpolicy.bind_roles({"version": 1, "roles": {"a": {}}})
 changed = {name for name, _ in environ.items() ^ os.environ.items()} - {"PYOPENCL_HOME"}
 children = open(f"/proc/self/task/{os.getpid()}/children").read()
 import pyopencl
@@ -72,7 +72,7 @@ def test_a_role_falls_through_with_a_warning(drivers, stage, fault, word):
 @pytest.mark.parametrize("stage", ["LOADING", "QUERY"])
 def test_a_driver_that_only_prints_is_used(drivers, stage):
     drivers.add("noisy", stage, "PRINT")
-    code = "import policy; print('\\n', policy.bind_roles({'version': 1, 'roles': {'a': {}}}))"
+    code = "import clpolicy; print('\\n', clpolicy.bind_roles({'version': 1, 'roles': {'a': {}}}))"
     output = python("-W", "error", "-c", code, environ=drivers.environ, errors="replace").stdout
     assert "<Roles a: 'Mock GPU'>" in output
 
@@ -160,7 +160,9 @@ def test_a_driver_that_breaks_under_a_good_verdict_kills_only_one_start(drivers)
     drivers.add("driver", fault="CLASH")
     assert bind(drivers)["device"] == "Mock GPU"
     broken = drivers.environ | {"MOCK_IS_LOADED": "1"}
-    python("-c", "import json, os, warnings, policy" + BIND, environ=broken, status=-signal.SIGABRT)
+    python(
+        "-c", "import json, os, warnings, clpolicy" + BIND, environ=broken, status=-signal.SIGABRT
+    )
     assert is_pocl(bind(drivers, **broken))
 
 
@@ -195,7 +197,7 @@ def test_the_store_survives_damage_and_being_unwritable(drivers):
 def test_a_writer_killed_in_mid_write_leaves_the_old_record(tmp_path):
     code = """if True:
         import os, pathlib
-        from policy.runtime.cache import remember_data
+        from clpolicy.runtime.cache import remember_data
         remember_data("key", "old")
         def die(path, *_, **__):
             path.write_bytes(b"{")
@@ -204,13 +206,13 @@ def test_a_writer_killed_in_mid_write_leaves_the_old_record(tmp_path):
         remember_data("key", "new")
     """
     python("-c", code, environ={"CLPOLICY_CACHE_DIR": str(tmp_path)}, status=-9)
-    recall = "from policy.runtime.cache import recall_data; print(json.dumps(recall_data('key')))"
+    recall = "from clpolicy.runtime.cache import recall_data; print(json.dumps(recall_data('key')))"
     assert in_child(recall, CLPOLICY_CACHE_DIR=str(tmp_path)) == "old"
 
 
 def test_thirty_two_processes_start_at_once(drivers):
     drivers.add("bad", fault="CRASH")
-    command = [sys.executable, "-c", "import json, os, warnings, policy\n" + BIND]
+    command = [sys.executable, "-c", "import json, os, warnings, clpolicy\n" + BIND]
     environ = os.environ | drivers.environ
     children = [subprocess.Popen(command, env=environ, stdout=subprocess.PIPE) for _ in range(32)]
     results = [json.loads(child.communicate()[0]) for child in children]
@@ -220,8 +222,8 @@ def test_thirty_two_processes_start_at_once(drivers):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_a_hung_child_does_not_outlive_its_parent(drivers, ending):
     drivers.add("bad", fault="HANG")
-    code = "import signal, policy; signal.signal(2, signal.default_int_handler)"
-    code += "; policy.probe_machine()"
+    code = "import signal, clpolicy; signal.signal(2, signal.default_int_handler)"
+    code += "; clpolicy.probe_machine()"
     parent = subprocess.Popen([sys.executable, "-c", code], env=os.environ | drivers.environ)
     (child, *_) = eventually(drivers.loads)
     parent.send_signal(ending)
@@ -247,9 +249,9 @@ def eventually(probe):
 def test_probing_sees_addresses_leaves_forking_safe_and_never_keeps_devices(drivers):
     drivers.add("good")
     code = """
-        mock, *others = policy.probe_machine().devices
+        mock, *others = clpolicy.probe_machine().devices
         if (pid := os.fork()) == 0:
-            roles = policy.bind_roles({"version": 1, "roles": {"a": {}}}, pins={"a": "cpu"})
+            roles = clpolicy.bind_roles({"version": 1, "roles": {"a": {}}}, pins={"a": "cpu"})
             roles["a"].queue.finish()
             os._exit(7)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -263,11 +265,11 @@ def test_probing_sees_addresses_leaves_forking_safe_and_never_keeps_devices(driv
 def test_binding_in_a_child_forked_after_binding_recommends_spawn():
     message = in_child("""
         source = {"version": 1, "roles": {"a": {}}}
-        policy.bind_roles(source)
+        clpolicy.bind_roles(source)
         if os.fork() == 0:
             try:
-                policy.bind_roles(source)
-            except policy.PolicyError as error:
+                clpolicy.bind_roles(source)
+            except clpolicy.PolicyError as error:
                 print(json.dumps(str(error)), flush=True)
             os._exit(0)
         os.wait()
@@ -279,7 +281,7 @@ def test_sixteen_threads_bind_at_once(drivers):
     drivers.add("bad", fault="CRASH")
     code = """
         from concurrent.futures import ThreadPoolExecutor
-        bind = lambda _: policy.bind_roles({"version": 1, "roles": {"a": {}}})["a"]
+        bind = lambda _: clpolicy.bind_roles({"version": 1, "roles": {"a": {}}})["a"]
         found = list(ThreadPoolExecutor(16).map(bind, range(16)))
         print([len({b.context for b in found}), len({b.queue for b in found})])
     """
@@ -297,7 +299,7 @@ def test_two_thousand_binds_leak_nothing():
         uses = []
         for count in (20, 2000):
             for _ in range(count):
-                policy.bind_roles({"version": 1, "roles": {"a": {"queues": 2}}})
+                clpolicy.bind_roles({"version": 1, "roles": {"a": {"queues": 2}}})
             uses.append(use())
         print(json.dumps(uses))
         """,
@@ -311,7 +313,7 @@ def test_with_no_driver_the_error_says_how_to_get_one(drivers):
     (drivers.folder / "empty.icd").touch()
     environ = drivers.environ | {"OCL_ICD_VENDORS": str(drivers.folder / "empty.icd")}
     errors = python(
-        "-c", "import json, os, warnings, policy" + BIND, environ=environ, status=1
+        "-c", "import json, os, warnings, clpolicy" + BIND, environ=environ, status=1
     ).stderr
     assert "NoDeviceError" in errors
     assert "pyopencl[pocl]" in errors

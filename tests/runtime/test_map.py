@@ -11,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from policy import PolicyError, PolicyWarning, bind_roles
+from clpolicy import PolicyError, PolicyWarning, bind_roles
 from tests.helpers import policy_of, write
 
 

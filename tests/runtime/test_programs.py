@@ -6,7 +6,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from policy import BuildError, PolicyError, PolicyWarning, bind_roles
+from clpolicy import BuildError, PolicyError, PolicyWarning, bind_roles
 from tests.helpers import ROOT, in_child, need, policy_of, python, system_drivers, write
 
 SOURCE = "kernel void put(global int *a) { a[0] = VALUE; }"
@@ -41,7 +41,7 @@ def test_settings_reach_the_compiler(setting, expected, options):
     )
 
 
-@pytest.mark.filterwarnings("ignore::policy.PolicyWarning")
+@pytest.mark.filterwarnings("ignore::clpolicy.PolicyWarning")
 @pytest.mark.parametrize(
     ("options", "setting"),
     [
@@ -103,7 +103,7 @@ def test_a_typo_is_a_build_error_with_the_log_even_on_an_optional_role():
 
 def test_an_uncaught_build_error_ends_the_program_cleanly(folder):
     write("policy.yaml", "{version: 1, programs: {p: [file: open.cl]}, roles: {a: {programs: p}}}")
-    code = "import policy; policy.bind_roles()"
+    code = "import clpolicy; clpolicy.bind_roles()"
     assert (
         "BuildError" in python("-c", code, environ=system_drivers(folder, "pocl"), status=1).stderr
     )
@@ -148,7 +148,7 @@ def test_a_verdict_on_a_binary_is_kept(folder):
         children = []
         sys.addaudithook(lambda event, _: event == "subprocess.Popen" and children.append(1))
         programs = {"p": [{"file": "k.bin"}, {"file": "seven.cl"}]}
-        policy.bind_roles({"version": 1, "programs": programs, "roles": {"a": {"programs": "p"}}})
+        clpolicy.bind_roles({"version": 1, "programs": programs, "roles": {"a": {"programs": "p"}}})
         print(len(children))
     """
     assert [in_child(code, CLPOLICY_CACHE_DIR=str(folder)) for _ in range(2)] == [2, 0]
@@ -173,7 +173,7 @@ def test_a_broken_cache_of_pyopencl_does_not_stop_a_build(folder):
     code = """
         programs = {"p": [{"file": "seven.cl"}]}
         role = {"programs": "p", "require": {"platform": "rusticl"}}
-        roles = policy.bind_roles({"version": 1, "programs": programs, "roles": {"a": role}})
+        roles = clpolicy.bind_roles({"version": 1, "programs": programs, "roles": {"a": role}})
         print(json.dumps(roles["a"].variants["p"].name))
     """
     environ = system_drivers(folder, "rusticl") | {

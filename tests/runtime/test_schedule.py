@@ -5,8 +5,7 @@ import random
 import threading
 
 import pytest
-
-from policy.runtime.mapping.schedule import Appetite, Schedule
+from clpolicy.runtime.mapping.schedule import Appetite, Schedule
 
 
 class WouldWaitError(Exception):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from policy import InvalidPolicyError, NoDeviceError, PolicyError, bind_roles, probe_machine
+from clpolicy import InvalidPolicyError, NoDeviceError, PolicyError, bind_roles, probe_machine
 from tests.helpers import policy_of, write
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from policy import bind_roles
+from clpolicy import bind_roles
 
 
 class Filters:

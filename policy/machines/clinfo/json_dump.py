@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from policy.documents.findings import Finding, Position
-from policy.facts.table import Facts
-from policy.machines.answers import facts_from, query_name
-from policy.machines.clinfo.lines import answer_in
+from ...documents.findings import Finding, Position
+from ...facts.table import Facts
+from ..answers import facts_from, query_name
+from .lines import answer_in
 
 
 def read_json_dump(lines: Sequence[str], path: str) -> tuple[list[Facts], list[Finding]] | None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from policy.machines.answers import query_name
+from ..answers import query_name
 
 PLATFORMS, DEVICES, END = "#PLATFORMS", "#DEVICES", "#END"
 

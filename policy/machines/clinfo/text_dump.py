@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from policy.documents.findings import Finding, Position
-from policy.facts.table import Facts
-from policy.machines.answers import facts_from
-from policy.machines.clinfo.lines import DEVICES, END, PLATFORMS, Entry, entries
-from policy.text import counted
+from ...documents.findings import Finding, Position
+from ...facts.table import Facts
+from ...text import counted
+from ..answers import facts_from
+from .lines import DEVICES, END, PLATFORMS, Entry, entries
 
 _Answers = dict[str, str | None]
 

@@ -15,8 +15,8 @@ from contextlib import suppress
 from ctypes import byref, c_char_p, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-from policy.runtime.drivers.capi import PLATFORM_NOT_FOUND, Api, DriverError
-from policy.runtime.drivers.queries import Listed, Progress, survey
+from .capi import PLATFORM_NOT_FOUND, Api, DriverError
+from .queries import Listed, Progress, survey
 
 _TEST_KERNEL = b"kernel void square(global int *a) { int i = get_global_id(0); a[i] = i * i; }"
 _TEST_ITEMS = 64

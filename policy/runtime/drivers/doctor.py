@@ -8,11 +8,11 @@ import shutil
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from policy.errors import PolicyError
-from policy.runtime.drivers.isolation import system_obstacle
-from policy.runtime.drivers.loader import Driver, installed_drivers
-from policy.runtime.drivers.trial import Result, Trial
-from policy.runtime.drivers.vetting import Vetting
+from ...errors import PolicyError
+from .isolation import system_obstacle
+from .loader import Driver, installed_drivers
+from .trial import Result, Trial
+from .vetting import Vetting
 
 _LINKER = "PoCL links each kernel with `ld` and gcc's libraries: install binutils and gcc"
 _RUSTICL = "rusticl shows no device until it is enabled: set RUSTICL_ENABLE to radeonsi, iris, ..."

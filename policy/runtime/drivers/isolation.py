@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from policy.errors import PolicyError
-from policy.facts.values import BadValueError, read_flag, read_number
+from ...errors import PolicyError
+from ...facts.values import BadValueError, read_flag, read_number
 
 DEFAULT_TIMEOUT = 10.0
 

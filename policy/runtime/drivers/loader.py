@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from policy.errors import PolicyError
+from ...errors import PolicyError
 
 STEERING_VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "PYOPENCL_HOME")
 _SYSTEM_FOLDER = "/etc/OpenCL/vendors"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from policy.runtime.drivers.capi import Api, DriverError
+from .capi import Api, DriverError
 
 
 def _text(raw: bytes) -> str:

@@ -10,10 +10,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from policy.errors import PolicyError
-from policy.runtime.drivers.capi import Api
-from policy.runtime.drivers.isolation import Isolation, NoChildError
-from policy.runtime.drivers.loader import (
+from ...errors import PolicyError
+from ...text import printable
+from .capi import Api
+from .isolation import Isolation, NoChildError
+from .loader import (
     STEERING_VARIABLES,
     Driver,
     installed_drivers,
@@ -21,9 +22,8 @@ from policy.runtime.drivers.loader import (
     loader_library,
     steering,
 )
-from policy.runtime.drivers.vetting import Vetted, Vetting
-from policy.runtime.drivers.watch import has_a_start_died, watched_start
-from policy.text import printable
+from .vetting import Vetted, Vetting
+from .watch import has_a_start_died, watched_start
 
 ALREADY_CALLED = "the program had already called OpenCL"
 

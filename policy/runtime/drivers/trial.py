@@ -14,14 +14,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from policy.runtime.drivers.isolation import NoChildError
-from policy.runtime.drivers.loader import Driver, loader_library, steering
-from policy.runtime.drivers.queries import Listed
-from policy.runtime.verdicts import Verdict
+from ..verdicts import Verdict
+from .isolation import NoChildError
+from .loader import Driver, loader_library, steering
+from .queries import Listed
 
 _BOOTSTRAP = (
     "import sys; sys.path.append(sys.argv[1]);"
-    "from policy.runtime.drivers.child import main; main(*sys.argv[2:])"
+    "from clpolicy.runtime.drivers.child import main; main(*sys.argv[2:])"
 )
 _POLL_SECONDS = 0.002
 _LEAST_START_SECONDS = 10  # the timeout is for drivers, not for Python's own start

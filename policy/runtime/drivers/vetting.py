@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, NamedTuple
 
-from policy.runtime.cache import digest, stamp
-from policy.runtime.drivers.loader import Driver, loader_library, possible_files
-from policy.runtime.drivers.queries import Listed
-from policy.runtime.verdicts import Verdict, keep, recall
+from ..cache import digest, stamp
+from ..verdicts import Verdict, keep, recall
+from .loader import Driver, loader_library, possible_files
+from .queries import Listed
 
 if TYPE_CHECKING:
-    from policy.runtime.drivers.trial import Trial
+    from .trial import Trial
 
 Group = tuple[Driver, ...]
 
@@ -95,7 +95,7 @@ class Vetting(ExitStack):
         known = self._known(group)
         needs_listing = self._relist and known and known.is_safe and group not in self._listings
         if group and group not in self._trials and (known is None or needs_listing):
-            from policy.runtime.drivers.trial import Trial  # most starts need no child
+            from .trial import Trial  # most starts need no child
 
             trial = Trial(group, self._timeout, contexts=known is None or bool(known.fault))
             self._trials[group] = self.enter_context(trial)

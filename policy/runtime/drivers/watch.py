@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from policy.runtime.cache import digest, record_path
+from ..cache import digest, record_path
 
 
 def _marker(pid: object) -> Path:

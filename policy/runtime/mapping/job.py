@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from policy.runtime.arrays import ArrayError, is_pinned, native
+from ..arrays import ArrayError, is_pinned, native
 
 _MOST_OVERLAP_WORK = 100_000
 _ENOUGH_ALIGNMENT = 16  # what NumPy gives, and a float4 needs

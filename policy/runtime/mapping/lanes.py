@@ -12,13 +12,13 @@ import pyopencl as cl
 from numpy.typing import NDArray
 from pyopencl.array import Array
 
-from policy.runtime.arrays import pinned_bytes
-from policy.runtime.mapping.job import Operand
-from policy.runtime.mapping.timeline import Passage
+from ..arrays import pinned_bytes
+from .job import Operand
+from .timeline import Passage
 
 if TYPE_CHECKING:
-    from policy.runtime.binding import Binding
-    from policy.runtime.programs.building import Built
+    from ..binding import Binding
+    from ..programs.building import Built
 
 _DOZE_SECONDS = 0.001
 

@@ -15,16 +15,16 @@ import pyopencl as cl
 from numpy.typing import NDArray
 from pyopencl.array import Array
 
-from policy.errors import warn
-from policy.runtime.arrays import ArrayError
-from policy.runtime.binding import Binding
-from policy.runtime.drivers.startup import refuse_if_forked
-from policy.runtime.mapping.job import Operand, operands_of
-from policy.runtime.mapping.lanes import Carrier, Lane, borrowed_lane
-from policy.runtime.mapping.schedule import Appetite, Schedule
-from policy.runtime.mapping.sizing import appetites_of
-from policy.runtime.mapping.timeline import Timeline
-from policy.text import printable
+from ...errors import warn
+from ...text import printable
+from ..arrays import ArrayError
+from ..binding import Binding
+from ..drivers.startup import refuse_if_forked
+from .job import Operand, operands_of
+from .lanes import Carrier, Lane, borrowed_lane
+from .schedule import Appetite, Schedule
+from .sizing import appetites_of
+from .timeline import Timeline
 
 Progress = Callable[[int, int], object]
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from policy.documents.files import MIB
-from policy.facts.table import Facts
-from policy.runtime.arrays import ArrayError
-from policy.runtime.mapping.job import Operand
-from policy.runtime.mapping.schedule import FAR_SLOWER, Appetite, power_of_two_below
+from ...documents.files import MIB
+from ...facts.table import Facts
+from ..arrays import ArrayError
+from .job import Operand
+from .schedule import FAR_SLOWER, Appetite, power_of_two_below
 
 _PAGE = 2**12
 _OVERLAPPING_LANES = 4  # an upload, a kernel and a download at once, and one being launched

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from policy.errors import BuildError
-from policy.evaluation.variants import Form, form_of, head_of
-from policy.language.model import Variant
-from policy.runtime.contexts import Target
-from policy.runtime.programs.options import build_options, include_options, included_folders
-from policy.runtime.programs.screening import screen
-from policy.runtime.programs.sources import joined_source
+from ...errors import BuildError
+from ...evaluation.variants import Form, form_of, head_of
+from ...language.model import Variant
+from ..contexts import Target
+from .options import build_options, include_options, included_folders
+from .screening import screen
+from .sources import joined_source
 
 _making_kernels = threading.Lock()  # pyopencl generates and caches Python code for each
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from textwrap import indent
 from typing import NamedTuple
 
-from policy.errors import BuildError, NoVariantError, warn
-from policy.evaluation.variants import Form, obstacles
-from policy.language.model import Variant
-from policy.runtime.contexts import Target
-from policy.runtime.programs.building import Built, build, form
-from policy.text import printable, quote
+from ...errors import BuildError, NoVariantError, warn
+from ...evaluation.variants import Form, obstacles
+from ...language.model import Variant
+from ...text import printable, quote
+from ..contexts import Target
+from .building import Built, build, form
 
 
 class Loaded(NamedTuple):

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from policy.errors import PolicyError
-from policy.language.model import Variant
-from policy.runtime.contexts import Target
-from policy.text import did_you_mean, quote
+from ...errors import PolicyError
+from ...language.model import Variant
+from ...text import did_you_mean, quote
+from ..contexts import Target
 
 if TYPE_CHECKING:
-    from policy.runtime.programs.building import Built
-    from policy.runtime.programs.choosing import Loaded
+    from .building import Built
+    from .choosing import Loaded
 
 
 class Library:
@@ -51,6 +51,6 @@ class Library:
         return self._others[key].built
 
     def _load(self, name: str, defines: Mapping[str, object]) -> Loaded:
-        from policy.runtime.programs.choosing import first_usable  # many roles have no program
+        from .choosing import first_usable  # many roles have no program
 
         return first_usable(name, self._programs[name], self._target, self._settings, defines)

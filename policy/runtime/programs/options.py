@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from policy.errors import BuildError
-from policy.language.model import SETTING_IN_OPTIONS
-from policy.text import quote
+from ...errors import BuildError
+from ...language.model import SETTING_IN_OPTIONS
+from ...text import quote
 
 # Drivers split their options at spaces, and each has its own idea of quoting.
 _UNSAFE = re.compile(r"""[\s"'\\\x00]""")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import hashlib
 from pathlib import Path
 
-from policy.errors import BuildError, warn
-from policy.runtime.cache import digest
-from policy.runtime.drivers.isolation import Isolation, NoChildError
-from policy.runtime.drivers.startup import started
-from policy.runtime.probe import Handle
-from policy.runtime.verdicts import Verdict, keep, recall
+from ...errors import BuildError, warn
+from ..cache import digest
+from ..drivers.isolation import Isolation, NoChildError
+from ..drivers.startup import started
+from ..probe import Handle
+from ..verdicts import Verdict, keep, recall
 
 _TELLING = ("PLATFORM_NAME", "PLATFORM_VERSION", "NAME", "DRIVER_VERSION")
 
@@ -35,7 +35,7 @@ def screen(code: bytes, is_spirv: bool, options: str, handle: Handle, isolation:
 def _try_in_child(key: str, code: bytes, job: dict[str, object], timeout: float) -> Verdict:
     import tempfile
 
-    from policy.runtime.drivers.trial import Trial
+    from ..drivers.trial import Trial
 
     with tempfile.TemporaryDirectory(prefix="clpolicy-") as folder:
         copy = Path(folder, "program")  # the original may change under us

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from policy.documents.files import MIB, read_text
-from policy.documents.findings import UnreadableError
-from policy.errors import BuildError
-from policy.runtime.cache import digest
+from ...documents.files import MIB, read_text
+from ...documents.findings import UnreadableError
+from ...errors import BuildError
+from ..cache import digest
 
 _LARGEST_SOURCE = 64 * MIB
 _INCLUDE = re.compile(r'(?m)^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]')

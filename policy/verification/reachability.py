@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from policy.checks.logic import covering, is_impossible
-from policy.documents.findings import Finding
-from policy.evaluation.ranking import OUT_OF_ORDER
-from policy.facts.table import DEVICE_TYPES
-from policy.language.conditions import AllOf, AnyOf, Condition, Not, is_one_of, tests_in
-from policy.language.model import Policy, Role, Rule, policy_conditions
-from policy.text import quote, series
+from ..documents.findings import Finding
+from ..evaluation.ranking import OUT_OF_ORDER
+from ..facts.table import DEVICE_TYPES
+from ..language.conditions import AllOf, AnyOf, Condition, Not, is_one_of, tests_in
+from ..language.model import Policy, Role, Rule, policy_conditions
+from ..text import quote, series
+from .logic import covering, is_impossible
 
 _MOST_EARLIER_RULES = 128  # so that time grows with the rules, not with their pairs
 _UNAVAILABLE = is_one_of("available", False)

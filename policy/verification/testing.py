@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from os.path import normpath
 from typing import NamedTuple
 
-from policy.checks.diff import comparable
-from policy.checks.test_files import Case, Expectation
-from policy.documents.findings import Position
-from policy.errors import InvalidFileError, PolicyError
-from policy.evaluation.evaluator import Evaluator
-from policy.evaluation.plan import Candidate, Plan, RolePlan
-from policy.language.loading import policy_in_force
-from policy.language.model import rule_label
-from policy.machines.loading import warn_of
-from policy.text import counted, did_you_mean, quote
+from ..documents.findings import Position
+from ..errors import InvalidFileError, PolicyError
+from ..evaluation.evaluator import Evaluator
+from ..evaluation.plan import Candidate, Plan, RolePlan
+from ..language.loading import policy_in_force
+from ..language.model import rule_label
+from ..machines.loading import warn_of
+from ..text import counted, did_you_mean, quote
+from .cases import Case, Expectation
+from .diff import comparable
 
 
 class Result(NamedTuple):

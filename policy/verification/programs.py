@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from policy.checks.logic import is_impossible
-from policy.documents.findings import Finding
-from policy.evaluation.variants import Form, form_of, head_of
-from policy.language.model import SETTING_IN_OPTIONS, Policy, Role, Variant
-from policy.text import did_you_mean, quote
+from ..documents.findings import Finding
+from ..evaluation.variants import Form, form_of, head_of
+from ..language.model import SETTING_IN_OPTIONS, Policy, Role, Variant
+from ..text import did_you_mean, quote
+from .logic import is_impossible
 
 
 def check_programs(policy: Policy) -> Iterator[Finding]:

@@ -2,9 +2,9 @@ import random
 
 import pytest
 import yaml
+from clpolicy.verification.lint import lint_file, policies_in
 
-from policy import evaluate
-from policy.checks.lint import lint_file, policies_in
+from clpolicy import evaluate
 from tests.helpers import machine_of, policy_of, write
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from policy.evaluation.evaluator import Evaluator
-from policy.evaluation.plan import Candidate
-from policy.language.model import Policy
-from policy.machines.machine import Machine
+from ..evaluation.evaluator import Evaluator
+from ..evaluation.plan import Candidate
+from ..language.model import Policy
+from ..machines.machine import Machine
 
 
 class Change(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from policy.checks.values import ImpossibleError, value_for
-from policy.facts.table import Facts
-from policy.language.conditions import AllOf, Condition, FactTest, Not
+from ..facts.table import Facts
+from ..language.conditions import AllOf, Condition, FactTest, Not
+from .values import ImpossibleError, value_for
 
 _MOST_STEPS = 2000
 _MOST_COVERS = 16

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from policy.facts.table import FACTS, Fact, Kind
-from policy.language.conditions import FactTest
+from ..facts.table import FACTS, Fact, Kind
+from ..language.conditions import FactTest
 
 _GAP = "\0"  # stands for any text that no pattern mentions
 

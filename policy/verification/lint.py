@@ -10,19 +10,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from policy.checks.constraints import check_constraints
-from policy.checks.pitfalls import check_pitfalls
-from policy.checks.programs import check_programs
-from policy.checks.reachability import check_reachability
-from policy.checks.spelling import check_spelling
-from policy.checks.test_files import read_test_file
-from policy.documents.files import MACHINE_LIMITS, POLICY_LIMITS, read_text
-from policy.documents.findings import Finding, UnreadableError, in_order
-from policy.documents.parser import parse
-from policy.documents.trees import Tree, tree_of
-from policy.language.reader import read_policy
-from policy.language.references import check_references
-from policy.machines.loading import read_machine
+from ..documents.files import MACHINE_LIMITS, POLICY_LIMITS, read_text
+from ..documents.findings import Finding, UnreadableError, in_order
+from ..documents.parser import parse
+from ..documents.trees import Tree, tree_of
+from ..language.reader import read_policy
+from ..language.references import check_references
+from ..machines.loading import read_machine
+from .cases import read_test_file
+from .constraints import check_constraints
+from .pitfalls import check_pitfalls
+from .programs import check_programs
+from .reachability import check_reachability
+from .spelling import check_spelling
 
 _SILENCER = re.compile(r"#\s*clpolicy:\s*ignore\[([^]]*)\]", re.IGNORECASE)
 _CLINFO = re.compile(r'(?m)^[ \t>`]*(Number of platforms|#PLATFORMS)\b|"CL_PLATFORM_NAME"')

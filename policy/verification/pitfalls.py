@@ -5,11 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from policy.checks.logic import is_impossible
-from policy.checks.reachability import candidacy
-from policy.documents.findings import Finding
-from policy.facts.table import FACTS, Kind
-from policy.language.conditions import (
+from ..documents.findings import Finding
+from ..facts.table import FACTS, Kind
+from ..language.conditions import (
     AllOf,
     AnyOf,
     Comparison,
@@ -20,8 +18,10 @@ from policy.language.conditions import (
     is_one_of,
     tests_in,
 )
-from policy.language.model import Policy, Role, policy_conditions
-from policy.text import quote
+from ..language.model import Policy, Role, policy_conditions
+from ..text import quote
+from .logic import is_impossible
+from .reachability import candidacy
 
 _GIB = 2**30
 _NOMINAL_GIB = {1, 2, 3, 4, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128, 192}

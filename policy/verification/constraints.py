@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from policy.checks.logic import is_impossible
-from policy.checks.reachability import candidacy
-from policy.documents.findings import Finding, Position
-from policy.language.conditions import (
+from ..documents.findings import Finding, Position
+from ..language.conditions import (
     ALWAYS,
     AllOf,
     AnyOf,
@@ -18,8 +16,10 @@ from policy.language.conditions import (
     is_one_of,
     tests_in,
 )
-from policy.language.model import Policy, Role
-from policy.text import counted, quote
+from ..language.model import Policy, Role
+from ..text import counted, quote
+from .logic import is_impossible
+from .reachability import candidacy
 
 _MOST_COMPANY = 4  # roles whose conditions are solved together, so that time stays linear
 

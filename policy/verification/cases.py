@@ -5,21 +5,21 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from policy.documents.files import MACHINE_LIMITS, read_text
-from policy.documents.findings import Finding, Position, UnreadableError, errors_in
-from policy.documents.nodes import Node
-from policy.documents.parser import parse
-from policy.documents.schema import check_shape, combine
-from policy.documents.trees import tree_of
-from policy.errors import InvalidFileError, InvalidPolicyError
-from policy.language.condition_reader import optional_condition
-from policy.language.conditions import Condition
-from policy.language.loading import load_policy
-from policy.language.model import Policy
-from policy.language.reader import read_policy, read_settings
-from policy.machines.loading import locate_machine, read_machine, warn_of
-from policy.machines.machine import Machine
-from policy.machines.machine_file import read_machine_file
+from ..documents.files import MACHINE_LIMITS, read_text
+from ..documents.findings import Finding, Position, UnreadableError, errors_in
+from ..documents.nodes import Node
+from ..documents.parser import parse
+from ..documents.schema import check_shape, combine
+from ..documents.trees import tree_of
+from ..errors import InvalidFileError, InvalidPolicyError
+from ..language.condition_reader import optional_condition
+from ..language.conditions import Condition
+from ..language.loading import load_policy
+from ..language.model import Policy
+from ..language.reader import read_policy, read_settings
+from ..machines.loading import locate_machine, read_machine, warn_of
+from ..machines.machine import Machine
+from ..machines.machine_file import read_machine_file
 
 
 class Expectation(NamedTuple):

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 from itertools import islice
 
-from policy.checks.names import EXTENSIONS, FEATURES
-from policy.documents.findings import Finding, Severity
-from policy.facts.values import split_tokens
-from policy.facts.vendors import VENDORS, vendor_in
-from policy.language.conditions import tests_in
-from policy.language.model import Policy, policy_conditions
-from policy.text import nearest, quote
+from ..documents.findings import Finding, Severity
+from ..facts.values import split_tokens
+from ..facts.vendors import VENDORS, vendor_in
+from ..language.conditions import tests_in
+from ..language.model import Policy, policy_conditions
+from ..text import nearest, quote
+from .names import EXTENSIONS, FEATURES
 
 _MOST_FINDINGS = 200  # each one searches all known names
 _KNOWN: dict[str, tuple[str, Collection[str], str]] = {
