@@ -7,30 +7,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .documents.findings import Finding
-    from .errors import (
-        BuildError,
-        InvalidMachineError,
-        InvalidPolicyError,
-        NoDeviceError,
-        PolicyError,
-        PolicyWarning,
-    )
+    from .documents.findings import Finding, InvalidMachineError, InvalidPolicyError
+    from .errors import BuildError, PolicyError, PolicyWarning
+    from .evaluation.candidates import Candidate, Rejection, RolePlan
     from .evaluation.evaluator import evaluate
-    from .evaluation.plan import Plan
+    from .evaluation.plan import NoDeviceError, Plan
     from .facts.table import Facts
     from .language.loading import load_policy
     from .language.model import Policy
     from .machines.loading import load_machine
     from .machines.machine import Machine
-    from .runtime.binding import Binding
-    from .runtime.entry import bind_roles, probe_machine
-    from .runtime.mapping.lanes import Lane
-    from .runtime.roles import Roles
+    from .runtime.api import bind_roles, probe_machine
+    from .runtime.binding.binding import Binding, Lane
+    from .runtime.binding.queues import Queues
+    from .runtime.binding.roles import Roles
 
 __all__ = [
     "Binding",
     "BuildError",
+    "Candidate",
     "Facts",
     "Finding",
     "InvalidMachineError",
@@ -42,6 +37,9 @@ __all__ = [
     "Policy",
     "PolicyError",
     "PolicyWarning",
+    "Queues",
+    "Rejection",
+    "RolePlan",
     "Roles",
     "bind_roles",
     "evaluate",
@@ -52,19 +50,29 @@ __all__ = [
 
 # Names load on first use: linting never pays for pyopencl, nor the pytest plugin for anything.
 _HOMES = {
-    "Binding": "runtime.binding",
+    "Binding": "runtime.binding.binding",
+    "BuildError": "errors",
+    "Candidate": "evaluation.candidates",
     "Facts": "facts.table",
     "Finding": "documents.findings",
-    "Lane": "runtime.mapping.lanes",
+    "InvalidMachineError": "documents.findings",
+    "InvalidPolicyError": "documents.findings",
+    "Lane": "runtime.binding.binding",
     "Machine": "machines.machine",
+    "NoDeviceError": "evaluation.plan",
     "Plan": "evaluation.plan",
     "Policy": "language.model",
-    "Roles": "runtime.roles",
-    "bind_roles": "runtime.entry",
+    "PolicyError": "errors",
+    "PolicyWarning": "errors",
+    "Queues": "runtime.binding.queues",
+    "Rejection": "evaluation.candidates",
+    "RolePlan": "evaluation.candidates",
+    "Roles": "runtime.binding.roles",
+    "bind_roles": "runtime.api",
     "evaluate": "evaluation.evaluator",
     "load_machine": "machines.loading",
     "load_policy": "language.loading",
-    "probe_machine": "runtime.entry",
+    "probe_machine": "runtime.api",
 }
 
 if not TYPE_CHECKING:
@@ -72,9 +80,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'clpolicy' has no attribute {name!r}")
-        value = globals()[name] = getattr(
-            import_module(f"clpolicy.{_HOMES.get(name, 'errors')}"), name
-        )
+        value = globals()[name] = getattr(import_module(f"clpolicy.{_HOMES[name]}"), name)
         return value
 
 

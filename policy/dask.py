@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from distributed import Scheduler, Worker, WorkerPlugin, get_worker
 
-from .errors import NoDeviceError, NoVariantError, PolicyError
+from .errors import NoVariantError, PolicyError
+from .evaluation.plan import NoDeviceError
 from .language.loading import Source, load_policy, policy_in_force, variable_prefix
 from .language.rewriting import for_one_of_many
-from .runtime.entry import bind_roles
+from .runtime.api import bind_roles
 
 if TYPE_CHECKING:
-    from .runtime.roles import Roles
+    from .runtime.binding.roles import Roles
 
 __all__ = ["RolesPlugin", "worker_roles"]
 

@@ -1,51 +1,14 @@
-"""Everything that clpolicy raises or warns with."""
+"""The errors and the warning that carry only a text. Those with data stand beside that data."""
 
 from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Iterable
 from types import FrameType
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .documents.findings import Finding
-    from .evaluation.plan import Plan
 
 
 class PolicyError(Exception):
     """The base of every error of clpolicy."""
-
-
-class InvalidFileError(PolicyError):
-    """An input has mistakes. `findings` holds all of them, in file order."""
-
-    def __init__(self, findings: Iterable[Finding]) -> None:
-        self.findings = tuple(findings)
-        super().__init__(self.findings)
-
-    def __str__(self) -> str:
-        return "\n".join(map(str, self.findings))
-
-
-class InvalidPolicyError(InvalidFileError):
-    """A policy, or a selector, cannot be read. See `findings`."""
-
-
-class InvalidMachineError(InvalidFileError):
-    """A machine file, or the output of clinfo, cannot be read. See `findings`."""
-
-
-class NoDeviceError(PolicyError):
-    """A required or pinned role has no device. `plan` holds every device's reasons."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        super().__init__(plan)
-
-    def __str__(self) -> str:
-        roles = ", ".join(f"`{name}`" for name in self.plan.missing)
-        return f"no device for {roles}\n\n{self.plan.explain()}"
 
 
 class BuildError(PolicyError):

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import pytest
 
 if TYPE_CHECKING:
-    from . import Binding, Machine, Policy
+    from .language.model import Policy
+    from .machines.machine import Machine
+    from .runtime.binding.binding import Binding
 
 _MACHINE: pytest.StashKey[Machine] = pytest.StashKey()
 _WHY_NONE: pytest.StashKey[str] = pytest.StashKey()
@@ -57,7 +59,8 @@ def pytest_runtest_call(item: pytest.Item) -> None:
 @pytest.fixture
 def role_binding(request: pytest.FixtureRequest) -> Iterator[Binding | None]:
     """The role of the test's `clpolicy` marker, bound to each of its candidates in turn."""
-    from . import bind_roles
+    from .runtime.api import bind_roles
+    from .runtime.isolation.settings import VARIABLES
 
     if not hasattr(request, "param"):
         pytest.fail('`role_binding` needs a marker: @pytest.mark.clpolicy("ROLE")', pytrace=False)
@@ -69,22 +72,18 @@ def role_binding(request: pytest.FixtureRequest) -> Iterator[Binding | None]:
         yield None
         return
     # The variables that choose devices have had their say, in the list of candidates.
-    environ = {
-        n: v
-        for n, v in os.environ.items()
-        if n in ("CLPOLICY_ISOLATION", "CLPOLICY_DRIVER_TIMEOUT")
-    }
+    environ = {name: os.environ[name] for name in VARIABLES if name in os.environ}
     with bind_roles(choice.policy, environ=environ, pins={choice.role: choice.device}) as roles:
         yield roles[choice.role]
 
 
 def _choices(config: pytest.Config, role: str, policy: object = None) -> list[_Choice]:
-    from . import probe_machine
     from .evaluation.evaluator import Evaluator
     from .evaluation.overrides import require_role
     from .evaluation.variants import expected_variants
     from .language.loading import policy_in_force
     from .language.rewriting import role_alone
+    from .runtime.api import probe_machine
 
     whole = policy_in_force(policy or config.getini("clpolicy_file"), os.environ, config.rootpath)  # type: ignore[arg-type]
     require_role(whole, role)

@@ -187,6 +187,7 @@ def machine() -> Schema:
     lenient = {"additionalProperties": True}
     properties = {"description": TEXT, "devices": listing(device | lenient)}
     properties["problems"] = about(listing(TEXT), "Texts about drivers that failed.")
+    properties["replay"] = about({"type": "object"}, "What else decided a report's choice.")
     return document("A machine, for clpolicy", properties, "devices") | lenient
 
 

@@ -5,8 +5,10 @@ import re
 import shlex
 import sys
 from pathlib import Path
+from typing import get_args
 
 import pytest
+from clpolicy.documents.findings import Code
 from clpolicy.facts.table import FACTS
 
 import clpolicy
@@ -51,14 +53,10 @@ def test_each_check_gives_the_output_shown(cli):
     assert len(sections) > 20
 
 
-def test_every_code_is_in_the_manual():
-    source = "".join(
-        path.read_text("utf-8") for path in ROOT.glob("policy/*/**/*.py") if "cli" not in path.parts
-    )
-    codes = set(re.findall(r'\.(?:error|warning|note)\(\s*"([a-z0-9-]+)",', source))
-    page = (ROOT / "docs/lint.md").read_text("utf-8")
-    assert len(codes) > 20
-    assert [code for code in codes if f"### {code}\n" not in page and f"`{code}`" not in page] == []
+def test_the_manual_explains_exactly_the_declared_codes():
+    introduction, *sections = (ROOT / "docs/lint.md").read_text("utf-8").split("\n### ")
+    not_shown = re.findall(r"`([a-z-]+)`", introduction.partition("are not shown")[2])
+    assert {section.split()[0] for section in sections} | set(not_shown) == set(get_args(Code))
 
 
 def test_the_references_are_whole():

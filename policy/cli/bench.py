@@ -9,9 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..errors import PolicyError
+from ..evaluation.evaluator import evaluate
+from ..evaluation.plan import NoDeviceError
 from ..facts.table import Facts
-from ..runtime.entry import bind_roles
-from ..runtime.measurements import MEASURED, store
+from ..runtime.isolation.settings import isolation_in
+from ..runtime.live.measuring import measure
+from ..runtime.live.probe import probe
+from ..runtime.store.measurements import MEASURED, store
 from ..text import aligned, printable, shorten, to_json
 from .output import complain
 
@@ -43,26 +47,27 @@ def _drivers_printing_to_stderr() -> Iterator[None]:
 
 
 def _measure_all(selector: str) -> tuple[dict[Facts, dict[str, float]], bool]:
-    pins = {"device": selector}
-    roles = bind_roles(_ANY_DEVICE, pins=pins)
-    devices = [candidate.facts for candidate in roles.plan["device"].candidates]
-    from ..runtime.bench import measure
-
+    live = probe(isolation_in(os.environ))
+    for problem in live.machine.problems:
+        complain("warning", problem)
+    plan = evaluate(_ANY_DEVICE, live.machine, environ=os.environ, pins={"device": selector})
+    if not plan.ok:
+        raise NoDeviceError(plan)
+    devices = [candidate.facts for candidate in plan["device"].candidates]
     results: dict[Facts, dict[str, float]] = {}
     for number, device in enumerate(devices):
-        values: dict[str, float] = {}
+
+        def show(fact: str | None, number: int = number) -> None:
+            done = number * len(MEASURED) + (MEASURED.index(fact) + 1 if fact else 0)
+            _show(done, len(devices) * len(MEASURED), devices[number])
+
         try:
-            binding = roles.switch("device", device.id)
-            assert binding is not None
-            _show(number * len(MEASURED), len(devices) * len(MEASURED), device)
-            for fact, value in measure(binding):
-                values[fact] = value
-                _show(number * len(MEASURED) + len(values), len(devices) * len(MEASURED), device)
-            store(device, values)
-            results[device] = values
+            show(None)
+            results[device] = measure(live, device, show)
+            store(device, results[device])
         except PolicyError as error:
             _clear()
-            complain("error", f"{device.name} could not be measured: {error}")
+            complain("error", printable(f"{device.name} could not be measured: {error}"))
     _clear()
     return results, len(results) == len(devices)
 

@@ -8,8 +8,9 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..errors import InvalidMachineError, PolicyError
-from ..evaluation.plan import Candidate
+from ..documents.findings import InvalidMachineError
+from ..errors import PolicyError
+from ..evaluation.candidates import Candidate
 from ..language.loading import policy_in_force
 from ..machines.machine import Machine
 from ..text import counted, printable, to_json

@@ -19,7 +19,12 @@ def run(options: Namespace) -> bool:
     policy = policy_in_force(options.policies or None, os.environ)
     if policy.layer and not policy.roles:
         raise PolicyError("a layer has no roles of its own; name the policy under it first")
-    plan = Evaluator(policy, machine_named(options.machine), os.environ).run().plan
+    if options.machine is None:
+        from ..runtime.api import live_plan
+
+        plan = live_plan(policy)
+    else:
+        plan = Evaluator(policy, machine_named(options.machine), os.environ).run().plan
     for warning in plan.warnings:
         complain("warning", warning)
     is_json = options.format == "json"

@@ -5,15 +5,14 @@ from __future__ import annotations
 import sys
 
 from ..documents.files import MACHINE_LIMITS, read_stream
-from ..documents.findings import UnreadableError
-from ..errors import InvalidMachineError
+from ..documents.findings import InvalidMachineError, UnreadableError
 from ..machines.loading import accepted, load_machine, read_machine
 from ..machines.machine import Machine
 
 
 def machine_named(name: str | None) -> Machine:
     if name is None:
-        from ..runtime.entry import probe_machine
+        from ..runtime.api import probe_machine
 
         return probe_machine()
     if name != "-":

@@ -6,9 +6,21 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from ..errors import PolicyError
 from ..text import printable
 
 Severity = Literal["error", "warning", "note"]
+
+# Every code that a finding can have. docs/lint.md explains each.
+Code = Literal[
+    "unreadable", "encoding", "unquoted", "tab", "duplicate-key", "tag", "syntax", "limit",
+    "unknown-key", "missing-key", "invalid-value", "ambiguous-comparison", "duplicate-name",
+    "unknown-role", "role-order", "conflict", "unknown-program",
+    "missing-file", "unknown-setting", "dead-role", "unsatisfiable", "dead-rule", "dead-condition",
+    "taken-literally", "shadowed-rule", "several-types", "misspelt", "unknown-name",
+    "no-fallback", "opencl-2-features", "across-vendors", "nominal-memory", "out-of-order-first",
+    "unknown-fact", "cut-short", "clinfo", "test-failed", "never-won",
+]  # fmt: skip
 
 
 class Position(NamedTuple):
@@ -19,16 +31,16 @@ class Position(NamedTuple):
     column: int = 0
     width: int = 1
 
-    def error(self, code: str, message: str, help: str | None = None) -> Finding:
+    def error(self, code: Code, message: str, help: str | None = None) -> Finding:
         return self.finding("error", code, message, help)
 
-    def warning(self, code: str, message: str, help: str | None = None) -> Finding:
+    def warning(self, code: Code, message: str, help: str | None = None) -> Finding:
         return self.finding("warning", code, message, help)
 
-    def note(self, code: str, message: str, help: str | None = None) -> Finding:
+    def note(self, code: Code, message: str, help: str | None = None) -> Finding:
         return self.finding("note", code, message, help)
 
-    def finding(self, severity: Severity, code: str, message: str, help: str | None) -> Finding:
+    def finding(self, severity: Severity, code: Code, message: str, help: str | None) -> Finding:
         return Finding(self.path, self.line, self.column, severity, code, message, help, self.width)
 
 
@@ -40,7 +52,7 @@ class Finding:
     line: int
     column: int
     severity: Severity
-    code: str
+    code: Code
     message: str
     help: str | None = None
     width: int = 1
@@ -52,6 +64,25 @@ class Finding:
     def __str__(self) -> str:
         text = f"{self.place}: {self.severity}: {printable(self.message)} [{self.code}]"
         return f"{text}\n  help: {printable(self.help)}" if self.help else text
+
+
+class InvalidFileError(PolicyError):
+    """An input has mistakes. `findings` holds all of them, in file order."""
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self.findings = tuple(findings)
+        super().__init__(self.findings)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.findings))
+
+
+class InvalidPolicyError(InvalidFileError):
+    """A policy, or a selector, cannot be read. See `findings`."""
+
+
+class InvalidMachineError(InvalidFileError):
+    """A machine file, or the output of clinfo, cannot be read. See `findings`."""
 
 
 class UnreadableError(Exception):

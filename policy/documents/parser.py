@@ -20,7 +20,7 @@ from .nodes import Node
 from .traps import INDICATORS, diagnose
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_MOST_MENDS = 20
+_MOST_REPAIRS = 20
 _CHARACTERS_PER_VALUE = 64  # a long scalar weighs more, or its aliases would be free
 _STANDARD_TAGS = {
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")
@@ -44,18 +44,18 @@ def parse(text: str, path: str, limits: Limits) -> tuple[Node | None, list[Findi
     if text.lstrip().startswith("{"):  # JSON's surrogate pairs are its one thing that YAML lacks
         text = _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), text)
     traps: list[Finding] = []
-    while len(traps) < _MOST_MENDS:
-        builder = _Builder(text, path, limits, mended=bool(traps))
+    while len(traps) < _MOST_REPAIRS:
+        builder = _Builder(text, path, limits, repaired=bool(traps))
         try:
             return builder.document(), traps + builder.findings
         except UnreadableError as error:
             return None, [*traps, error.finding]
         except yaml.YAMLError as error:
-            finding, mended = diagnose(error, text, path)
+            finding, repaired = diagnose(error, text, path)
             traps.append(finding)
-            if mended is None:
+            if repaired is None:
                 return None, traps + builder.findings
-            text = mended
+            text = repaired
     return None, traps
 
 
@@ -83,12 +83,12 @@ class _Anchor(NamedTuple):
 
 
 class _Builder:
-    def __init__(self, text: str, path: str, limits: Limits, mended: bool) -> None:
+    def __init__(self, text: str, path: str, limits: Limits, repaired: bool) -> None:
         self.findings: list[Finding] = []
         self._events: Iterator[Any] = yaml.parse(text, _LOADER)
         self._path = path
         self._limits = limits
-        self._mended = mended
+        self._repaired = repaired
         self._anchors: dict[str, _Anchor | None] = {}  # None until the anchored node is whole
         self._values = 0
         self._deepest = 0
@@ -159,7 +159,7 @@ class _Builder:
     def _scalar(self, event: Any, at: Position, depth: int) -> Node:
         if event.style == ">" and not event.value.strip():  # as in `compute_units: >2`
             raise yaml.MarkedYAMLError(problem="an empty block", problem_mark=event.start_mark)
-        text = event.value.translate(INDICATORS) if self._mended else event.value
+        text = event.value.translate(INDICATORS) if self._repaired else event.value
         self._count(len(text) // _CHARACTERS_PER_VALUE, depth, at)
         is_text = event.tag in ("!", "tag:yaml.org,2002:str") or (event.style and not event.tag)
         value = text if is_text else _resolve(text)

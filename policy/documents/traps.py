@@ -20,7 +20,7 @@ INDICATORS = str.maketrans({stand_in: char for char, stand_in in _STAND_INS.item
 
 class Diagnosis(NamedTuple):
     finding: Finding
-    mended: str | None = None  # the text with this mistake out of the way
+    repaired: str | None = None  # the text with this mistake out of the way
 
 
 def diagnose(error: yaml.YAMLError, text: str, path: str) -> Diagnosis:

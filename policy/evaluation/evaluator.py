@@ -1,6 +1,7 @@
 """One policy on one machine."""
 
 from __future__ import annotations
+from .changes import NO_CHANGES
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,15 +12,14 @@ from ..facts.table import Facts
 from ..language.loading import Source, policy_in_force
 from ..language.model import Policy
 from ..machines.deriving import corrected
-from ..machines.machine import Machine
+from ..machines.machine import ExcludedDevices, Machine
+from .changes import Changes
+from .demands import Demands
 from .overrides import Selection, read_overrides
-from .placement import Demands, place
+from .placement import place
 from .plan import Plan
 from .ranking import Option, Ranking, barred_for_all, rank
-from .reasons import Judge
-
-Struck = Mapping[str, Mapping[str, str]]
-"""For some roles, the ids of devices that they must not use, each with the reason."""
+from .reasons import Explainer
 
 
 def evaluate(
@@ -30,7 +30,7 @@ def evaluate(
     pins: Mapping[str, str] | None = None,
     local_rank: int | None = None,
 ) -> Plan:
-    """What each role would get. Reads only the `environ` given, and needs no driver.
+    """Work out what each role would get. Reads only the `environ` given, and needs no driver.
 
     A role without a device is no error here: see `plan.ok`.
     """
@@ -43,8 +43,11 @@ def evaluate(
 
 
 class Outcome(NamedTuple):
+    """A plan, with what binding needs to carry it out."""
+
     plan: Plan
     chosen: Mapping[str, Sequence[Option]]
+    excluded: ExcludedDevices
 
 
 class Evaluator:
@@ -62,35 +65,35 @@ class Evaluator:
         self.devices = _with_corrections(policy, machine.devices)
         self.corrected = replace(machine, devices=self.devices)
         self._overrides = read_overrides(policy, self.corrected, environ, pins or {}, local_rank)
-        self._barred = {d.id: barred_for_all(policy, d, self._overrides) for d in self.devices}
+        self._barred = {
+            d.id: barred_for_all(policy, machine, d, self._overrides) for d in self.devices
+        }
         self._rankings = {role: self._rank(role, self._overrides.pins) for role in policy.roles}
 
-    def run(
-        self,
-        switched: Mapping[str, Selection] = {},
-        struck: Struck = {},
-        staying: Mapping[str, Sequence[Option]] = {},
-        released: str | None = None,
-    ) -> Outcome:
+    def run(self, changes: Changes = NO_CHANGES) -> Outcome:
         policy, overrides = self.policy, self._overrides
-        pins = overrides.pins | dict(switched)
-        rankings = self._rankings | {role: self._rank(role, pins) for role in switched}
-        rankings = {role: found.without(struck.get(role, {})) for role, found in rankings.items()}
+        changes = changes.excluding(self.machine.state.excluded)
+        pins = overrides.pins | dict(changes.pins)
+        rankings = self._rankings | {role: self._rank(role, pins) for role in changes.pins}
+        rankings = {
+            role: ranking.without(changes.excluded.get(role, {}))
+            for role, ranking in rankings.items()
+        }
         chosen, warnings = place(
             list(policy.roles.values()),
             {role: ranking.options for role, ranking in rankings.items()},
-            Demands(frozenset(pins), overrides.local_rank, staying, released),
+            Demands(frozenset(pins), overrides.local_rank, changes),
         )
-        judge = Judge(policy, chosen)
+        explainer = Explainer(policy, chosen)
         roles = {
-            name: judge.role_plan(
-                role, rankings[name], not role.optional or name in pins, bool(staying)
+            name: explainer.role_plan(
+                role, rankings[name], not role.optional or name in pins, bool(changes.staying)
             )
             for name, role in policy.roles.items()
         }
         notes = (*overrides.notes, *(f"{pin.origin} pins {role}" for role, pin in pins.items()))
         plan = Plan(roles, policy, self.machine, notes, (*overrides.warnings, *warnings))
-        return Outcome(plan, chosen)
+        return Outcome(plan, chosen, changes.excluded)
 
     def _rank(self, name: str, pins: Mapping[str, Selection]) -> Ranking:
         role, favoured = self.policy.roles[name], self._overrides.favoured

@@ -10,12 +10,13 @@ from ..facts.table import Facts
 from ..language.model import rule_label
 from ..machines.speed import estimate
 from ..text import Paint, aligned, printable, unpainted
-from .plan import Candidate, Plan, RolePlan
+from .candidates import Candidate, Evaluation, RolePlan
 from .variants import expected_variants
 
 NO_DRIVER = (
     "No OpenCL device was found. Install your GPU maker's driver, or one for the CPU:\n"
-    "`pip install 'pyopencl[pocl]'` on x86-64 Linux, else pocl from your system or conda-forge.\n"
+    "on x86-64 Linux, clpolicy's extra `intel-cpu` or the smaller `pip install 'pyopencl[pocl]'`;\n"
+    "elsewhere, pocl from your system or from conda-forge.\n"
     "`clpolicy doctor` tells what is wrong with a driver that is installed."
 )
 
@@ -23,7 +24,7 @@ Loaded = Mapping[tuple[str, str], Mapping[str, Path]]
 """By role and device id, the variant of each program that a running process really loaded."""
 
 
-def explanation(plan: Plan, paint: Paint = unpainted, loaded: Loaded | None = None) -> str:
+def explanation(plan: Evaluation, paint: Paint = unpainted, loaded: Loaded | None = None) -> str:
     remarks = [
         *(f"override: {note}" for note in plan.notes),
         *(f"warning: {warning}" for warning in plan.warnings),
@@ -31,7 +32,7 @@ def explanation(plan: Plan, paint: Paint = unpainted, loaded: Loaded | None = No
         *(f"note: {note}" for note in plan.machine.notes),
     ]
     blocks = [
-        *("\n".join(_role_lines(plan, role, paint, loaded or {})) for role in plan.values()),
+        *("\n".join(_role_lines(plan, role, paint, loaded or {})) for role in plan.roles.values()),
         "\n".join(_estimates(plan, paint)),
         "\n".join(paint(printable(remark), "warning") for remark in remarks),
         "" if plan.machine.devices else NO_DRIVER,
@@ -39,7 +40,7 @@ def explanation(plan: Plan, paint: Paint = unpainted, loaded: Loaded | None = No
     return "\n\n".join(filter(None, blocks))
 
 
-def explanation_data(plan: Plan) -> dict[str, Any]:
+def explanation_data(plan: Evaluation) -> dict[str, Any]:
     def named(device: Facts) -> dict[str, Any]:
         return {"id": device.id, "name": device.name, "platform": device.platform}
 
@@ -51,18 +52,18 @@ def explanation_data(plan: Plan) -> dict[str, Any]:
             ],
             "others": [named(other.facts) | {"reasons": other.reasons} for other in role.others],
         }
-        for name, role in plan.items()
+        for name, role in plan.roles.items()
     }
     problems, notes = plan.machine.problems, plan.machine.notes
     return {"roles": roles, "overrides": plan.notes, "problems": problems, "notes": notes}
 
 
-def _variant_data(plan: Plan, role: str, chosen: Candidate) -> dict[str, Any]:
+def _variant_data(plan: Evaluation, role: str, chosen: Candidate) -> dict[str, Any]:
     variants = expected_variants(plan.policy, role, chosen.facts)
     return {"variants": variants} if variants else {}
 
 
-def _role_lines(plan: Plan, role: RolePlan, paint: Paint, loaded: Loaded) -> Iterator[str]:
+def _role_lines(plan: Evaluation, role: RolePlan, paint: Paint, loaded: Loaded) -> Iterator[str]:
     if role.chosen:
         yield paint(role.name, "heading")
     elif role.required:
@@ -95,8 +96,8 @@ def _role_lines(plan: Plan, role: RolePlan, paint: Paint, loaded: Loaded) -> Ite
         yield from (paint(f"       {printable(detail)}", "faint") for detail in details)
 
 
-def _estimates(plan: Plan, paint: Paint) -> list[str]:
-    devices = {c.facts.id: c.facts for role in plan.values() for c in role.candidates}
+def _estimates(plan: Evaluation, paint: Paint) -> list[str]:
+    devices = {c.facts.id: c.facts for role in plan.roles.values() for c in role.candidates}
     rows = [[d.id, f"{d.gflops:,.1f}", _origin_of_speed(d)] for _, d in sorted(devices.items())]
     return [paint("gflops", "heading"), *(f"     {line}" for line in aligned(rows))] if rows else []
 

@@ -4,34 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from ..language.model import Role
+from .demands import Demands, Placement
 from .ranking import Option
-
-
-class Demands(NamedTuple):
-    """What a placement must respect beside the policy."""
-
-    pinned: frozenset[str] = frozenset()  # must be placed, even if optional
-    local_rank: int = 0
-    staying: Mapping[str, Sequence[Option]] = {}  # move only where a constraint forces it
-    released: str | None = None  # has lost its pin, and chooses before lesser roles stay
-
-
-class Placement(NamedTuple):
-    chosen: dict[str, list[Option]]
-    warnings: list[str]
 
 
 def place(
     roles: Sequence[Role], options: Mapping[str, Sequence[Option]], demands: Demands
 ) -> Placement:
-    """Where not all required roles fit, those that do are placed, the earlier ones first."""
+    """Place the roles. Where not all required ones fit, those that do are placed, in order."""
     placement = Placement({}, [])
     for group in _linked_groups(roles, options):
         role = group[0]
-        if len(group) == 1 and role.has_one_device and not (role.spread or demands.staying):
+        if len(group) == 1 and role.has_one_device and not (role.spread or demands.changes.staying):
             placement.chosen[role.name] = list(options[role.name][:1])
         else:
             from .placer import Placer  # most policies need no search
@@ -43,7 +29,7 @@ def place(
 def _linked_groups(
     roles: Sequence[Role], options: Mapping[str, Sequence[Option]]
 ) -> Iterable[list[Role]]:
-    """Roles of different groups cannot affect each other."""
+    """Split the roles into groups that cannot affect each other."""
     parents: dict[object, object] = {}
 
     def root(key: object) -> object:

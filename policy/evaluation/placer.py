@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from ..language.model import Role
 from ..text import quote
+from .demands import Demands, Placement
 from .ranking import Option
 from .search import Search
 from .space import Move, Space, State
 
-if TYPE_CHECKING:
-    from .placement import Demands, Placement
-
 
 class Placer:
+    """Places one group of linked roles, and writes the result into a `Placement`."""
+
     def __init__(
         self,
         roles: Sequence[Role],
@@ -41,7 +40,7 @@ class Placer:
             for role in needed:
                 self._admit([role])
         for role in order:
-            if self._roles[role].name == self._demands.released:
+            if self._roles[role].name == self._demands.changes.unpinned:
                 self._fill(role)
             else:
                 self._stay(role)
@@ -51,7 +50,7 @@ class Placer:
         for role, moves in enumerate(self._taken):
             chosen = [self._as_placed(move).option for move in moves]
             self._placement.chosen[self._roles[role].name] = sorted(
-                chosen, key=lambda o: o.standing
+                chosen, key=lambda o: o.sort_key
             )
 
     def _admit(self, roles: list[int]) -> bool:
@@ -88,10 +87,12 @@ class Placer:
         return True
 
     def _stay(self, role: int) -> None:
-        before = self._demands.staying.get(self._roles[role].name, ())
+        before = self._demands.changes.staying.get(self._roles[role].name, ())
         if before and self._admit([role]):
             for option in before:
-                moves = [m for m in self._space.moves[role] if m.option.device is option.device]
+                moves = [
+                    m for m in self._space.moves[role] if m.option.device.id == option.device.id
+                ]
                 moves.sort(key=lambda move: move.option.rule.name != option.rule.name)
                 any(self._take(move) for move in moves)
 

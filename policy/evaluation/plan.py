@@ -3,50 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
-from ..facts.table import Facts
+from ..errors import PolicyError
 from ..language.model import Policy
 from ..machines.machine import Machine
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A device that a role can use. `reasons` say why it was not chosen, if it was not."""
-
-    facts: Facts
-    rule: str
-    score: float
-    settings: Mapping[str, Any] = field(repr=False)
-    reasons: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Rejection:
-    """A device that a role cannot use."""
-
-    facts: Facts
-    reasons: tuple[str, ...]
-
-
-@dataclass(frozen=True, repr=False)
-class RolePlan:
-    """What one role gets."""
-
-    name: str
-    required: bool  # an optional role too, once it is pinned
-    chosen: tuple[Candidate, ...]  # empty if unplaced
-    candidates: tuple[Candidate, ...]  # best first, the chosen among them
-    rejected: tuple[Rejection, ...]
-
-    @property
-    def others(self) -> list[Candidate | Rejection]:
-        """Every device that was not chosen."""
-        return [*(c for c in self.candidates if c.reasons), *self.rejected]
-
-    def __repr__(self) -> str:
-        return f"<RolePlan {self.name}: {_devices(self)}>"
+from .candidates import RolePlan, device_names
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,7 +31,7 @@ class Plan(Mapping[str, RolePlan]):
         return not self.missing
 
     def explain(self) -> str:
-        """The text that `clpolicy explain` prints."""
+        """Return the text that `clpolicy explain` prints."""
         from .explanation import explanation
 
         return explanation(self)
@@ -84,8 +46,16 @@ class Plan(Mapping[str, RolePlan]):
         return len(self.roles)
 
     def __repr__(self) -> str:
-        return f"<Plan {'; '.join(f'{name}: {_devices(role)}' for name, role in self.items())}>"
+        return f"<Plan {'; '.join(f'{name}: {device_names(role)}' for name, role in self.items())}>"
 
 
-def _devices(role: RolePlan) -> str:
-    return ", ".join(repr(candidate.facts.name) for candidate in role.chosen) or "unplaced"
+class NoDeviceError(PolicyError):
+    """A required or pinned role has no device. `plan` holds every device's reasons."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        super().__init__(plan)
+
+    def __str__(self) -> str:
+        roles = ", ".join(f"`{name}`" for name in self.plan.missing)
+        return f"no device for {roles}\n\n{self.plan.explain()}"

@@ -9,13 +9,14 @@ from typing import NamedTuple
 from ..facts.table import Facts
 from ..language.conditions import Condition, is_one_of, tests_in
 from ..language.model import OVERRIDE, Policy, Preference, Role, Rule
+from ..machines.machine import Machine
 from .overrides import Overrides, Selection
 
 OUT_OF_ORDER = is_one_of("out_of_order", True)
 
 
-class Standing(NamedTuple):
-    """Less is better, field by field."""
+class SortKey(NamedTuple):
+    """Orders a role's options. The smaller key is the better one."""
 
     not_favoured: bool
     emulated: bool
@@ -30,30 +31,37 @@ class Option(NamedTuple):
 
     device: Facts
     rule: Rule
-    standing: Standing
+    sort_key: SortKey
     apart_from: frozenset[str]
 
     def is_peer_of(self, other: Option) -> bool:
-        return self.standing[:4] == other.standing[:4] and self.device.type == other.device.type
+        return self.sort_key[:4] == other.sort_key[:4] and self.device.type == other.device.type
 
 
 class Ranking(NamedTuple):
     options: tuple[Option, ...]  # best first
     rejected: tuple[tuple[Facts, tuple[str, ...]], ...]
 
-    def without(self, struck: Mapping[str, str]) -> Ranking:
-        """Less the devices with these ids, each for its reason."""
-        if not struck:
+    def without(self, excluded: Mapping[str, str]) -> Ranking:
+        """Return the ranking with these ids rejected, each for its reason."""
+        if not excluded:
             return self
-        gone = {o.device.id: o.device for o in self.options if o.device.id in struck}
+        gone = {o.device.id: o.device for o in self.options if o.device.id in excluded}
         return Ranking(
-            tuple(option for option in self.options if option.device.id not in struck),
-            self.rejected + tuple((device, (struck[id],)) for id, device in gone.items()),
+            tuple(option for option in self.options if option.device.id not in excluded),
+            self.rejected + tuple((device, (excluded[id],)) for id, device in gone.items()),
         )
 
 
-def barred_for_all(policy: Policy, device: Facts, overrides: Overrides) -> list[str]:
-    reasons = ["the driver says that it is not available"] if device.available is False else []
+def barred_for_all(
+    policy: Policy, machine: Machine, device: Facts, overrides: Overrides
+) -> list[str]:
+    """Return the reasons why no role can use the device."""
+    reasons = []
+    if device.id in machine.state.unavailable:
+        reasons.append(machine.state.unavailable[device.id])
+    elif device.available is False:
+        reasons.append("the driver says that it is not available")
     if overrides.visible and not overrides.visible.condition.holds(device):
         reasons.append(f"hidden by {overrides.visible.origin}")
     denials = [denial for denial in policy.deny if denial.match.holds(device)]
@@ -85,7 +93,7 @@ def rank(
             rejected.append((device, tuple(reasons)))
         else:
             options += matched
-    return Ranking(tuple(sorted(options, key=lambda option: option.standing)), tuple(rejected))
+    return Ranking(tuple(sorted(options, key=lambda option: option.sort_key)), tuple(rejected))
 
 
 def _pinned_rule(role: Role, pin: Selection, device: Facts) -> Rule:
@@ -102,7 +110,7 @@ def _options(
             continue
         unwanted_emulator |= bool(device.emulated) and not _asks_for_emulators(rule.match)
         score = round(sum(_points(preference, device) for preference in role.prefer), 6)
-        standing = Standing(
+        sort_key = SortKey(
             device.id not in favoured,
             unwanted_emulator,
             position,
@@ -111,7 +119,7 @@ def _options(
             device.id,
         )
         apart_from = frozenset(other.name for other in role.apart_from + rule.apart_from)
-        yield Option(device, rule, standing, apart_from)
+        yield Option(device, rule, sort_key, apart_from)
         if not rule.apart_from:
             return
 

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from ..facts.table import Facts, platform_of
 from ..language.model import Policy, Role
 from ..text import counted, series
-from .plan import Candidate, Rejection, RolePlan
+from .candidates import Candidate, Rejection, RolePlan
 from .ranking import Option, Ranking
 
 _MOST_NAMES = 3
 
 
-class Judge:
+class Explainer:
     """Holds each role's candidates against where all roles ended up."""
 
     def __init__(self, policy: Policy, chosen: Mapping[str, Sequence[Option]]) -> None:
@@ -51,14 +51,14 @@ class Judge:
                 rejected.append(Rejection(options[0].device, tuple(passed_over)))
                 continue
             reasons = list(self._constraints(role, option.device))
-            is_worse = chosen and self._chosen[role.name][-1].standing < option.standing
+            is_worse = chosen and self._chosen[role.name][-1].sort_key < option.sort_key
             if not reasons or (is_worse and not role.takes_all):
                 reasons.append(self._comparison(role, option, supply, stays))
             ranked.append((option, (*passed_over, *reasons)))
 
-        ranked.sort(key=lambda pair: pair[0].standing)
+        ranked.sort(key=lambda pair: pair[0].sort_key)
         candidates = tuple(
-            Candidate(o.device, o.rule.name, 0.0 - o.standing.negated_score, o.rule.settings, why)
+            Candidate(o.device, o.rule.name, 0.0 - o.sort_key.negated_score, o.rule.settings, why)
             for o, why in ranked
         )
         rejected.sort(key=lambda rejection: rejection.facts.id)
@@ -113,7 +113,7 @@ class Judge:
             if role.devices > 1:
                 return f"count is {role.devices}, and the constraints leave fewer devices"
             return "taking it would leave no device for another role"
-        mine, winner = option.standing, chosen[-1].standing
+        mine, winner = option.sort_key, chosen[-1].sort_key
         if role.spread and option.is_peer_of(chosen[0]):
             return f"spread gives this local rank {winner.id}"
         is_elsewhere = role.context and platform_of(option.device) != platform_of(chosen[0].device)

@@ -70,6 +70,13 @@ def expected_variants(policy: Policy, role: str, device: Facts) -> dict[str, Pat
     }
 
 
+def needs_compiler(policy: Policy, role: str, device: Facts) -> bool:
+    """Whether the role may build source there. It will not if it has only binary variants."""
+    programs = (policy.programs[name] for name, _ in policy.roles[role].programs)
+    files = [v.files[0] for variants in programs for v in variants if not obstacles(v, device)]
+    return not files or any(form_of(file, head_of(file)) is Form.SOURCE for file in files)
+
+
 def _source(_head: bytes, device: Facts) -> Iterator[str]:
     if device.compiler_available is False:
         yield "the device has no compiler"

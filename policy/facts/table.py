@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, fields
 from enum import Enum
 from typing import Any, NamedTuple
 
+from .queries import AMD, OTHER_QUERIES, Encoding, Query, flag, number, text
+
 
 class Kind(Enum):
     """How a fact is written and tested."""
@@ -22,9 +24,12 @@ class Kind(Enum):
 
 
 class Fact(NamedTuple):
+    """The declaration of one fact."""
+
     name: str
     kind: Kind
     meaning: str
+    query: Query | None = None  # where the fact is simply its answer
     words: tuple[str, ...] = ()  # all that a word can be, where the list is closed
     whole: bool = False  # a number that counts things
 
@@ -36,68 +41,178 @@ class Fact(NamedTuple):
 DEVICE_TYPES = ("gpu", "cpu", "accelerator", "custom")
 
 
-def _fact(kind: Kind, meaning: str, default: object = None, **traits: Any) -> Any:
-    return field(default=default, metadata={"kind": kind, "meaning": meaning, **traits})
+def _fact(
+    kind: Kind, meaning: str, query: Query | None = None, default: object = None, **traits: Any
+) -> Any:
+    return field(
+        default=default, metadata={"kind": kind, "meaning": meaning, "query": query, **traits}
+    )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Facts:
     """One device as one driver shows it. A fact that is not known is None."""
 
-    name: str = _fact(Kind.TEXT, "the device's name; a test also tries `board`", "")
-    board: str | None = _fact(Kind.TEXT, "the card's retail name, which AMD's driver gives")
-    platform: str | None = _fact(Kind.TEXT, "the platform's name")
-    vendor_name: str | None = _fact(Kind.TEXT, "the vendor, in the driver's words")
-    version_text: str | None = _fact(Kind.TEXT, "the device's whole version text")
+    name: str = _fact(Kind.TEXT, "the device's name; a test also tries `board`", default="")
+    board: str | None = _fact(
+        Kind.TEXT,
+        "the card's retail name, which AMD's driver gives",
+        text("BOARD_NAME_AMD", 0x4038, "Device Board Name (AMD)", "Board name:", extension=AMD),
+    )
+    platform: str | None = _fact(
+        Kind.TEXT, "the platform's name", text("PLATFORM_NAME", 0x0902, "Platform Name")
+    )
+    vendor_name: str | None = _fact(
+        Kind.TEXT,
+        "the vendor, in the driver's words",
+        text("VENDOR", 0x102C, "Device Vendor", "Vendor:"),
+    )
+    version_text: str | None = _fact(
+        Kind.TEXT,
+        "the device's whole version text",
+        text("VERSION", 0x102F, "Device Version", "Version:"),
+    )
 
-    type: tuple[str, ...] = _fact(Kind.WORD, "a device may have several", (), words=DEVICE_TYPES)
+    type: tuple[str, ...] = _fact(
+        Kind.WORD, "a device may have several", default=(), words=DEVICE_TYPES
+    )
     vendor: str | None = _fact(Kind.WORD, "the hardware's maker: nvidia, amd, intel, apple, ...")
     cache_type: str | None = _fact(
         Kind.WORD, "the kind of global memory cache", words=("none", "read_only", "read_write")
     )
 
-    extensions: tuple[str, ...] | None = _fact(Kind.TOKENS, "the device's extensions")
-    platform_extensions: tuple[str, ...] | None = _fact(Kind.TOKENS, "the platform's extensions")
+    extensions: tuple[str, ...] | None = _fact(
+        Kind.TOKENS,
+        "the device's extensions",
+        text("EXTENSIONS", 0x1030, "Device Extensions", "Extensions:"),
+    )
+    platform_extensions: tuple[str, ...] | None = _fact(
+        Kind.TOKENS,
+        "the platform's extensions",
+        text("PLATFORM_EXTENSIONS", 0x0904, "Platform Extensions"),
+    )
     opencl_c_features: tuple[str, ...] | None = _fact(Kind.TOKENS, "optional parts of OpenCL C 3")
 
-    unified_memory: bool | None = _fact(Kind.FLAG, "shares the host's memory, as reported")
+    unified_memory: bool | None = _fact(
+        Kind.FLAG,
+        "shares the host's memory, as reported",
+        flag("HOST_UNIFIED_MEMORY", 0x1035, "Unified memory for Host and Device"),
+    )
     integrated: bool | None = _fact(Kind.FLAG, "a GPU that really shares the host's memory")
     emulated: bool | None = _fact(Kind.FLAG, "a simulator, an emulator or a software rasteriser")
     layered: bool | None = _fact(Kind.FLAG, "OpenCL on top of Direct3D or Vulkan")
     fp64: bool | None = _fact(Kind.FLAG, "has double precision")
     fp16: bool | None = _fact(Kind.FLAG, "has half precision")
-    images: bool | None = _fact(Kind.FLAG, "supports images")
-    svm: bool | None = _fact(Kind.FLAG, "has shared virtual memory of some kind")
-    out_of_order: bool | None = _fact(Kind.FLAG, "has out-of-order queues")
-    available: bool | None = _fact(Kind.FLAG, "can be used now")
-    compiler_available: bool | None = _fact(Kind.FLAG, "can build source")
+    images: bool | None = _fact(
+        Kind.FLAG, "supports images", flag("IMAGE_SUPPORT", 0x1016, "Image support")
+    )
+    svm: bool | None = _fact(
+        Kind.FLAG,
+        "has shared virtual memory of some kind",
+        flag(
+            "SVM_CAPABILITIES",
+            0x1053,
+            "Coarse-grained buffer sharing",
+            "Coarse grain buffer:",
+            since="2.0",
+        ),
+    )
+    out_of_order: bool | None = _fact(
+        Kind.FLAG,
+        "has out-of-order queues",
+        Query(
+            "QUEUE_PROPERTIES",
+            0x102A,
+            Encoding.FIRST_BIT,
+            ("Out-of-order execution", "Out-of-Order:"),
+        ),
+    )
+    available: bool | None = _fact(
+        Kind.FLAG, "can be used now", flag("AVAILABLE", 0x1027, "Device Available", "Available:")
+    )
+    compiler_available: bool | None = _fact(
+        Kind.FLAG, "can build source", flag("COMPILER_AVAILABLE", 0x1028, "Compiler Available")
+    )
 
-    compute_units: int | None = _fact(Kind.NUMBER, "as the driver counts them", whole=True)
-    clock_mhz: float | None = _fact(Kind.NUMBER, "the highest clock; 0 and 1 are unknown")
-    max_work_group_size: int | None = _fact(Kind.NUMBER, "work-items in a group", whole=True)
-    vector_width: int | None = _fact(Kind.NUMBER, "floats in a native vector", whole=True)
+    compute_units: int | None = _fact(
+        Kind.NUMBER,
+        "as the driver counts them",
+        number("MAX_COMPUTE_UNITS", 0x1002, "Max compute units"),
+        whole=True,
+    )
+    clock_mhz: float | None = _fact(
+        Kind.NUMBER,
+        "the highest clock; 0 and 1 are unknown",
+        number("MAX_CLOCK_FREQUENCY", 0x100C, "Max clock frequency"),
+    )
+    max_work_group_size: int | None = _fact(
+        Kind.NUMBER,
+        "work-items in a group",
+        number("MAX_WORK_GROUP_SIZE", 0x1004, "Max work group size"),
+        whole=True,
+    )
+    vector_width: int | None = _fact(
+        Kind.NUMBER,
+        "floats in a native vector",
+        number("NATIVE_VECTOR_WIDTH_FLOAT", 0x103A, "float", "Native vector width float:"),
+        whole=True,
+    )
     gflops: float = _fact(Kind.NUMBER, "estimated FP32 peak; every device has one")
     gflops_fp64: float | None = _fact(Kind.NUMBER, "estimated FP64 peak")
     measured_gflops: float | None = _fact(Kind.NUMBER, "FP32 throughput, from `clpolicy bench`")
     measured_bandwidth: float | None = _fact(Kind.NUMBER, "GB/s in the device's memory, likewise")
     measured_host_bandwidth: float | None = _fact(Kind.NUMBER, "GB/s to and from it, likewise")
 
-    global_memory: int | None = _fact(Kind.SIZE, "a little under the card's nominal size")
-    max_allocation: int | None = _fact(Kind.SIZE, "the largest buffer")
-    local_memory: int | None = _fact(Kind.SIZE, "local memory of a work-group")
-    cache_size: int | None = _fact(Kind.SIZE, "whichever cache the driver chooses to report")
-    cache_line_size: int | None = _fact(Kind.SIZE, "a line of that cache")
+    global_memory: int | None = _fact(
+        Kind.SIZE,
+        "a little under the card's nominal size",
+        number("GLOBAL_MEM_SIZE", 0x101F, "Global memory size"),
+    )
+    max_allocation: int | None = _fact(
+        Kind.SIZE,
+        "the largest buffer",
+        number("MAX_MEM_ALLOC_SIZE", 0x1010, "Max memory allocation"),
+    )
+    local_memory: int | None = _fact(
+        Kind.SIZE,
+        "local memory of a work-group",
+        number("LOCAL_MEM_SIZE", 0x1023, "Local memory size"),
+    )
+    cache_size: int | None = _fact(
+        Kind.SIZE,
+        "whichever cache the driver chooses to report",
+        number("GLOBAL_MEM_CACHE_SIZE", 0x101E, "Global Memory cache size", "Cache size:"),
+    )
+    cache_line_size: int | None = _fact(
+        Kind.SIZE,
+        "a line of that cache",
+        number(
+            "GLOBAL_MEM_CACHELINE_SIZE",
+            0x101D,
+            "Global Memory cache line",
+            "Global Memory cache line size",
+            "Cache line size:",
+        ),
+    )
 
     opencl_version: str | None = _fact(Kind.VERSION, "the device's OpenCL version")
     platform_version: str | None = _fact(Kind.VERSION, "the platform's OpenCL version")
-    driver_version: str | None = _fact(Kind.VERSION, "in the vendor's own numbering")
+    driver_version: str | None = _fact(
+        Kind.VERSION,
+        "in the vendor's own numbering",
+        text("DRIVER_VERSION", 0x102D, "Driver Version"),
+    )
     compute_capability: str | None = _fact(Kind.VERSION, "NVIDIA's architecture number")
 
     opencl_c_version: tuple[str, ...] | None = _fact(Kind.VERSIONS, "versions of OpenCL C")
     spirv_version: tuple[str, ...] | None = _fact(Kind.VERSIONS, "versions of SPIR-V")
 
     id: str = _fact(Kind.IDENTITY, "names this device through this driver, on this machine")
-    uuid: str | None = _fact(Kind.IDENTITY, "the device's UUID")
+    uuid: str | None = _fact(
+        Kind.IDENTITY,
+        "the device's UUID",
+        Query("UUID_KHR", 0x106A, Encoding.BYTES, ("Device UUID",), extension="cl_khr_device_uuid"),
+    )
     pci: str | None = _fact(Kind.IDENTITY, "the PCI address, with its domain")
 
     hardware: str = ""  # equal for the views of one physical device
@@ -116,6 +231,7 @@ class Facts:
 
 
 FACTS = {f.name: Fact(f.name, **f.metadata) for f in fields(Facts) if f.metadata}
+QUERIES = (*(fact.query for fact in FACTS.values() if fact.query), *OTHER_QUERIES)
 
 PlatformKey = tuple[str | None, int]
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from ..documents.findings import Code
 from ..text import did_you_mean, quote, series
 from .table import Fact, Kind
 
@@ -23,7 +24,7 @@ _AMOUNT = r"([0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24})(e[-+]?[0-9]{1,2})?"
 
 
 class BadValueError(ValueError):
-    def __init__(self, message: str, help: str | None = None, code: str = "invalid-value") -> None:
+    def __init__(self, message: str, help: str | None = None, code: Code = "invalid-value") -> None:
         super().__init__(message)
         self.message, self.help, self.code = message, help, code
 

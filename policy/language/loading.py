@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ..documents.files import POLICY_LIMITS, read_text
-from ..documents.findings import Finding, Position, UnreadableError, errors_in
+from ..documents.findings import Finding, InvalidPolicyError, Position, UnreadableError, errors_in
 from ..documents.nodes import Node, from_data
 from ..documents.trees import Tree, tree_of
-from ..errors import InvalidPolicyError
 from .model import Policy, variable_form
 from .reader import read_policy
 from .references import check_references

@@ -14,6 +14,7 @@ from ..documents.trees import Tree
 from ..facts.reader import read_facts
 from ..facts.table import FACTS, Kind
 from ..facts.values import FLAGS
+from ..frozen import FrozenDict, frozen
 from ..text import did_you_mean, quote
 from .condition_reader import optional_condition
 from .conditions import ALWAYS
@@ -63,7 +64,9 @@ def _references(node: Node) -> tuple[Reference, ...]:
 
 
 def read_settings(parent: Node) -> dict[str, Any]:
-    return {key: node.plain(typed_keys=True) for key, node in parent["settings"].items()}
+    return FrozenDict(
+        {key: frozen(node.plain(typed_keys=True)) for key, node in parent["settings"].items()}
+    )
 
 
 def _queues(node: Node) -> tuple[Queue, ...]:
@@ -177,7 +180,7 @@ class _Reader:
                 self.findings.append(at.error("duplicate-name", message))
             match = optional_condition(node, "match", self.findings)
             apart_from = _references(node["apart_from"])
-            rules[name] = Rule(name, match, settings | read_settings(node), apart_from, at)
+            rules[name] = Rule(name, match, frozen(settings | read_settings(node)), apart_from, at)
         return tuple(rules.values())
 
     def _preference(self, node: Node) -> Preference:

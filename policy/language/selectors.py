@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from ..documents.files import POLICY_LIMITS
-from ..errors import InvalidPolicyError
+from ..documents.findings import InvalidPolicyError
 from ..facts.table import DEVICE_TYPES, Facts
 from ..facts.values import BadValueError, read_identity
 from ..facts.vendors import VENDORS

@@ -16,38 +16,14 @@ from ..facts.values import BadValueError, format_pci, leading_version, read_valu
 
 Answers = Mapping[str, str]
 
-_DIRECT = {
-    "board": "BOARD_NAME_AMD",
-    "platform": "PLATFORM_NAME",
-    "vendor_name": "VENDOR",
-    "version_text": "VERSION",
-    "extensions": "EXTENSIONS",
-    "platform_extensions": "PLATFORM_EXTENSIONS",
-    "unified_memory": "HOST_UNIFIED_MEMORY",
-    "images": "IMAGE_SUPPORT",
-    "svm": "SVM_CAPABILITIES",
-    "out_of_order": "QUEUE_PROPERTIES",
-    "available": "AVAILABLE",
-    "compiler_available": "COMPILER_AVAILABLE",
-    "compute_units": "MAX_COMPUTE_UNITS",
-    "clock_mhz": "MAX_CLOCK_FREQUENCY",
-    "max_work_group_size": "MAX_WORK_GROUP_SIZE",
-    "vector_width": "NATIVE_VECTOR_WIDTH_FLOAT",
-    "global_memory": "GLOBAL_MEM_SIZE",
-    "max_allocation": "MAX_MEM_ALLOC_SIZE",
-    "local_memory": "LOCAL_MEM_SIZE",
-    "cache_size": "GLOBAL_MEM_CACHE_SIZE",
-    "cache_line_size": "GLOBAL_MEM_CACHELINE_SIZE",
-    "driver_version": "DRIVER_VERSION",
-    "uuid": "UUID_KHR",
-}
+_DIRECT = {fact.name: fact.query.name for fact in FACTS.values() if fact.query}
 _SYNONYMS = {
     "QUEUE_ON_HOST_PROPERTIES": "QUEUE_PROPERTIES",
     "SVM_CAPABILITIES_ARM": "SVM_CAPABILITIES",
     "IL_VERSION_KHR": "IL_VERSION",
 }
 _TRUE = ("1", "YES", "TRUE", "CL_TRUE")
-_TELLING_BITS = ("OUT_OF_ORDER", "_GRAIN_")  # in the bit fields of queues and of SVM
+_BITS_THAT_MEAN_YES = ("OUT_OF_ORDER", "_GRAIN_")  # in the bit fields of queues and of SVM
 _CACHE_TYPES = {"none": "none", "only": "read_only", "write": "read_write"}
 
 
@@ -90,7 +66,7 @@ def facts_from(answers: Answers, platform_index: int) -> Facts:
 def _direct(name: str, answer: str) -> Any:
     fact, text = FACTS[name], answer.strip()
     if fact.kind is Kind.FLAG:
-        return text.upper() in _TRUE or any(bit in text for bit in _TELLING_BITS)
+        return text.upper() in _TRUE or any(bit in text for bit in _BITS_THAT_MEAN_YES)
     if fact.kind in (Kind.NUMBER, Kind.SIZE):
         text = re.split(r"[^0-9]", text, maxsplit=1)[0]  # clinfo adds a unit, or a rounded figure
     with suppress(BadValueError):  # a redacted UUID, say

@@ -7,22 +7,30 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from ..facts.table import FACTS, Facts, PlatformKey, platform_of
+from ..facts.table import Facts, PlatformKey, platform_of
 
 # Most stable first. A further group is used only by devices that the ones before leave equal,
 # so an id outlives a driver's update, and a CPU's changing clock, wherever it can.
-_TELLING = (
-    ("platform", "type", "pci"),
-    ("uuid", "board", "compute_units", "platform_version", "driver_version"),
-    tuple(name for name in FACTS if not name.startswith("measured_")),
+# Users store ids, so these lists and their order never change.
+_IDENTIFYING_FACTS = (
+    ["platform", "type", "pci"],
+    ["uuid", "board", "compute_units", "platform_version", "driver_version"],
+    """
+    name board platform vendor_name version_text type vendor cache_type extensions
+    platform_extensions opencl_c_features unified_memory integrated emulated layered fp64 fp16
+    images svm out_of_order available compiler_available compute_units clock_mhz
+    max_work_group_size vector_width gflops gflops_fp64 global_memory max_allocation local_memory
+    cache_size cache_line_size opencl_version platform_version driver_version compute_capability
+    opencl_c_version spirv_version id uuid pci
+    """.split(),  # noqa: SIM905
 )
 
 
 def ids_of(devices: Sequence[Facts]) -> list[str]:
     """The id of each device. One that a device already has is kept."""
-    ids = [device.id or _digest(device, _TELLING[0]) for device in devices]
-    for depth in range(2, len(_TELLING) + 1):
-        facts = [name for group in _TELLING[:depth] for name in group]
+    ids = [device.id or _digest(device, _IDENTIFYING_FACTS[0]) for device in devices]
+    for depth in range(2, len(_IDENTIFYING_FACTS) + 1):
+        facts = [name for group in _IDENTIFYING_FACTS[:depth] for name in group]
         for twins in _twins(ids):
             refined = [devices[i].id or _digest(devices[i], facts) for i in twins]
             if len(set(refined)) > 1:

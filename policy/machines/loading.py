@@ -9,10 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from ..documents.files import MACHINE_LIMITS, read_text, shipped
-from ..documents.findings import Finding, Position, UnreadableError, errors_in, in_order
+from ..documents.findings import (
+    Finding,
+    InvalidMachineError,
+    Position,
+    UnreadableError,
+    errors_in,
+    in_order,
+)
 from ..documents.nodes import from_data
 from ..documents.parser import parse
-from ..errors import InvalidMachineError, warn
+from ..errors import warn
 from ..text import did_you_mean, series
 from .clinfo.json_dump import read_json_dump
 from .clinfo.lines import unquoted_lines

@@ -1,12 +1,14 @@
 """The devices of one computer."""
 
 from __future__ import annotations
+from ..frozen import EMPTY
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..facts.table import FACTS, Facts
-from ..text import counted
+from ..text import counted, printable
 
 FORMAT_VERSION = 1
 
@@ -18,14 +20,46 @@ class ListedPlatform(NamedTuple):
     device_ids: tuple[str, ...]
 
 
+ExcludedDevices = Mapping[str, Mapping[str, str]]
+"""For some roles, the ids of the devices that they must not use, each with the reason."""
+
+
+class HostState(NamedTuple):
+    """What a process found out beside the facts. A report holds it, so that the report replays."""
+
+    unavailable: Mapping[str, str] = EMPTY  # the reason, by id; no correction undoes it
+    excluded: ExcludedDevices = EMPTY
+
+
 @dataclass(frozen=True, repr=False)
 class Machine:
-    """Get one from `load_machine` or `probe_machine`."""
+    """The devices of one computer. Get it from `load_machine` or `probe_machine`."""
 
     devices: tuple[Facts, ...]
     problems: tuple[str, ...] = ()  # about drivers that failed
     notes: tuple[str, ...] = ()  # about how it was probed
-    listing: tuple[ListedPlatform, ...] | None = None  # only of the live machine
+    listing: tuple[ListedPlatform, ...] | None = None  # of the live machine, and of a report
+    state: HostState = HostState()  # noqa: RUF009  (it is immutable)
+
+    def without(self, reasons: Mapping[str, str], roles: Iterable[str] | None = None) -> Machine:
+        """Return the machine with these ids unavailable, to `roles` or else to all."""
+        state, devices = self.state, self.devices
+        if roles is None:
+            state = state._replace(unavailable={**state.unavailable, **reasons})
+            devices = tuple(replace(d, available=False) if d.id in reasons else d for d in devices)
+        else:
+            more = {role: {**state.excluded.get(role, {}), **reasons} for role in roles}
+            state = state._replace(excluded={**state.excluded, **more})
+        problems = (*self.problems, *self.problems_of(reasons))
+        return replace(self, devices=devices, problems=problems, state=state)
+
+    def problems_of(self, reasons: Mapping[str, str]) -> list[str]:
+        """Word each device's reason as a sentence that names the device."""
+        return [
+            printable(f"{device.name} ({device.id}) is not used: {reasons[device.id]}")
+            for device in self.devices
+            if device.id in reasons
+        ]
 
     def __repr__(self) -> str:
         names = ", ".join(repr(device.name) for device in self.devices)
@@ -33,10 +67,18 @@ class Machine:
 
 
 def machine_data(machine: Machine) -> dict[str, Any]:
-    """The content of a machine file."""
+    """Return the content of a machine file."""
     keys = (*FACTS, "hardware", "platform_index", "derived")
     devices = [
         {key: value for key in keys if (value := getattr(device, key)) is not None}
         for device in machine.devices
     ]
     return {"version": FORMAT_VERSION, "devices": devices, "problems": list(machine.problems)}
+
+
+def replay_data(machine: Machine) -> dict[str, Any]:
+    """Return the key `replay` of a report: all that decided the choice and is not a fact."""
+    data = machine.state._asdict()
+    if machine.listing is not None:
+        data["platforms"] = [{"name": name, "devices": ids} for name, ids in machine.listing]
+    return data

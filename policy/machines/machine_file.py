@@ -9,7 +9,7 @@ from ..facts.reader import read_facts
 from ..facts.table import FACTS, Facts
 from ..text import did_you_mean, quote
 from .deriving import complete
-from .machine import Machine
+from .machine import HostState, ListedPlatform, Machine
 
 MOST_DEVICES = 1024
 TOO_MANY_DEVICES = f"more than the limit of {MOST_DEVICES:,} devices"
@@ -34,7 +34,32 @@ def read_machine_file(root: Node) -> tuple[Machine | None, list[Finding]]:
     if mistakes:
         return None, findings
     problems = tuple(problem.text or "" for problem in root["problems"].each())
-    return Machine(complete(devices), problems), findings
+    devices = list(complete(devices))
+    replay = root["replay"]
+    listing = _listing(replay, {device.id for device in devices})
+    return Machine(tuple(devices), problems, listing=listing, state=_state(replay)), findings
+
+
+def _listing(replay: Node, ids: set[str]) -> tuple[ListedPlatform, ...] | None:
+    if "platforms" not in replay:
+        return None
+    return tuple(
+        ListedPlatform(
+            platform["name"].text or "",
+            tuple(id.text for id in platform["devices"].each() if id.text and id.text in ids),
+        )
+        for platform in replay["platforms"].each()
+    )
+
+
+def _state(replay: Node) -> HostState:
+    def reasons(node: Node) -> dict[str, str]:
+        return {id: reason.text or "" for id, reason in node.items()}
+
+    return HostState(
+        unavailable=reasons(replay["unavailable"]),
+        excluded={role: reasons(node) for role, node in replay["excluded"].items()},
+    )
 
 
 def _device(node: Node, findings: list[Finding]) -> Facts:

@@ -6,12 +6,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..documents.files import MACHINE_LIMITS, read_text
-from ..documents.findings import Finding, Position, UnreadableError, errors_in
+from ..documents.findings import (
+    Finding,
+    InvalidFileError,
+    InvalidPolicyError,
+    Position,
+    UnreadableError,
+    errors_in,
+)
 from ..documents.nodes import Node
 from ..documents.parser import parse
 from ..documents.schema import check_shape, combine
 from ..documents.trees import tree_of
-from ..errors import InvalidFileError, InvalidPolicyError
 from ..language.condition_reader import optional_condition
 from ..language.conditions import Condition
 from ..language.loading import load_policy

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..evaluation.candidates import Candidate
 from ..evaluation.evaluator import Evaluator
-from ..evaluation.plan import Candidate
 from ..language.model import Policy
 from ..machines.machine import Machine
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 from itertools import islice
 
-from ..documents.findings import Finding, Severity
+from ..documents.findings import Code, Finding, Severity
 from ..facts.values import split_tokens
 from ..facts.vendors import VENDORS, vendor_in
 from ..language.conditions import tests_in
@@ -27,7 +27,7 @@ _KNOWN: dict[str, tuple[str, Collection[str], str]] = {
 def check_spelling(policy: Policy) -> Iterator[Finding]:
     own_vendors = {correction.values.get("vendor") for correction in policy.corrections}
     findings = (
-        at.finding(*_judge(test.fact, word))
+        at.finding(*_verdict_on(test.fact, word))
         for condition in policy_conditions(policy)
         for test in tests_in(condition)
         if test.fact in _KNOWN
@@ -41,7 +41,7 @@ def check_spelling(policy: Policy) -> Iterator[Finding]:
 
 
 @lru_cache(maxsize=1024)
-def _judge(fact: str, word: str) -> tuple[Severity, str, str, str | None]:
+def _verdict_on(fact: str, word: str) -> tuple[Severity, Code, str, str | None]:
     noun, known, form = _KNOWN[fact]
     message = f"{quote(word)} is not a known {noun}"
     if word.startswith("!") or "," in word:

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from os.path import normpath
 from typing import NamedTuple
 
-from ..documents.findings import Position
-from ..errors import InvalidFileError, PolicyError
+from ..documents.findings import InvalidFileError, Position
+from ..errors import PolicyError
+from ..evaluation.candidates import Candidate, RolePlan
 from ..evaluation.evaluator import Evaluator
-from ..evaluation.plan import Candidate, Plan, RolePlan
+from ..evaluation.plan import Plan
 from ..language.loading import policy_in_force
 from ..language.model import rule_label
 from ..machines.loading import warn_of

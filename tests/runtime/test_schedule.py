@@ -5,7 +5,7 @@ import random
 import threading
 
 import pytest
-from clpolicy.runtime.mapping.schedule import Appetite, Schedule
+from clpolicy.runtime.mapping.schedule import ChunkSizing, Schedule
 
 
 class WouldWaitError(Exception):
@@ -50,7 +50,7 @@ def simulate(rows, devices, seconds_for):
 
 @pytest.mark.parametrize("speeds", [(1, 1), (3, 1), (1, 50), (1, 2, 7), (300, 1)])
 def test_devices_end_together(speeds):
-    devices = [Appetite(1, 2**20, least=2**12, probe=64, first=64) for _ in speeds]
+    devices = [ChunkSizing(1, 2**20, least=2**12, probe=64, first=64) for _ in speeds]
     end, _ = simulate(2**20, devices, lambda number, rows: rows * 1e-6 / speeds[number])
     assert end < 1.03 * 2**20 * 1e-6 / sum(speeds)
 
@@ -60,7 +60,7 @@ def test_however_speeds_change_every_row_is_done_once_and_no_lane_sleeps_forever
     for _ in range(300):
         rows, size = rng.randint(1, 3000), rng.choice([1, 16])
         devices = [
-            Appetite(rng.choice([1, 1, 3]), 64, is_host=n == 0, probe=size, first=size)
+            ChunkSizing(rng.choice([1, 1, 3]), 64, is_host=n == 0, probe=size, first=size)
             for n in range(rng.randint(2, 3))
         ]
         _, chunks = simulate(rows, devices, lambda _, n: n * rng.choice([1e-4, 1e-3, 0.1]))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ...facts.table import QUERIES
 from ..answers import query_name
 
 PLATFORMS, DEVICES, END = "#PLATFORMS", "#DEVICES", "#END"
@@ -15,56 +16,10 @@ _LABELS = {
     "Number of devices": DEVICES,
     "NULL platform behavior": END,
     "ICD loader properties": END,
-    "Platform Name": "PLATFORM_NAME",
-    "Platform Version": "PLATFORM_VERSION",
-    "Platform Extensions": "PLATFORM_EXTENSIONS",
-    "Device Name": "NAME",
-    "Device Vendor": "VENDOR",
-    "Device Version": "VERSION",
-    "Device UUID": "UUID_KHR",
-    "Driver Version": "DRIVER_VERSION",
-    "Device OpenCL C Version": "OPENCL_C_VERSION",
-    "Device OpenCL C all versions": "OPENCL_C_ALL_VERSIONS",
-    "Device OpenCL C features": "OPENCL_C_FEATURES",
-    "Device Type": "TYPE",
-    "Device Board Name (AMD)": "BOARD_NAME_AMD",
-    "Device Topology (AMD)": "TOPOLOGY_AMD",
+    **{label: query.name for query in QUERIES for label in query.labels},
+    # clinfo makes each of these from several queries.
     "Device Topology (NV)": "TOPOLOGY_NV",
-    "Device PCI bus info (KHR)": "PCI_BUS_INFO_KHR",
-    "Device Available": "AVAILABLE",
-    "Compiler Available": "COMPILER_AVAILABLE",
-    "Max compute units": "MAX_COMPUTE_UNITS",
-    "Max clock frequency": "MAX_CLOCK_FREQUENCY",
     "Compute Capability (NV)": "COMPUTE_CAPABILITY_NV",
-    "Max work group size": "MAX_WORK_GROUP_SIZE",
-    "float": "NATIVE_VECTOR_WIDTH_FLOAT",
-    "Global memory size": "GLOBAL_MEM_SIZE",
-    "Max memory allocation": "MAX_MEM_ALLOC_SIZE",
-    "Unified memory for Host and Device": "HOST_UNIFIED_MEMORY",
-    "Coarse-grained buffer sharing": "SVM_CAPABILITIES",  # which every kind of SVM includes
-    "Global Memory cache type": "GLOBAL_MEM_CACHE_TYPE",
-    "Global Memory cache size": "GLOBAL_MEM_CACHE_SIZE",
-    "Global Memory cache line": "GLOBAL_MEM_CACHELINE_SIZE",
-    "Global Memory cache line size": "GLOBAL_MEM_CACHELINE_SIZE",
-    "Image support": "IMAGE_SUPPORT",
-    "Local memory size": "LOCAL_MEM_SIZE",
-    "Out-of-order execution": "QUEUE_PROPERTIES",  # the first is that of the host's queues
-    "IL version": "IL_VERSION",
-    "Device Extensions": "EXTENSIONS",
-    # Only in AMD's program. Their colons keep such short words from matching prose.
-    "Name:": "NAME",
-    "Vendor:": "VENDOR",
-    "Version:": "VERSION",
-    "Board name:": "BOARD_NAME_AMD",
-    "Device Topology:": "TOPOLOGY_AMD",
-    "Available:": "AVAILABLE",
-    "Native vector width float:": "NATIVE_VECTOR_WIDTH_FLOAT",
-    "Coarse grain buffer:": "SVM_CAPABILITIES",
-    "Cache type:": "GLOBAL_MEM_CACHE_TYPE",
-    "Cache size:": "GLOBAL_MEM_CACHE_SIZE",
-    "Cache line size:": "GLOBAL_MEM_CACHELINE_SIZE",
-    "Out-of-Order:": "QUEUE_PROPERTIES",
-    "Extensions:": "EXTENSIONS",
     # Others that start like one above.
     "Platform Extensions with Version": "",
     "Platform Extensions function suffix": "",

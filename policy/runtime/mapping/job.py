@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import ArrayError, is_pinned, native
+from .arrays import ArrayError, is_pinned, native
 
 _MOST_OVERLAP_WORK = 100_000
 _ENOUGH_ALIGNMENT = 16  # what NumPy gives, and a float4 needs
 
 
 class Operand(NamedTuple):
+    """One input or output array, with what decides how it reaches a device."""
+
     array: NDArray[Any]
     dtype: np.dtype[Any]  # as the device sees it
     row_bytes: int
@@ -26,11 +28,12 @@ class Operand(NamedTuple):
 
     @property
     def is_aligned(self) -> bool:
-        """If the first row is, all are."""
+        """Whether every row starts on the alignment. If the first does, all do."""
         return self.array.ctypes.data % self.alignment == 0
 
 
 def operands_of(inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> list[Operand]:
+    """Return the inputs, then the outputs. Raises `ArrayError` if they cannot be mapped."""
     if isinstance(inputs, np.ndarray) or isinstance(outputs, np.ndarray):
         raise ArrayError("`inputs` and `outputs` are lists of arrays: write [array]")
     given = {f"inputs[{index}]": array for index, array in enumerate(inputs)}
@@ -60,7 +63,7 @@ def _operand(given: NDArray[Any], is_output: bool, in_place: bool) -> Operand:
 
 
 def _alignment(array: NDArray[Any], row_bytes: int) -> int:
-    """What a kernel may assume: an item, or a last axis that is shaped like a vector."""
+    """Return the alignment that a kernel may assume: an item's, or a vector-shaped last axis's."""
     is_vector = array.ndim > 1 and array.shape[-1] in (2, 4, 8, 16)
     unit = array.itemsize * (array.shape[-1] if is_vector else 1)
     return max(min(row_bytes & -row_bytes, _ENOUGH_ALIGNMENT), min(unit & -unit, 128), 1)

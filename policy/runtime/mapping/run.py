@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 import os
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,21 +16,22 @@ from numpy.typing import NDArray
 from pyopencl.array import Array
 
 from ...errors import warn
+from ...facts.table import Facts
 from ...text import printable
-from ..arrays import ArrayError
-from ..binding import Binding
-from ..drivers.startup import refuse_if_forked
+from ..process import refuse_if_forked
+from .arrays import ArrayError
+from .channels import Channel, MapDevice
 from .job import Operand, operands_of
-from .lanes import Carrier, Lane, borrowed_lane
-from .schedule import Appetite, Schedule
-from .sizing import appetites_of
+from .mover import ChunkMover
+from .schedule import ChunkSizing, Schedule
+from .sizing import sizings_of
 from .timeline import Timeline
 
 Progress = Callable[[int, int], object]
 
 
 def run_map(
-    members: Sequence[Binding],
+    members: Sequence[MapDevice],
     work: Callable[..., object],
     inputs: Sequence[NDArray[Any]],
     outputs: Sequence[NDArray[Any]],
@@ -53,6 +54,8 @@ def run_map(
 
 
 class _Run:
+    """The state that the threads of one call share."""
+
     def __init__(
         self,
         work: Callable[..., object],
@@ -64,25 +67,25 @@ class _Run:
         self._progress, self._timeline = progress, timeline
         self._rows, self._done = len(operands[0].array), 0
         self._reporting = threading.Lock()
-        self._failures: dict[Binding, cl.Error] = {}
+        self._failures: dict[Facts, cl.Error] = {}
 
-    def on(self, members: Sequence[Binding], chunk_rows: int | None) -> None:
+    def on(self, members: Sequence[MapDevice], chunk_rows: int | None) -> None:
         devices = [member.facts for member in members]
-        appetites = appetites_of(devices, self._operands, chunk_rows, bool(self._progress))
-        self._schedule = Schedule(self._rows, appetites)
+        sizings = sizings_of(devices, self._operands, chunk_rows, bool(self._progress))
+        self._schedule = Schedule(self._rows, sizings)
         lanes: list[Callable[[], None]] = []
-        for device, (member, appetite) in enumerate(zip(members, appetites, strict=True), start=1):
+        for device, (member, sizing) in enumerate(zip(members, sizings, strict=True), start=1):
             if self._timeline:
                 self._timeline.name_device(device, f"{member.facts.name} ({member.facts.id})")
             lanes += [
-                partial(self._lane, member, appetite, (device, len(lanes) + number + 1))
-                for number in range(appetite.lanes)
+                partial(self._lane, member, sizing, (device, len(lanes) + number + 1))
+                for number in range(sizing.lanes)
             ]
         self._run_all(lanes)
         if self._schedule.error is not None:
             raise self._schedule.error
-        for member, failure in self._failures.items():
-            subject = f"{member.facts.name} ({member.facts.id})"
+        for facts, failure in self._failures.items():
+            subject = f"{facts.name} ({facts.id})"
             warn(printable(f"{subject} failed, and its rows went to the other devices: {failure}"))
 
     def _run_all(self, lanes: list[Callable[[], None]]) -> None:
@@ -99,30 +102,31 @@ class _Run:
             for thread in filter(threading.Thread.is_alive, threads):
                 thread.join()
 
-    def _lane(self, member: Binding, appetite: Appetite, place: tuple[int, int]) -> None:
+    def _lane(self, member: MapDevice, sizing: ChunkSizing, place: tuple[int, int]) -> None:
+        """Move chunks until none is left. `place` is this thread's row in the timeline."""
         rows = slice(0, 0)
         try:
-            member.queues.finish()  # `work` may use what the caller has put on the device
-            with borrowed_lane(member, profiling=self._timeline is not None) as lane:
-                carrier = Carrier(lane, self._operands, appetite.most)
-                while taken := self._schedule.take(appetite):
+            member.finish_queues()  # `work` may use what the caller has put on the device
+            with member.borrow_channel() as channel, _profiling(channel, bool(self._timeline)):
+                mover = ChunkMover(channel, member.facts, self._operands, sizing.most)
+                while taken := self._schedule.take(sizing):
                     rows = taken
-                    doze = not appetite.is_host and self._schedule.is_host_working()
-                    passage = carrier.carry(rows, partial(self._launch, lane), doze)
-                    self._schedule.done(appetite, rows, (passage.ended - passage.began) / 1e9)
+                    sleep_while_waiting = not sizing.is_host and self._schedule.is_host_working()
+                    timing = mover.move(rows, partial(self._launch, channel), sleep_while_waiting)
+                    self._schedule.done(sizing, rows, (timing.ended - timing.began) / 1e9)
                     if self._timeline:
-                        self._timeline.add(*place, rows, passage)
+                        self._timeline.add(*place, rows, timing)
                     count, rows = rows.stop - rows.start, slice(0, 0)
                     self._report(count)
         except cl.Error as error:
-            self._failures.setdefault(member, error)
-            self._schedule.give_back(appetite, rows, error)
+            self._failures.setdefault(member.facts, error)
+            self._schedule.give_back(sizing, rows, error)
         except BaseException as error:
             self._schedule.stop(error)
 
-    def _launch(self, lane: Lane, chunks: list[Array]) -> object:
+    def _launch(self, channel: Channel, chunks: list[Array]) -> object:
         try:
-            return self._work(lane, *chunks)
+            return self._work(channel, *chunks)
         except BaseException as error:
             if not _is_the_devices_fault(error):
                 self._schedule.stop(error)
@@ -136,6 +140,17 @@ class _Run:
                     self._progress(self._done, self._rows)
                 except BaseException as error:  # no device's fault, whatever its class
                     self._schedule.stop(error)
+
+
+@contextmanager
+def _profiling(channel: Channel, is_wanted: bool) -> Iterator[None]:
+    """Give the channel a queue that times its commands, if that is wanted, until the block ends."""
+    plain = channel.queue
+    if is_wanted:
+        enable = cl.command_queue_properties.PROFILING_ENABLE
+        channel.queue = cl.CommandQueue(channel.context, plain.device, enable)
+    yield
+    channel.queue = plain
 
 
 def _is_the_devices_fault(error: BaseException) -> bool:

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 from ...documents.files import MIB
 from ...facts.table import Facts
-from ..arrays import ArrayError
+from .arrays import ArrayError
 from .job import Operand
-from .schedule import FAR_SLOWER, Appetite, power_of_two_below
+from .schedule import FAR_SLOWER, ChunkSizing, power_of_two_below
 
 _PAGE = 2**12
 _OVERLAPPING_LANES = 4  # an upload, a kernel and a download at once, and one being launched
@@ -33,46 +33,51 @@ _STEPS_OF_PROGRESS = 16
 _HEAD_START, _STAGING_HEAD_START = 0.01, 0.25
 
 
-def appetites_of(
-    devices: Sequence[Facts], operands: Sequence[Operand], chunk_rows: int | None, lively: bool
-) -> list[Appetite]:
-    """With `lively`, someone is watching the progress, and one large chunk would show none."""
+def sizings_of(
+    devices: Sequence[Facts],
+    operands: Sequence[Operand],
+    chunk_rows: int | None,
+    reports_progress: bool,
+) -> list[ChunkSizing]:
+    """Size each device's chunks. Where progress is reported, one large chunk would show none."""
     staging = max(1, sum(not device.unified_memory for device in devices))
-    appetites = [_appetite(d, operands, chunk_rows, _processors() // staging) for d in devices]
+    sizings = [_sizing(d, operands, chunk_rows, _processors() // staging) for d in devices]
     rows, speeds = len(operands[0].array), sorted(device.gflops for device in devices)
     row_bytes = _row_bytes(operands)
-    for device, appetite in zip(devices, appetites, strict=True):
-        appetite.is_far_ahead = len(speeds) > 1 and device.gflops > FAR_SLOWER * speeds[-2]
+    for device, sizing in zip(devices, sizings, strict=True):
+        sizing.is_far_ahead = len(speeds) > 1 and device.gflops > FAR_SLOWER * speeds[-2]
         if chunk_rows:
-            appetite.first = appetite.probe = appetite.least = appetite.most
+            sizing.first = sizing.probe = sizing.least = sizing.most
         else:
-            _leave_room_to_adapt(appetite, rows, row_bytes, lively, is_alone=len(devices) == 1)
-        if appetite.is_far_ahead:
-            for host in (other for other in appetites if other.is_host):
-                host.delay = _STAGING_HEAD_START if appetite.is_staging else _HEAD_START
-    return appetites
+            _leave_room_to_adapt(
+                sizing, rows, row_bytes, reports_progress, is_alone=len(devices) == 1
+            )
+        if sizing.is_far_ahead:
+            for host in (other for other in sizings if other.is_host and other is not sizing):
+                host.delay = _STAGING_HEAD_START if sizing.is_staging else _HEAD_START
+    return sizings
 
 
 def _leave_room_to_adapt(
-    appetite: Appetite, rows: int, row_bytes: int, lively: bool, is_alone: bool
+    sizing: ChunkSizing, rows: int, row_bytes: int, reports_progress: bool, is_alone: bool
 ) -> None:
-    if lively:
-        appetite.most = min(appetite.most, power_of_two_below(rows // _STEPS_OF_PROGRESS))
-    appetite.least = max(appetite.most // 4, 1)
+    if reports_progress:
+        sizing.most = min(sizing.most, power_of_two_below(rows // _STEPS_OF_PROGRESS))
+    sizing.least = max(sizing.most // 4, 1)
     probe = max(rows // _PROBES_IN_A_JOB, min(_PAGE // row_bytes, rows // _OPENINGS_IN_A_JOB))
-    appetite.first = appetite.probe = min(power_of_two_below(probe), appetite.least)
-    if is_alone or appetite.is_far_ahead:
+    sizing.first = sizing.probe = min(power_of_two_below(probe), sizing.least)
+    if is_alone or sizing.is_far_ahead:
         opening = max(rows // _OPENINGS_IN_A_JOB, _SMALLEST_WORTH_SPLITTING // row_bytes)
-        appetite.first = min(power_of_two_below(opening), appetite.most)
+        sizing.first = min(power_of_two_below(opening), sizing.most)
 
 
 def _row_bytes(operands: Sequence[Operand]) -> int:
     return max(1, sum(operand.row_bytes for operand in operands))
 
 
-def _appetite(
+def _sizing(
     device: Facts, operands: Sequence[Operand], chunk_rows: int | None, processors: int
-) -> Appetite:
+) -> ChunkSizing:
     is_pinned = all(operand.is_plain and operand.is_pinned for operand in operands)
     is_staging = not device.unified_memory and not is_pinned
     if device.unified_memory:
@@ -95,7 +100,7 @@ def _appetite(
     natural = power_of_two_below(min(chunk // row_bytes, fitting, room // lanes))
     most = min(chunk_rows or natural, rows)
     lanes = max(1, min(lanes, room // most, -(-rows // most)))
-    return Appetite(lanes, most, is_host="cpu" in device.type, is_staging=is_staging)
+    return ChunkSizing(lanes, most, is_host="cpu" in device.type, is_staging=is_staging)
 
 
 def _processors() -> int:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TextIO
 import pyopencl as cl
 
 
-class Passage(NamedTuple):
-    """One chunk's way through a lane. Times are the host's, in nanoseconds."""
+class ChunkTiming(NamedTuple):
+    """When each step of one chunk ended, by the host's clock in nanoseconds, with its events."""
 
     began: int
     staged: int
@@ -24,38 +24,40 @@ class Passage(NamedTuple):
 
 
 class Timeline:
+    """Collects the timings of a job's chunks, and writes them out at its end."""
+
     def __init__(self) -> None:
         self._start = perf_counter_ns()
         self._labels: list[dict[str, Any]] = []
-        self._passages: list[tuple[dict[str, Any], Passage]] = []
+        self._timings: list[tuple[dict[str, Any], ChunkTiming]] = []
 
     def name_device(self, device: int, name: str) -> None:
         label = {"ph": "M", "name": "process_name", "pid": device, "args": {"name": name}}
         self._labels.append(label)
 
-    def add(self, device: int, lane: int, rows: slice, passage: Passage) -> None:
+    def add(self, device: int, lane: int, rows: slice, timing: ChunkTiming) -> None:
         where = {"pid": device, "tid": lane, "args": {"rows": [rows.start, rows.stop]}}
-        self._passages.append((where, passage))
+        self._timings.append((where, timing))
 
     def write(self, file: TextIO) -> None:
         # Only now are events asked for their times: NVIDIA's are not ready as soon as they end.
         events = list(self._labels)
-        for where, passage in self._passages:
-            for name, (start, end) in _steps(passage).items():
+        for where, timing in self._timings:
+            for name, (start, end) in _steps(timing).items():
                 times = {"ts": (start - self._start) / 1000, "dur": max(end - start, 0) / 1000}
                 events.append({"ph": "X", "name": name, **times, **where})
         json.dump({"traceEvents": events}, file)
 
 
-def _steps(passage: Passage) -> dict[str, tuple[int, int]]:
-    staged, finished = passage.staged, passage.finished
-    steps = {"stage": (passage.began, staged), "unstage": (finished, passage.ended)}
-    launches = [] if passage.launch is None else [passage.launch]
-    groups = {"upload": passage.uploads, "work": launches, "download": passage.downloads}
+def _steps(timing: ChunkTiming) -> dict[str, tuple[int, int]]:
+    staged, finished = timing.staged, timing.finished
+    steps = {"stage": (timing.began, staged), "unstage": (finished, timing.ended)}
+    launches = [] if timing.launch is None else [timing.launch]
+    groups = {"upload": timing.uploads, "work": launches, "download": timing.downloads}
     try:
         # The device has a clock of its own. It is set against ours where a command was enqueued.
-        for first in [*passage.uploads, *passage.downloads][:1]:
-            offset = (staged if passage.uploads else passage.launched) - first.profile.queued
+        for first in [*timing.uploads, *timing.downloads][:1]:
+            offset = (staged if timing.uploads else timing.launched) - first.profile.queued
             for name, events in groups.items():
                 if events:
                     start, end = events[0].profile.start + offset, events[-1].profile.end + offset

@@ -1,4 +1,4 @@
-"""One variant on one device, built once."""
+"""Building one variant of a program for one device, once for each context."""
 
 from __future__ import annotations
 
@@ -8,26 +8,31 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 import pyopencl as cl
 
 from ...errors import BuildError
 from ...evaluation.variants import Form, form_of, head_of
 from ...language.model import Variant
-from ..contexts import Target
+from ..isolation.jobs import ProgramLoad
+from ..opencl.loader import pyopencl_folder
 from .options import build_options, include_options, included_folders
-from .screening import screen
+from .screening import screened
 from .sources import joined_source
+from .target import Target
 
 _making_kernels = threading.Lock()  # pyopencl generates and caches Python code for each
 
 
 class _Kernels(threading.local):
+    """The kernel objects of the calling thread."""
+
     def __init__(self) -> None:
         self.by_name: dict[str, cl.Kernel] = {}
 
 
-class Built:
+class BuiltProgram:
     """A program and its kernels. A kernel holds its arguments, so each thread has its own."""
 
     def __init__(self, program: cl.Program) -> None:
@@ -52,7 +57,8 @@ def form(variant: Variant) -> Form:
 
 def build(
     variant: Variant, target: Target, settings: Mapping[str, object], defines: Mapping[str, object]
-) -> Built:
+) -> BuiltProgram:
+    """Build the variant, or return what was built of the same text and options before."""
     words, preamble = build_options(variant.options, settings, defines)
     kind = form(variant)
     code: str | bytes
@@ -63,14 +69,15 @@ def build(
         code = _binary(variant.files)
     fingerprint = hashlib.sha256(code.encode() if isinstance(code, str) else code).digest()
     key = target.handle.device, fingerprint, words
-    with target.site.building:
-        if key not in target.site.programs:
+    with target.shared.build_lock:
+        if key not in target.shared.programs:
             try:
-                target.site.programs[key] = _build(code, kind, list(words), target)
+                with screened(_trial_job(code, kind, words, target), target):
+                    target.shared.programs[key] = _build(code, kind, list(words), target)
             except cl.Error as error:
                 # pyopencl repeats its first words once for each layer that the error passed.
                 raise BuildError(re.sub(r"^(.+? - )\1*", "", str(error).strip())) from error
-        return target.site.programs[key]
+        return cast(BuiltProgram, target.shared.programs[key])
 
 
 def _binary(files: tuple[Path, ...]) -> bytes:
@@ -85,22 +92,29 @@ def _binary(files: tuple[Path, ...]) -> bytes:
     return code
 
 
-def _build(code: str | bytes, kind: Form, words: list[str], target: Target) -> Built:
-    context, devices = target.site.context, [target.device]
+def _trial_job(
+    code: str | bytes, kind: Form, words: tuple[str, ...], target: Target
+) -> ProgramLoad:
+    if kind is Form.SOURCE:
+        words += include_options([pyopencl_folder() / "cl"])  # which pyopencl adds to any build
+    return ProgramLoad(target.handle.key, code, kind is Form.SPIRV, " ".join(words))
+
+
+def _build(code: str | bytes, kind: Form, words: list[str], target: Target) -> BuiltProgram:
+    context, devices = target.shared.context, [target.device]
     if isinstance(code, str):
-        if len(target.site.devices) == 1:
+        if len(target.shared.devices) == 1:
             # What pyopencl raises when its cache is damaged or cannot be written.
             with suppress(KeyError, AttributeError, OSError):
-                return Built(cl.Program(context, code).build(words, devices))
-        return Built(cl.Program(context, code).build(words, devices, cache_dir=False))  # type: ignore[arg-type]
+                return BuiltProgram(cl.Program(context, code).build(words, devices))
+        return BuiltProgram(cl.Program(context, code).build(words, devices, cache_dir=False))  # type: ignore[arg-type]
 
-    screen(code, kind is Form.SPIRV, " ".join(words), target.handle, target.isolation)
     if kind is Form.SPIRV and not cl.tools.is_spirv(code):  # pyopencl would compile it as source
         raise BuildError("the file is not SPIR-V")
     program = (
         cl.Program(context, code) if kind is Form.SPIRV else cl.Program(context, devices, [code])
     )
-    built = Built(program.build(words, devices))
+    built = BuiltProgram(program.build(words, devices))
     if not built.names:
         raise BuildError("it builds to a program with no kernel")
     return built

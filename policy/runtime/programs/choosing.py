@@ -11,12 +11,14 @@ from ...errors import BuildError, NoVariantError, warn
 from ...evaluation.variants import Form, obstacles
 from ...language.model import Variant
 from ...text import printable, quote
-from ..contexts import Target
-from .building import Built, build, form
+from .building import BuiltProgram, build, form
+from .target import Target
 
 
-class Loaded(NamedTuple):
-    built: Built
+class LoadedVariant(NamedTuple):
+    """The variant of a program that a device got."""
+
+    built: BuiltProgram
     path: Path
 
 
@@ -26,7 +28,8 @@ def first_usable(
     target: Target,
     settings: Mapping[str, object],
     defines: Mapping[str, object],
-) -> Loaded:
+) -> LoadedVariant:
+    """Build the first variant that works. Raises `BuildError` with every variant's reason."""
     device = target.facts
     subject = printable(f"program {quote(name)} on {device.name} ({device.id})")
     skipped, failed = [], list[str]()
@@ -44,7 +47,7 @@ def first_usable(
             continue
         if failed:
             warn(f"{subject} falls back to {variant.files[0].name}:\n{_listed(failed)}")
-        return Loaded(built, variant.files[0])
+        return LoadedVariant(built, variant.files[0])
     kind = BuildError if failed else NoVariantError
     raise kind(f"{subject} has no usable variant:\n{_listed(skipped + failed)}")
 

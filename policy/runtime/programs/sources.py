@@ -11,7 +11,7 @@ from pathlib import Path
 from ...documents.files import MIB, read_text
 from ...documents.findings import UnreadableError
 from ...errors import BuildError
-from ..cache import digest
+from ..store.records import digest
 
 _LARGEST_SOURCE = 64 * MIB
 _INCLUDE = re.compile(r'(?m)^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]')

@@ -1,0 +1,68 @@
+"""What one role gets, and why the other devices lost."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from ..facts.table import Facts
+from ..language.model import Policy
+from ..machines.machine import Machine
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A device that a role can use. `reasons` say why it was not chosen, if it was not."""
+
+    facts: Facts
+    rule: str
+    score: float
+    settings: Mapping[str, Any] = field(repr=False)
+    reasons: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A device that a role cannot use."""
+
+    facts: Facts
+    reasons: tuple[str, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class RolePlan:
+    """What one role gets."""
+
+    name: str
+    required: bool  # an optional role too, once it is pinned
+    chosen: tuple[Candidate, ...]  # empty if unplaced
+    candidates: tuple[Candidate, ...]  # best first, the chosen among them
+    rejected: tuple[Rejection, ...]
+
+    @property
+    def others(self) -> list[Candidate | Rejection]:
+        """Every device that was not chosen."""
+        return [*(c for c in self.candidates if c.reasons), *self.rejected]
+
+    def __repr__(self) -> str:
+        return f"<RolePlan {self.name}: {device_names(self)}>"
+
+
+class Evaluation(Protocol):
+    """The parts of a `Plan` that explanations read."""
+
+    @property
+    def roles(self) -> Mapping[str, RolePlan]: ...
+    @property
+    def policy(self) -> Policy: ...
+    @property
+    def machine(self) -> Machine: ...
+    @property
+    def notes(self) -> tuple[str, ...]: ...
+    @property
+    def warnings(self) -> tuple[str, ...]: ...
+
+
+def device_names(role: RolePlan) -> str:
+    return ", ".join(repr(candidate.facts.name) for candidate in role.chosen) or "unplaced"

@@ -1,0 +1,1 @@
+"""From a plan to bindings, and the `Roles` that holds them."""

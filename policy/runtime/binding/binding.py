@@ -1,0 +1,159 @@
+"""A role on its devices."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import pyopencl as cl
+
+from ...facts.table import Facts
+from .. import process
+from ..mapping.channels import Channel, MapDevice
+from ..programs.library import Library
+from .queues import Queues
+
+if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
+    from numpy.typing import DTypeLike, NDArray
+    from pyopencl.array import Array
+
+    from ..programs.building import BuiltProgram
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Binding:
+    """What `roles[name]` gives. It never changes, and stays usable after the role has moved.
+
+    Of a role with several devices, the attributes are those of the first of its `members`.
+    """
+
+    name: str
+    facts: Facts
+    rule: str
+    settings: Mapping[str, Any]
+    device: cl.Device
+    context: cl.Context
+    queue: cl.CommandQueue
+    queues: Queues
+    variants: Mapping[str, Path]
+    _library: Library
+    _idle_lanes: list[Lane]  # owned by the `Resources` of its `Roles`
+    _members: tuple[Binding, ...] = ()
+
+    @property
+    def members(self) -> tuple[Binding, ...]:
+        """One binding for each of the role's devices, best first."""
+        return self._members or (self,)
+
+    def kernel(self, name: str) -> cl.Kernel:
+        """Return that kernel of the role's programs. Each thread gets an object of its own."""
+        return self._library.program_with(name).kernel(name)
+
+    def program(self, name: str, defines: Mapping[str, object] | None = None) -> cl.Program:
+        """Return the built program; with `defines`, its first usable source variant, so built."""
+        return self._library.program(name, defines or {}).program
+
+    def take(self, array: Array | NDArray[Any]) -> Array:
+        """Return the array on this role, after its pending work. Copies only across contexts."""
+        from ..mapping.arrays import moved_to
+
+        return moved_to(self.queue, array)
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+        """Return a NumPy array in pinned memory, which `map` need not stage."""
+        from ..mapping.arrays import pinned_empty
+
+        return pinned_empty(self.queue, shape, dtype)
+
+    @overload
+    def acquire(self, wait: Literal[True] = True) -> AbstractContextManager[Binding]: ...
+
+    @overload
+    def acquire(self, wait: bool) -> AbstractContextManager[Binding | None]: ...
+
+    def acquire(self, wait: bool = True) -> AbstractContextManager[Binding | None]:
+        """Hold an idle member against every other `acquire` of the process.
+
+        With `wait=False`, gives None if all are held. Leaving the block finishes its queues.
+        """
+        process.refuse_if_forked()
+        return _acquired(self.members, wait)
+
+    def map(
+        self,
+        work: Callable[..., object],
+        inputs: Sequence[NDArray[Any]] = (),
+        outputs: Sequence[NDArray[Any]] = (),
+        *,
+        chunk_rows: int | None = None,
+        progress: Callable[[int, int], object] | None = None,
+        timeline: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Cut the arrays along axis 0 and call `work(lane, *chunks)` on all of the role's devices.
+
+        `work` runs on several threads, and gets pyopencl Arrays, inputs first. It must not write
+        to inputs. `progress(done, total)` counts rows. `timeline` names a file for Perfetto.
+        """
+        from ..mapping.run import run_map
+
+        devices = [MapDevice(m.facts, m.queues.finish, m._borrowed_lane) for m in self.members]
+        run_map(devices, work, inputs, outputs, chunk_rows, progress, timeline)
+
+    @contextmanager
+    def _borrowed_lane(self) -> Iterator[Lane]:
+        """Give an idle lane, or a new one. One that met an error is not used again."""
+        try:
+            lane = self._idle_lanes.pop()
+        except IndexError:
+            lane = Lane(self.context, self.device)
+        lane._member = self
+        yield lane
+        lane._member = None  # or it would keep the binding, and so itself, alive
+        self._idle_lanes.append(lane)
+
+    def __repr__(self) -> str:
+        devices = ", ".join(repr(member.facts.name) for member in self.members)
+        return f"<Binding {self.name}: {devices} by rule {self.rule!r}>"
+
+
+class Lane(Channel):
+    """What `work` launches with in `map`. `rows` is the slice of the chunk in hand."""
+
+    def __init__(self, context: cl.Context, device: cl.Device) -> None:
+        super().__init__(context, device)
+        self._member: Binding | None = None
+        self._kernels: dict[tuple[BuiltProgram, str], cl.Kernel] = {}
+
+    @property
+    def member(self) -> Binding:
+        """The binding of this lane's device, for its facts, settings and programs."""
+        assert self._member is not None, "a lane is valid only inside `work`"
+        return self._member
+
+    def kernel(self, name: str) -> cl.Kernel:
+        """Return that kernel of the role's programs, for this lane alone."""
+        key = self.member._library.program_with(name), name
+        if key not in self._kernels:
+            self._kernels[key] = key[0].new_kernel(name)
+        return self._kernels[key]
+
+    def __repr__(self) -> str:
+        return f"<Lane at rows {self.rows.start}:{self.rows.stop}>"
+
+
+@contextmanager
+def _acquired(members: Sequence[Binding], wait: bool) -> Iterator[Binding | None]:
+    with process.state.holders.holding(
+        [m.facts.hardware for m in members], None if wait else 0
+    ) as index:
+        try:
+            yield None if index is None else members[index]
+        finally:
+            if index is not None:
+                members[index].queues.finish()

@@ -1,0 +1,81 @@
+"""The one owner of all that a `Roles` holds."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+
+from ...evaluation.ranking import Option
+from ...language.model import Policy, Role
+from ..isolation.watch import watched
+from ..programs.library import Library
+from ..programs.target import Target
+from .binding import Binding, Lane
+from .queues import Queues
+
+
+class Resources:
+    """Queues, lanes, libraries of programs, and the bindings that are made of them.
+
+    Each is made once and kept, so that switching back to a device creates nothing. Queues and
+    lanes outlast a reload. Libraries and bindings belong to one reading of the policy, so that
+    edited files are built again; the caller names that reading by any object of its own.
+    """
+
+    def __init__(self) -> None:
+        self._queues: dict[Hashable, tuple[Queues, list[Lane]]] = {}
+        self._libraries: dict[tuple[object, Hashable], Library] = {}
+        self._bindings: dict[tuple[object, Hashable], Binding] = {}
+
+    def member(
+        self, reading: object, policy: Policy, role: Role, option: Option, target: Target
+    ) -> Binding:
+        """Return the role's binding on one device. Raises pyopencl's errors and `BuildError`."""
+        rule, place = option.rule, (role.name, target.shared, target.handle.device, role.queues)
+        key = reading, (place, rule.name, repr(rule.settings))
+        if key not in self._bindings:
+            if place not in self._queues:
+                with watched(target.trials.context_step(target.handle)):
+                    queues = Queues(target.shared.context, target.device, role.queues)
+                self._queues[place] = queues, []
+            if (library_key := (reading, (place, repr(rule.settings)))) not in self._libraries:
+                listed = [program.name for program in role.programs]
+                self._libraries[library_key] = Library(
+                    policy.programs, listed, target, rule.settings
+                )
+            (queues, lanes), library = self._queues[place], self._libraries[library_key]
+            self._bindings[key] = Binding(
+                name=role.name,
+                facts=option.device,
+                rule=rule.name,
+                settings=rule.settings,
+                device=target.device,
+                context=target.shared.context,
+                queue=queues[0],
+                queues=queues,
+                variants=MappingProxyType({name: p.path for name, p in library.listed.items()}),
+                _library=library,
+                _idle_lanes=lanes,
+            )
+        return self._bindings[key]
+
+    def joined(self, reading: object, members: Sequence[Binding]) -> Binding:
+        """Return the binding of a role whose devices have these bindings."""
+        if len(members) == 1:
+            return members[0]
+        key = reading, tuple(members)
+        if key not in self._bindings:
+            self._bindings[key] = replace(members[0], _members=tuple(members))
+        return self._bindings[key]
+
+    def keep_only(self, reading: object) -> None:
+        """Drop what belongs to any other reading of the policy."""
+        self._libraries = {key: it for key, it in self._libraries.items() if key[0] is reading}
+        self._bindings = {key: it for key, it in self._bindings.items() if key[0] is reading}
+
+    def close(self) -> None:
+        """Finish the queues, and free the buffers of idle lanes. Bindings stay usable."""
+        for queues, lanes in list(self._queues.values()):
+            queues.finish()
+            lanes.clear()

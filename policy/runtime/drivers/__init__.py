@@ -1,1 +1,0 @@
-"""Finding drivers, and trying them in child processes before this one loads them."""

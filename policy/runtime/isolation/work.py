@@ -1,0 +1,112 @@
+"""Doing a job. This runs in a child, or in the program itself where no child can run."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from contextlib import suppress
+
+from ..opencl.capi import Api, DriverError, platforms_of_driver
+from ..opencl.faults import FaultKind, Stage
+from ..opencl.listing import DeviceHandle, Lister, devices_in
+from ..opencl.session import Session
+from .bench import measure
+from .jobs import Benchmark, DeviceJob, KernelTest, ProgramLoad, Survey
+from .protocol import Listed, Order, Reporter
+
+_CPU, _GPU = 2, 4
+_OUT_OF_MEMORY = (-4, -5, -6)  # MEM_OBJECT_ALLOCATION_FAILURE, OUT_OF_RESOURCES, OUT_OF_HOST_MEMORY
+_HELD_BY_ANOTHER = (-2, -33)  # DEVICE_NOT_AVAILABLE; INVALID_DEVICE, of NVIDIA's exclusive mode
+
+
+def perform(order: Order, reporter: Reporter) -> None:
+    job = order.job
+    reporter.enter(Stage.LOADING)
+    try:
+        api = Api(order.loader)
+        platforms = api.platforms()
+    except (OSError, DriverError) as error:
+        reporter.fail(FaultKind.ERROR, error)
+        return
+    if isinstance(job, Survey):
+        _survey(api, platforms, job, order, reporter)
+        return
+    for handle in devices_in(Lister(api, order.queries, (), reporter).list_all(platforms)):
+        if handle.key == job.device:
+            on_device(api, handle, job, reporter)
+
+
+def _survey(api: Api, platforms: list[int], job: Survey, order: Order, reporter: Reporter) -> None:
+    for library in job.drivers:
+        own = _load(library, reporter)
+        platforms += own if library in job.added else []
+    reporter.enter(Stage.LISTING)
+    for platform in platforms:
+        for kind in (_GPU, _CPU):  # as the loader does when it sorts several platforms
+            with suppress(DriverError):
+                api.devices(platform, kind)
+    listing = Lister(api, order.queries, job.drivers, reporter).list_all(platforms)
+    reporter.send(Listed(tuple(listing)))
+    for handle in devices_in(listing) if job.makes_contexts else ():
+        if handle.answers.get("AVAILABLE") != "0":
+            on_device(api, handle, None, reporter)
+
+
+def _load(library: str, reporter: Reporter) -> list[int]:
+    """Return a driver's platforms, or report why it has none: a loader skips it in silence."""
+    try:
+        return platforms_of_driver(ctypes.CDLL(library, os.RTLD_LAZY))
+    except OSError as error:
+        # dlopen has no error codes, only this text.
+        missing, is_missing, _ = str(error).partition(": cannot open shared object file: No such")
+        reporter.fail(FaultKind.MISSING_LIBRARY if is_missing else FaultKind.ERROR, missing)
+    except AttributeError:
+        reporter.fail(FaultKind.NOT_A_DRIVER)
+    except DriverError as error:
+        reporter.fail(FaultKind.ERROR, error)
+    return []
+
+
+def on_device(api: Api, handle: DeviceHandle, job: DeviceJob | None, reporter: Reporter) -> None:
+    """Make a context and a queue on the device, and do the job there if there is one."""
+    reporter.enter(Stage.CONTEXT, handle.key)
+    try:
+        with Session(api, handle) as session:
+            match job:
+                case KernelTest():
+                    _test_kernel(session, job, reporter)
+                case ProgramLoad():
+                    _load_program(session, job, reporter)
+                case Benchmark():
+                    measure(session, job, reporter)
+    except DriverError as error:
+        is_held = reporter.stage is Stage.CONTEXT and error.status in _HELD_BY_ANOTHER
+        is_busy = is_held or error.status in _OUT_OF_MEMORY
+        reporter.fail(FaultKind.BUSY if is_busy else FaultKind.ERROR, error, error.log)
+
+
+def _test_kernel(session: Session, job: KernelTest, reporter: Reporter) -> None:
+    reporter.enter(Stage.BUILDING, job.device)
+    kernel, *others = session.build(session.from_source(job.source.encode()), job.options)
+    if others:
+        raise DriverError(f"it must have one kernel, not {len(others) + 1}")
+    reporter.enter(Stage.RUNNING, job.device)
+    values = (ctypes.c_int32 * job.global_size)()
+    size = ctypes.sizeof(values)
+    buffer = session.buffer(size)
+    session.write(buffer, values, size)
+    session.launch(kernel, job.global_size, buffer)
+    session.read(buffer, values, size)
+    for value, expected in zip(values, job.expected, strict=False):
+        if value != expected:
+            reporter.fail(FaultKind.WRONG_ANSWER, f"{value} in place of {expected}")
+            break
+
+
+def _load_program(session: Session, job: ProgramLoad, reporter: Reporter) -> None:
+    reporter.enter(Stage.LOADING_PROGRAM, job.device)
+    if isinstance(job.code, str):
+        program = session.from_source(job.code.encode())
+    else:
+        program = session.from_spirv(job.code) if job.is_spirv else session.from_binary(job.code)
+    session.build(program, job.options)

@@ -1,0 +1,1 @@
+"""The live machine: listing its devices, and choosing among those that work."""

@@ -1,0 +1,1 @@
+"""Records and folders on disk."""

@@ -1,0 +1,48 @@
+"""What `clpolicy bench` stored, for each device and driver version."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...errors import warn
+from ...facts.table import FACTS, Facts
+from ...text import printable
+from .records import digest, read_record, record_path, write_record
+
+FORMAT_VERSION = 1
+MEASURED = [name for name in FACTS if name.startswith("measured_")]
+
+
+def store(device: Facts, values: Mapping[str, float]) -> Path:
+    path = _path(device)
+    about = {"id": device.id, "name": device.name, "driver_version": device.driver_version}
+    write_record(path, {"version": FORMAT_VERSION, **about, **values})
+    return path
+
+
+def with_measurements(device: Facts) -> Facts:
+    path = _path(device)
+    try:
+        record = read_record(path)
+        return device if record is None else replace(device, **_values(record))
+    except ValueError as error:
+        warn(printable(f"{path} is ignored: {error}; `clpolicy bench` writes it again"))
+        return device
+
+
+def _path(device: Facts) -> Path:
+    driver = digest(device.driver_version, device.version_text)
+    return record_path("measurements", f"{device.id}-{driver[:12]}")
+
+
+def _values(record: dict[str, Any]) -> dict[str, Any]:
+    if record.get("version") != FORMAT_VERSION:
+        raise ValueError(f"its format is not version {FORMAT_VERSION}")
+    for name in MEASURED:
+        if type(record.get(name)) not in (int, float) or not 0 <= record[name] < math.inf:
+            raise ValueError(f"`{name}` is not a number")
+    return {name: record[name] for name in MEASURED}
