@@ -15,7 +15,9 @@ def unpainted(text: str, _style: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that foreign text cannot steer a terminal."""
+    """Spell out controls, so that foreign text cannot steer a terminal or a CI log."""
+    if "::" in text or "##[" in text:  # how GitHub's workflow commands start
+        text = re.sub(r"^(\s*):(?=:)", r"\1\\x3a", text).replace("##[", "#\\x23[")
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

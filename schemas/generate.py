@@ -22,9 +22,22 @@ def any_case(*words: str) -> str:
     return f"^({'|'.join(spelt)})$"
 
 
-def record(properties: Schema, *required: str) -> Schema:
+def record(properties: Schema, *required: str, strict: tuple[str, ...] = ()) -> Schema:
+    """An optional key may be left empty, unless it is a flag or `strict`: that could mean more."""
+    properties = {
+        key: value if key in required + strict or is_flag(value) else or_empty(value)
+        for key, value in properties.items()
+    }
+    return exact_record(properties, *required)
+
+
+def exact_record(properties: Schema, *required: str) -> Schema:
     schema = {"type": "object", "properties": properties, "additionalProperties": False}
     return schema | ({"required": list(required)} if required else {})
+
+
+def is_flag(schema: Schema) -> bool:
+    return "pattern" in schema and "boolean" in schema["type"]
 
 
 def listing(items: Schema, least: int = 0) -> Schema:
@@ -41,8 +54,11 @@ def one_or_list(item: Schema, title: str, least: int = 1) -> Schema:
 
 
 def or_empty(schema: Schema) -> Schema:
+    if "$ref" in schema:
+        return {"if": {"type": "null"}, "else": schema}
     kinds = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
-    return {"title": "a mapping"} | schema | {"type": [*kinds, "null"]}
+    title = "a list" if kinds == ["array"] else "a mapping"
+    return {"title": title} | schema | {"type": list(dict.fromkeys([*kinds, "null"]))}
 
 
 def about(schema: Schema, description: str) -> Schema:
@@ -83,7 +99,7 @@ def fact_value(fact: Fact) -> Schema:
 
 
 DEFINITIONS = {
-    "condition": record(
+    "condition": exact_record(
         {name: about(fact_test(fact), fact.meaning) for name, fact in FACTS.items()}
         | {"any": listing(CONDITION, 1), "all": listing(CONDITION, 1), "not": CONDITION}
     )
@@ -118,7 +134,8 @@ def role() -> Schema:
             "least": scorable,
             "match": CONDITION,
             "weight": {"title": f"a number within {MOST_WEIGHT:,} of zero"} | weight,
-        }
+        },
+        strict=("most", "least", "match"),
     )
     queues = {
         "title": f"a number from 1 to {MOST_QUEUES}, or that many names with options",
@@ -157,7 +174,9 @@ def role() -> Schema:
 
 
 def policy() -> Schema:
-    settable = record({name: fact_value(fact) for name, fact in FACTS.items() if name != "id"})
+    settable = exact_record(
+        {name: fact_value(fact) for name, fact in FACTS.items() if name != "id"}
+    )
     correction = record({"match": CONDITION, "set": settable}, "match", "set")
     files = one_or_list(WORD, "a path or a list of paths")
     variant = record({"file": files, "match": CONDITION, "options": TEXT}, "file")
@@ -174,7 +193,7 @@ def policy() -> Schema:
     is_true = {"not": {"const": False}, "pattern": any_case("true", "yes", "on")}
     return document("A clpolicy policy", properties) | {
         "if": {"required": ["layer"], "properties": {"layer": is_true}},
-        "else": {"required": ["roles"]},
+        "else": {"required": ["roles"], "properties": {"roles": {"type": "object"}}},
         "definitions": DEFINITIONS,
     }
 
@@ -195,7 +214,10 @@ def test() -> Schema:
     inline = {"title": "a path, or the thing itself as a mapping", "type": ["string", "object"]}
     layers = one_or_list(inline, "a path, a policy, or a list of them")
     count = {"title": "a whole number", "type": "integer", "minimum": 0}
-    outcome = record({"rule": WORD, "device": CONDITION, "count": count, "settings": SETTINGS})
+    outcome = record(
+        {"rule": WORD, "device": CONDITION, "count": count, "settings": SETTINGS},
+        strict=("rule", "device", "count"),
+    )
     expect = named(or_empty(outcome)) | {
         "title": "`no_device`, or a mapping of roles",
         "type": ["object", "string"],

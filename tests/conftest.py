@@ -1,4 +1,4 @@
-"""Every test sees the same drivers: the wheel's PoCL, with three devices.
+"""Every test sees the same driver: three CPU devices of `drivers/computing_driver.c`.
 
 The loader reads its variables once for each process, so tests of other drivers run in children.
 """
@@ -11,6 +11,8 @@ import pytest
 
 pytest.register_assert_rewrite("tests.helpers")
 
+from tests.drivers import Host, Installation, build_computing_driver  # noqa: E402
+
 
 def pytest_configure(config):
     folder = tempfile.mkdtemp(prefix="clpolicy-tests-")
@@ -20,8 +22,23 @@ def pytest_configure(config):
         if name.startswith(chosen) and name != "CLPOLICY_CORPUS":
             del os.environ[name]
     os.environ.update(
-        CLPOLICY_CACHE_DIR=folder, OCL_ICD_VENDORS=folder, POCL_DEVICES="pthread pthread pthread"
+        CLPOLICY_CACHE_DIR=folder,
+        CLPOLICY_LEASE_DIR=folder,
+        XDG_CONFIG_HOME=folder,
+        XDG_CONFIG_DIRS=folder,
+        OCL_ICD_VENDORS=str(build_computing_driver(folder)),
+        POCL_DEVICES="pthread pthread pthread",
     )
+
+
+@pytest.fixture
+def drivers(tmp_path):
+    return Installation(tmp_path)
+
+
+@pytest.fixture
+def host(tmp_path):
+    return Host(tmp_path)
 
 
 @pytest.fixture

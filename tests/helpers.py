@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -22,17 +23,6 @@ def need(*things):
     for thing in things:
         if not (thing.exists() if isinstance(thing, Path) else shutil.which(thing)):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{thing} is not installed")
-
-
-def system_drivers(folder, *names):
-    """Variables under which these drivers of the system load, beside the wheel's."""
-    vendors = folder / "vendors"
-    vendors.mkdir()
-    for name in names:
-        need(SYSTEM_DRIVERS / f"{name}.icd")
-        shutil.copy(SYSTEM_DRIVERS / f"{name}.icd", vendors)
-    enabled = {"LP_CL": "1", "RUSTICL_ENABLE": "llvmpipe", "POCL_DEVICES": "pthread"}
-    return {"OCL_ICD_VENDORS": str(vendors), **enabled}
 
 
 def write(path, text):
@@ -64,6 +54,15 @@ def in_child(code, **environ):
     prelude = "import json, os, sys, warnings, clpolicy\n"
     output = python("-c", prelude + textwrap.dedent(code), environ=environ).stdout
     return json.loads(output.splitlines()[-1])
+
+
+def eventually(probe):
+    """Return the first true result of the probe, or None after a minute."""
+    for _ in range(3000):
+        if found := probe():
+            return found
+        time.sleep(0.02)
+    return None
 
 
 def policy_of(roles, **keys):

@@ -1,47 +1,79 @@
 import ast
 import runpy
+from graphlib import TopologicalSorter
+from pathlib import Path
 
 import pytest
 
 import clpolicy
 from tests.helpers import ROOT, in_child
 
-LAYERS = [
-    {"aliasing", "errors", "text"},
-    {"documents"},
-    {"facts"},
-    {"language", "machines"},
-    {"evaluation"},
-    {"verification", "runtime"},
-    {"cli", "dask", "pytest_plugin", "__init__", "__main__"},
-]
-LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
+PACKAGE = ROOT / "policy"
+LAYERS = {
+    (): [
+        {"aliasing", "errors", "frozen", "text"},
+        {"documents"},
+        {"facts"},
+        {"language", "machines"},
+        {"evaluation"},
+        {"verification", "runtime"},
+        {"cli", "dask", "pytest_plugin", "__init__", "__pyinstaller"},
+        {"__main__"},
+    ],
+    ("runtime",): [
+        {"opencl", "store"},
+        {"isolation", "sharing", "hiding"},
+        {"process"},
+        {"live", "mapping", "programs"},
+        {"binding", "launching"},
+        {"api"},
+    ],
+}
 
 
-def imports(node):
-    """Also those inside functions, but not those for type checking."""
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imports(child)
+def imports_of(path):
+    """Yield the modules that a file imports, also inside functions and for type checking."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module
+        elif isinstance(node, ast.ImportFrom):
+            base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+            for alias in node.names:
+                files = base / f"{alias.name}.py", base.with_suffix(".py"), base / "__init__.py"
+                yield next(file for file in files if file.exists())
 
 
-@pytest.mark.parametrize(
-    "part",
-    sorted(
-        p.stem for p in ROOT.glob("policy/*") if p.suffix != ".typed" and p.stem != "__pycache__"
-    ),
-)
-def test_imports_point_one_way(part):
-    for path in [*ROOT.glob(f"policy/{part}.py"), *ROOT.glob(f"policy/{part}/**/*.py")]:
-        for name in imports(ast.parse(path.read_text("utf-8"))):
-            package, target, *_ = [*name.split("."), None]
-            assert part == "runtime" or package not in ("pyopencl", "numpy", "ctypes"), path
-            if package == "policy" and target != part and part != "__main__":
-                assert LEVELS.get(target, LEVELS["runtime"]) < LEVELS[part], (path, name)
+GRAPH = {path: set(imports_of(path)) for path in PACKAGE.rglob("*.py")}
+
+
+def parts(path):
+    return path.relative_to(PACKAGE).with_suffix("").parts
+
+
+def test_only_the_runtime_touches_opencl_and_no_module_imports_the_package_by_name():
+    for path, imported in GRAPH.items():
+        packages = {name.partition(".")[0] for name in imported if isinstance(name, str)}
+        assert not packages & {"policy", "clpolicy"}, path
+        assert parts(path)[0] == "runtime" or not packages & {"pyopencl", "numpy", "ctypes"}, path
+
+
+def test_no_imports_form_a_circle():
+    assert len(list(TopologicalSorter(GRAPH).static_order())) > len(GRAPH)
+
+
+@pytest.mark.parametrize("folder", LAYERS)
+def test_imports_between_folders_point_one_way(folder):
+    levels = {name: level for level, names in enumerate(LAYERS[folder]) for name in names}
+
+    def part(path):
+        is_inside = isinstance(path, Path) and parts(path)[: len(folder)] == folder
+        return parts(path)[len(folder)] if is_inside else None
+
+    for path, imported in GRAPH.items():
+        for target in set(map(part, imported)) - {None, part(path)} if part(path) else ():
+            assert levels[target] < levels[part(path)] or target == "text", (path, target)
 
 
 def test_importing_the_package_loads_nothing_and_every_public_name_exists():

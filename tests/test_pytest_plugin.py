@@ -45,7 +45,8 @@ def test_other_suites_import_nothing_for_it(pytester):
         import sys
 
         def test_it():
-            loaded = {name for name in sys.modules if name.startswith(("clpolicy", "policy", "pyopencl"))}
+            ours = "clpolicy", "policy", "pyopencl"
+            loaded = {name for name in sys.modules if name.startswith(ours)}
             assert loaded == {"clpolicy", "clpolicy.pytest_plugin"}
     """)
     pytester.runpytest_subprocess().assert_outcomes(passed=1)

@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from typing import TextIO
 
 from ..errors import PolicyError, PolicyWarning
 from .arguments import parser
@@ -17,6 +18,7 @@ _COULD_NOT_ASK = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    _stand_in_for_closed_streams()
     options = parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -27,11 +29,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
             is_yes = import_module(f"clpolicy.cli.{options.command}").run(options)
             sys.stdout.flush()
             return 0 if is_yes else 1
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit flushes again
-            return _COULD_NOT_ASK
         except (PolicyError, OSError) as error:
-            complain("error", str(error))
+            if not isinstance(error, BrokenPipeError):
+                complain("error", str(error))
+            _flush_or_discard(sys.stdout)
             return _COULD_NOT_ASK
         except KeyboardInterrupt:
             return 130
+
+
+def _stand_in_for_closed_streams() -> None:
+    """Python gives None for a closed stream. Reading or writing results must be an error."""
+    stand_ins = {"stdin": (os.O_WRONLY, "r"), "stdout": (os.O_RDONLY, "w")}
+    for name, (access, mode) in (stand_ins | {"stderr": (os.O_WRONLY, "w")}).items():
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode))
+
+
+def _flush_or_discard(stream: TextIO) -> None:
+    try:
+        stream.flush()
+    except OSError:  # it would fail again as Python exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -50,7 +50,7 @@ def parser() -> argparse.ArgumentParser:
     devices.add_argument("--machine", metavar="FILE", help=_MACHINE)
 
     test = command("test", "run test files", "json", "github")
-    test.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    test.add_argument("files", nargs="+", type=Path, metavar="PATH", help="files or folders")
     test.add_argument("--coverage", action="store_true", help="name the rules that never won")
 
     diff = command("diff", "show the machines on which two policies differ", "json", "markdown")

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..documents.findings import InvalidMachineError
+from ..documents.kinds import FileKind, kind_of_file
 from ..errors import PolicyError
 from ..evaluation.candidates import Candidate
 from ..language.loading import policy_in_force
@@ -52,17 +53,10 @@ def _machines(names: Sequence[str]) -> Iterator[tuple[str, Machine]]:
                 try:
                     yield str(path), machine_named(str(path))
                 except InvalidMachineError as error:  # a fleet's folder holds other files too
-                    if _is_a_machine_file(path, error):
+                    if kind_of_file(path) is FileKind.MACHINE:
                         raise
-                    complain("warning", f"{path} is skipped: {error.findings[0].message}")
-
-
-def _is_a_machine_file(path: Path, error: InvalidMachineError) -> bool:
-    is_other = any(
-        finding.code in ("clinfo", "cut-short") or finding.message.startswith("the file ")
-        for finding in error.findings
-    )
-    return path.suffix.lower() in (".yaml", ".yml", ".json") and not is_other
+                    why = error.findings[0].message
+                    complain("warning", printable(f"{path} is skipped: {why}"))
 
 
 def _listing(changed: dict[str, list[Change]]) -> Iterator[str]:

@@ -8,11 +8,13 @@ from collections import Counter
 from pathlib import Path
 
 from ..documents.findings import Finding
+from ..documents.kinds import FileKind, files_in
 from ..errors import PolicyError
 from ..text import counted, to_json
-from ..verification.lint import lint_file, policies_in
+from ..verification.lint import lint_file
 from .output import annotation, paint_for, with_excerpt
 
+_KINDS = (FileKind.POLICY, FileKind.TESTS, FileKind.MACHINE)
 _JSON_KEYS = ("path", "line", "column", "severity", "code", "message", "help")
 
 
@@ -20,7 +22,7 @@ def run(options: Namespace) -> bool:
     named: list[Path] = options.paths or [Path()]
     if missing := [str(path) for path in named if not path.exists()]:
         raise PolicyError(f"no such file or folder: {', '.join(missing)}")
-    files = dict.fromkeys(f for p in named for f in (policies_in(p) if p.is_dir() else [p]))
+    files = dict.fromkeys(f for p in named for f in (files_in(p, *_KINDS) if p.is_dir() else [p]))
     paint, everything = paint_for(sys.stdout), list[Finding]()
     for file in files:
         findings, lines = lint_file(file)

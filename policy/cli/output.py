@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TextIO
 
 from ..documents.findings import Finding
@@ -32,7 +33,8 @@ def complain(severity: str, message: str) -> None:
     text = "\n".join(map(printable, message.split("\n")))
     is_labelled = f": {severity}: " in text.partition("\n")[0]
     label = "" if is_labelled else f"{paint_for(sys.stderr)(severity, severity)}: "
-    print(label + text, file=sys.stderr)
+    with suppress(OSError):  # there is nowhere else to say it
+        print(label + text, file=sys.stderr)
 
 
 def with_excerpt(finding: Finding, lines: Sequence[str], paint: Paint) -> str:

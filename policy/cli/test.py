@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from textwrap import indent
 
 from ..documents.findings import Finding
+from ..documents.kinds import FileKind, files_in, kind_of_file
+from ..errors import PolicyError
 from ..evaluation.explanation import explanation
 from ..text import printable, quote, to_json
 from ..verification.cases import load_test_file
@@ -15,7 +19,7 @@ from .output import annotation, paint_for
 
 
 def run(options: Namespace) -> bool:
-    results = [run_case(case) for file in options.files for case in load_test_file(file)]
+    results = [run_case(case) for file in _files(options.files) for case in load_test_file(file)]
     failed = [result for result in results if result.failures]
     uncovered = never_won(results) if options.coverage else []
     if options.format == "json":
@@ -39,6 +43,18 @@ def run(options: Namespace) -> bool:
         print("every rule won at least once")
     print(f"{len(results) - len(failed)} passed, {len(failed)} failed")
     return not failed
+
+
+def _files(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if path.is_dir():
+            if not (found := list(files_in(path, FileKind.TESTS))):
+                raise PolicyError(printable(f"there is no test file in {path}"))
+            yield from found
+        elif (kind := kind_of_file(path)) in (FileKind.TESTS, FileKind.OTHER):
+            yield path
+        else:
+            raise PolicyError(printable(f"{path} is {kind.value}, not a test file"))
 
 
 def _print_text(results: list[Result]) -> None:

@@ -27,13 +27,19 @@ def read_text(path: Path, limit: int, errors: str = "strict") -> str:
         with path.open("rb") as stream:
             return read_stream(stream, str(path), limit, errors)
     except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or str(error)
-        message = f"cannot read the file: {reason.lower()}"
-        raise UnreadableError(Position(str(path)).error("unreadable", message)) from None
+        raise _unreadable(str(path), error) from None
+
+
+def _unreadable(name: str, error: Exception) -> UnreadableError:
+    reason = (getattr(error, "strerror", None) or str(error)).lower()
+    return UnreadableError(Position(name).error("unreadable", f"cannot read the file: {reason}"))
 
 
 def read_stream(stream: BinaryIO, name: str, limit: int, errors: str = "strict") -> str:
-    data = stream.read(limit + 1)
+    try:
+        data = stream.read(limit + 1)
+    except OSError as error:
+        raise _unreadable(name, error) from None
     if len(data) > limit:
         message = f"the file is larger than the limit of {limit // MIB} MiB"
         raise UnreadableError(Position(name, 1, 1).error("limit", message))

@@ -1,11 +1,11 @@
 """What a running program has changed since its roles were first placed."""
 
 from __future__ import annotations
-from ..frozen import EMPTY
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ..frozen import EMPTY
 from ..machines.machine import ExcludedDevices
 from .overrides import Selection
 from .ranking import Option

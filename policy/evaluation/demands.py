@@ -1,11 +1,10 @@
 """The input and the output of placing roles."""
 
 from __future__ import annotations
-from .changes import NO_CHANGES
 
 from typing import NamedTuple
 
-from .changes import Changes
+from .changes import NO_CHANGES, Changes
 from .ranking import Option
 
 

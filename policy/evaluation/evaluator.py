@@ -1,7 +1,6 @@
 """One policy on one machine."""
 
 from __future__ import annotations
-from .changes import NO_CHANGES
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +12,7 @@ from ..language.loading import Source, policy_in_force
 from ..language.model import Policy
 from ..machines.deriving import corrected
 from ..machines.machine import ExcludedDevices, Machine
-from .changes import Changes
+from .changes import NO_CHANGES, Changes
 from .demands import Demands
 from .overrides import Selection, read_overrides
 from .placement import place

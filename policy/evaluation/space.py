@@ -8,16 +8,21 @@ the same bits in every role are interchangeable.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ..errors import PolicyError
 from ..facts.table import PlatformKey, platform_of
 from ..language.model import Role
 from .ranking import Option
 
+MOST_LINKS = 1_000_000
+
 
 class Move(NamedTuple):
+    """One role taking one option."""
+
     role: int
     bit: int
     hardware: int
@@ -41,6 +46,7 @@ class Space:
     """The options of some roles, as bits, and the constraints between them, as masks."""
 
     def __init__(self, roles: Sequence[Role], options: Mapping[str, Sequence[Option]]) -> None:
+        _refuse_too_many_links(roles)
         self.roles = roles
         names = sorted({option.device.hardware for role in roles for option in options[role.name]})
         numbers = {name: number for number, name in enumerate(names)}
@@ -122,6 +128,18 @@ class Space:
             or self._apart[a].get(second.name) == open[a]
             or self._apart[b].get(first.name) == open[b]
             or not self.hardware(open[a]) & self.hardware(open[b])
+        )
+
+
+def _refuse_too_many_links(roles: Sequence[Role]) -> None:
+    sharing = Counter(role.context for role in roles if role.context)
+    exclusive = sum(role.exclusive for role in roles)
+    links = sum(n * (n - 1) // 2 for n in sharing.values())
+    links += exclusive * (len(roles) - exclusive) + exclusive * (exclusive - 1) // 2
+    if links > MOST_LINKS:
+        raise PolicyError(
+            f"`context` and `exclusive` link {links:,} pairs of roles, which is more than the "
+            f"limit of {MOST_LINKS:,}"
         )
 
 

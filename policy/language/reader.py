@@ -147,7 +147,7 @@ class _Reader:
             or (Rule("rule-1", ALWAYS, settings, (), at),),
             require=optional_condition(node, "require", self.findings),
             prefer=tuple(map(self._preference, node["prefer"].each()))
-            if "prefer" in node
+            if node["prefer"].value is not None
             else (Preference("gflops"),),
             queues=_queues(node["queues"]),
             settings=settings,

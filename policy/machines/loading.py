@@ -20,7 +20,7 @@ from ..documents.findings import (
 from ..documents.nodes import from_data
 from ..documents.parser import parse
 from ..errors import warn
-from ..text import did_you_mean, series
+from ..text import did_you_mean, printable, series
 from .clinfo.json_dump import read_json_dump
 from .clinfo.lines import unquoted_lines
 from .clinfo.text_dump import read_text_dump
@@ -54,7 +54,8 @@ def accepted(machine: Machine | None, findings: list[Finding]) -> Machine:
 
 def warn_of(findings: list[Finding]) -> None:
     for finding in findings:
-        warn(f"{finding.place}: {finding.message}" + (f"; {finding.help}" if finding.help else ""))
+        help = f"; {finding.help}" if finding.help else ""
+        warn(printable(f"{finding.place}: {finding.message}{help}"))
 
 
 def shipped_machines() -> dict[str, Path]:

@@ -1,13 +1,13 @@
 """The devices of one computer."""
 
 from __future__ import annotations
-from ..frozen import EMPTY
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..facts.table import FACTS, Facts
+from ..frozen import EMPTY
 from ..text import counted, printable
 
 FORMAT_VERSION = 1

@@ -24,6 +24,7 @@ from .opencl.capi import Api, loaded_library
 from .opencl.listing import DeviceHandle
 from .opencl.loader import is_inherited, loader_library
 from .sharing.holders import Holders
+from .store.records import is_writable, user_cache_folder
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -51,6 +52,8 @@ class _State:
         self.contexts: dict[tuple[str | None, frozenset[int]], SharedContext] = {}
         self.application_contexts: WeakValueDictionary[int, SharedContext] = WeakValueDictionary()
         self.holders = Holders()
+        self.locked_pages: list[range] = []  # the addresses under `Binding.page_locked`
+        self.pages_lock = threading.Lock()
 
 
 state = _State()
@@ -115,7 +118,7 @@ class Startup(ExitStack):
         from .opencl.adjustments import adjust_pyopencl
 
         vetted = _load(self._vetted())
-        adjust_pyopencl()
+        adjust_pyopencl(can_write_cache=is_writable(user_cache_folder("pytools")))
         state.vetted = vetted.without_busy_devices()
         return vetted
 

@@ -72,7 +72,7 @@ class _Reader:
         self._machines: dict[object, Machine | None] = {}
 
     def case(self, node: Node, root: Node) -> Case | None:
-        source = node["policy"] if "policy" in node else root["policy"]
+        source = root["policy"] if node["policy"].value is None else node["policy"]
         if source.value is None:
             help = "give `policy` here or at the top of the file"
             self.findings.append(node.at.error("missing-key", "this test has no policy", help))

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from clpolicy.machines.machine import machine_data
-from clpolicy.runtime.measurements import with_measurements
+from clpolicy.runtime.store.measurements import with_measurements
 
 from clpolicy import load_machine
 

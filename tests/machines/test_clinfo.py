@@ -16,7 +16,6 @@ from tests.helpers import (
     policy_of,
     python,
     run,
-    system_drivers,
 )
 
 DUMPS = Path(__file__).with_name("dumps")
@@ -121,11 +120,11 @@ def test_two_dumps_are_ambiguous(tmp_path):
         load_machine(tmp_path / "two")
 
 
-def test_the_real_clinfo_and_the_live_probe_agree(tmp_path):
+def test_the_real_clinfo_and_the_live_probe_agree(tmp_path, drivers):
     need("clinfo")
-    environ = system_drivers(tmp_path, "pocl", "mesa", "rusticl")
+    environ = drivers.add_system("pocl", "mesa", "rusticl")
     # clinfo's loader lacks the wheel's PoCL; naming a library in place of a folder hides it here.
-    libraries = [icd.read_text().strip() for icd in (tmp_path / "vendors").iterdir()]
+    libraries = [icd.read_text().strip() for icd in Path(environ["OCL_ICD_VENDORS"]).iterdir()]
     live = environ | {"OCL_ICD_FILENAMES": ":".join(libraries[1:]), "OCL_ICD_VENDORS": libraries[0]}
     # PoCL takes these from the moment's free memory and clock.
     steady = {"POCL_MEMORY_LIMIT": "1"}

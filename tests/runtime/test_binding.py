@@ -1,4 +1,4 @@
-"""On the wheel's PoCL, which shows three devices."""
+"""On a real driver that shows three devices."""
 
 import dataclasses
 import threading
@@ -9,7 +9,7 @@ import pyopencl.array as cl_array
 import pytest
 
 from clpolicy import NoDeviceError, PolicyError, PolicyWarning, bind_roles, evaluate, load_machine
-from tests.helpers import in_child, policy_of, system_drivers, write
+from tests.helpers import in_child, policy_of, write
 
 APART = policy_of("{a: {}, b: {apart_from: a}}")
 X = np.arange(24, dtype=np.float32)
@@ -113,21 +113,26 @@ def test_a_report_is_a_machine_file_that_replays_the_plan(tmp_path):
     assert evaluate(APART, machine).roles == roles.plan.roles
 
 
-def test_one_cpu_under_four_real_drivers(tmp_path):
+def test_one_cpu_under_several_real_drivers(drivers):
     code = """
         import numpy
         both = {"a": {}, "b": {"optional": True, "apart_from": "a"}}
         roles = clpolicy.bind_roles({"version": 1, "roles": both})
         found = {}
         for candidate in roles.plan["a"].candidates:
-            role = roles.switch("a", candidate.facts.id)
+            try:
+                role = roles.switch("a", candidate.facts.id)
+            except clpolicy.NoDeviceError as error:
+                assert "too old for this CPU" in str(error)
+                continue
             result = numpy.int32([0])
             role.map(lambda _, a, b: b.set(a.get()), [numpy.int32([7])], [result])
             found[role.facts.id] = [role.facts.emulated, result.item(), "b" in roles]
         print(json.dumps(list(found.values())))
     """
-    found = in_child(code, **system_drivers(tmp_path, "pocl", "mesa", "rusticl"))
-    assert found == [[False, 7, False]] * 2 + [[True, 7, False]] * 2
+    found = in_child(code, **drivers.add_system("pocl", "mesa", "rusticl"))
+    assert found[-2:] == [[True, 7, False]] * 2
+    assert found[:-2] in ([[False, 7, False]] * count for count in (2, 3))  # by the wheel's PoCL
 
 
 @pytest.mark.parametrize(
@@ -195,3 +200,19 @@ def test_acquire_never_gives_one_device_to_two_threads():
         list(map(step, threads))
     assert len(seen) == 160
     assert set(seen) == {(member.facts.id, False) for member in role.members}
+
+
+def test_acquire_serves_threads_in_turn():
+    role, order = bind_roles(policy_of("a:"))["a"], []
+
+    def wait():
+        with role.acquire():
+            order.append("waiter")
+
+    waiter = threading.Thread(target=wait)
+    with role.acquire():
+        waiter.start()
+        waiter.join(0.3)
+    with role.acquire():
+        order.append("holder")
+    assert order == ["waiter", "holder"]

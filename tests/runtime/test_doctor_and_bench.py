@@ -2,9 +2,10 @@ import json
 from pathlib import Path
 
 import pytest
+from clpolicy.runtime.store.measurements import MEASURED, store, with_measurements
 
 from clpolicy import PolicyWarning, bind_roles, probe_machine
-from tests.helpers import policy_of, python, system_drivers
+from tests.helpers import cpu, machine_of, policy_of, python
 
 
 def doctor(status, **environ):
@@ -13,12 +14,12 @@ def doctor(status, **environ):
 
 
 def test_a_healthy_machine_with_a_hint_for_rusticl(drivers):
-    found = doctor(0, **system_drivers(drivers.folder, "rusticl", "mesa") | {"RUSTICL_ENABLE": ""})
-    assert [device["kernel"] for device in found["pocl"]["devices"]] == ["correct"]
+    found = doctor(0, **drivers.add_system("rusticl", "mesa") | {"RUSTICL_ENABLE": ""})
+    assert [device["kernel"] for device in found["libintelocl"]["devices"]] == ["correct"]
     assert "RUSTICL_ENABLE" in found["rusticl"]["mend"]
 
 
-def test_each_fault_has_its_mend(drivers):
+def test_each_fault_has_its_fix(drivers):
     drivers.add("crashing", "CONTEXT", "CRASH")
     drivers.name("missing", "libgone.so.1")
     drivers.name("other", "libm.so.6")
@@ -32,8 +33,8 @@ def test_each_fault_has_its_mend(drivers):
 
 
 def test_pocl_without_a_linker(drivers):
-    environ = drivers.environ | {"PATH": "/none", "POCL_CACHE_DIR": str(drivers.folder / "pocl")}
-    pocl = doctor(1, **environ)["pocl"]
+    environ = {"PATH": "/none", "POCL_CACHE_DIR": str(drivers.folder / "pocl")}
+    pocl = doctor(1, **environ, CLPOLICY_CACHE_DIR=str(drivers.folder))["computing"]
     assert (pocl["devices"][0]["kernel"], "no `ld`" in pocl["mend"]) == ("failed", True)
 
 
@@ -64,3 +65,20 @@ def test_measurements_become_facts_and_damage_is_ignored(cli, folder, monkeypatc
         record.write_text(damaged)
         with pytest.warns(PolicyWarning, match="is ignored"):
             assert bind_roles(policy)["a"].facts.measured_gflops is None
+
+
+@pytest.mark.parametrize(("word", "status"), [("float16", 0), ("multiply_add", 1)])
+def test_bench_narrows_the_vector_or_goes_on_to_the_other_devices(host, word, status):
+    environ = host.environ | {"TEST_FAULT": "0 build crash", "TEST_FAULT_IN": word}
+    result = python("-m", "clpolicy", "bench", "gpu", environ=environ, status=status)
+    assert ("Test GPU 0" in result.stdout, "Test GPU 1" in result.stdout) == (not status, True)
+    assert ("Test GPU 0 could not be measured: it crashed" in result.stderr) == bool(status)
+    assert len(list(host.folder.glob("cache/measurements/*"))) == 2 - status
+
+
+def test_hosts_that_share_a_home_share_only_measurements_of_like_devices(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLPOLICY_CACHE_DIR", str(tmp_path))
+    large, small = (machine_of(cpu(compute_units=units)).devices[0] for units in (64, 8))
+    store(large, dict.fromkeys(MEASURED, 5))
+    assert large.id == small.id
+    assert [with_measurements(device).measured_gflops for device in (large, small)] == [5, None]

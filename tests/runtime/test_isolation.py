@@ -1,16 +1,16 @@
-"""Mock drivers with faults, beside the wheel's real PoCL."""
+"""Mock drivers with faults, beside Intel's real runtime."""
 
 import json
 import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from tests.helpers import in_child, python, system_drivers
+from tests.drivers import build
+from tests.helpers import eventually, in_child, python, write
 
 BIND = """
 environ = dict(os.environ)
@@ -23,6 +23,7 @@ import pyopencl
 print()
 print(json.dumps({
     "device": roles["a"].facts.name,
+    "type": roles["a"].facts.type,
     "warnings": " ".join(str(w.message) for w in caught),
     "explanation": roles.explain(),
     "problems": roles.plan.machine.problems,
@@ -46,8 +47,8 @@ def bind(drivers, before="", **environ):
     return result
 
 
-def is_pocl(result):
-    return result["device"].startswith("pthread")
+def is_real(result):
+    return result["type"] == ["cpu"]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +64,7 @@ def is_pocl(result):
 def test_a_role_falls_through_with_a_warning(drivers, stage, fault, word):
     icd = drivers.add("bad", stage, fault)
     result = bind(drivers, **IMPATIENT)
-    assert is_pocl(result)
+    assert is_real(result)
     for text in (result["warnings"], result["explanation"], *result["problems"]):
         assert all(part in text for part in (str(icd), f"while {STAGES[stage]}", word)), text
     assert not list(Path(drivers.environ["TMPDIR"]).iterdir())
@@ -82,14 +83,14 @@ def test_drivers_that_clash_are_caught(drivers):
     result = bind(drivers)
     (problem,) = result["problems"]
     assert all(part in problem for part in ("when loaded with", *map(str, icds)))
-    assert (result["device"], len(result["platforms"])) == ("Mock GPU", 2)
+    assert (result["device"], len(result["platforms"])) == ("Mock GPU", 3)
 
 
 @pytest.mark.parametrize("stage", ["CONTEXT", "QUEUE"])
 def test_without_isolation_a_failing_device_is_struck_off(drivers, stage):
     drivers.add("bad", stage, "ERROR")
     result = bind(drivers, CLPOLICY_ISOLATION="off")
-    assert is_pocl(result)
+    assert is_real(result)
     assert f"struck off for role `a`: making a {stage.lower()} failed" in result["warnings"]
     assert "not isolated: CLPOLICY_ISOLATION=off" in result["explanation"]
 
@@ -112,7 +113,7 @@ def test_where_isolation_is_impossible_binding_works_and_says_so(drivers, before
 
 def test_merely_importing_pyopencl_leaves_isolation_possible(drivers):
     drivers.add("bad", fault="CRASH")
-    assert is_pocl(bind(drivers, "import pyopencl"))
+    assert is_real(bind(drivers, "import pyopencl"))
 
 
 @pytest.mark.parametrize("form", ["folder", "icd", "bare icd", "library", "filenames", "twice"])
@@ -135,25 +136,26 @@ def test_drivers_are_found_as_the_loader_finds_them(drivers, form):
     drivers.add("bad", fault="CRASH").unlink()
     files = filter(None, [str(drivers.folder / "bad.so"), environ.get("OCL_ICD_FILENAMES")])
     result = bind(drivers, **environ | {"OCL_ICD_FILENAMES": ":".join(files)})
-    assert (result["platforms"], len(result["problems"])) == (usual, 1)
+    found = [version for version in result["platforms"] if not version.endswith("LINUX")]  # Intel's
+    assert (found, len(result["problems"])) == (usual, 1)
     assert result["explanation"].count("Mock GPU") == 1
 
 
 def test_real_platforms_keep_their_order_when_a_driver_is_left_out(drivers):
-    environ = system_drivers(drivers.folder, "pocl", "mesa", "rusticl")
+    environ = drivers.add_system("pocl", "mesa", "rusticl")
     usual = bind(drivers, **environ, CLPOLICY_ISOLATION="0")["platforms"]
     drivers.add("bad", fault="CRASH")
     steered = bind(drivers, **environ, OCL_ICD_FILENAMES=str(drivers.folder / "bad.so"))
-    assert (steered["platforms"], len(usual)) == (usual, 4)
+    assert (steered["platforms"], len(usual)) == (usual, 5)
 
 
 def test_a_healthy_verdict_is_kept_until_the_driver_changes(drivers):
     drivers.add("driver")
     bind(drivers)
-    assert len(drivers.loads()) == 2
+    assert len(drivers.loads()) > 1
     assert {bind(drivers)["pid"]} == drivers.loads()
     drivers.add("driver", fault="CRASH")
-    assert is_pocl(bind(drivers))
+    assert is_real(bind(drivers))
 
 
 def test_a_driver_that_breaks_under_a_good_verdict_kills_only_one_start(drivers):
@@ -163,7 +165,7 @@ def test_a_driver_that_breaks_under_a_good_verdict_kills_only_one_start(drivers)
     python(
         "-c", "import json, os, warnings, clpolicy" + BIND, environ=broken, status=-signal.SIGABRT
     )
-    assert is_pocl(bind(drivers, **broken))
+    assert is_real(bind(drivers, **broken))
 
 
 def test_a_bad_verdict_is_kept_until_it_expires_or_there_is_more_patience(drivers):
@@ -182,7 +184,7 @@ def test_a_bad_verdict_is_kept_until_it_expires_or_there_is_more_patience(driver
 def test_the_store_survives_damage_and_being_unwritable(drivers):
     drivers.add("bad", fault="CRASH")
     bind(drivers)
-    records = list(Path(drivers.environ["CLPOLICY_CACHE_DIR"]).glob("*/*"))
+    records = list(Path(drivers.environ["CLPOLICY_CACHE_DIR"]).glob("*/*.json"))
     for damage in (
         lambda b: b[: len(b) // 2],
         lambda b: b.replace(b"false", b"true"),
@@ -190,23 +192,24 @@ def test_the_store_survives_damage_and_being_unwritable(drivers):
     ):
         for record in records:
             record.write_bytes(damage(record.read_bytes()))
-        assert is_pocl(bind(drivers))
-    assert is_pocl(bind(drivers, CLPOLICY_CACHE_DIR="/proc/none"))
+        assert is_real(bind(drivers))
+    assert is_real(bind(drivers, CLPOLICY_CACHE_DIR="/proc/none"))
 
 
 def test_a_writer_killed_in_mid_write_leaves_the_old_record(tmp_path):
     code = """if True:
         import os, pathlib
-        from clpolicy.runtime.cache import remember_data
-        remember_data("key", "old")
+        from clpolicy.runtime.store.records import remember
+        remember("folder", "key", "old")
         def die(path, *_, **__):
             path.write_bytes(b"{")
             os.kill(os.getpid(), 9)
         pathlib.Path.write_text = die
-        remember_data("key", "new")
+        remember("folder", "key", "new")
     """
     python("-c", code, environ={"CLPOLICY_CACHE_DIR": str(tmp_path)}, status=-9)
-    recall = "from clpolicy.runtime.cache import recall_data; print(json.dumps(recall_data('key')))"
+    recall = "from clpolicy.runtime.store.records import recall\n"
+    recall += "print(json.dumps(recall('folder', 'key')))"
     assert in_child(recall, CLPOLICY_CACHE_DIR=str(tmp_path)) == "old"
 
 
@@ -216,7 +219,7 @@ def test_thirty_two_processes_start_at_once(drivers):
     environ = os.environ | drivers.environ
     children = [subprocess.Popen(command, env=environ, stdout=subprocess.PIPE) for _ in range(32)]
     results = [json.loads(child.communicate()[0]) for child in children]
-    assert all(is_pocl(result) and len(result["problems"]) == 1 for result in results)
+    assert all(is_real(result) and len(result["problems"]) == 1 for result in results)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
@@ -238,14 +241,6 @@ def test_a_hung_child_does_not_outlive_its_parent(drivers, ending):
     assert eventually(is_gone)
 
 
-def eventually(probe):
-    for _ in range(3000):
-        if found := probe():
-            return found
-        time.sleep(0.02)
-    return None
-
-
 def test_probing_sees_addresses_leaves_forking_safe_and_never_keeps_devices(drivers):
     drivers.add("good")
     code = """
@@ -259,7 +254,7 @@ def test_probing_sees_addresses_leaves_forking_safe_and_never_keeps_devices(driv
     """
     facts = ["0002:65:00.1", "ab000000-0000-0000-0000-0000000000cd", None]
     assert in_child(code, **drivers.environ) == [*facts, 1, 7]
-    assert in_child(code, **drivers.environ | {"POCL_DEVICES": "basic basic"}) == [*facts, 2, 7]
+    assert in_child(code, **drivers.environ | {"POCL_DEVICES": "basic basic"}) == [*facts, 3, 7]
 
 
 def test_binding_in_a_child_forked_after_binding_recommends_spawn():
@@ -317,3 +312,42 @@ def test_with_no_driver_the_error_says_how_to_get_one(drivers):
     ).stderr
     assert "NoDeviceError" in errors
     assert "pyopencl[pocl]" in errors
+
+
+def test_a_driver_is_used_again_once_a_library_that_it_needs_is_repaired(drivers):
+    source, library = drivers.folder / "needed.c", drivers.folder / "libneeded.so"
+    build(write(source, "__attribute__((constructor)) void f(void) { __builtin_trap(); }"), library)
+    options = "-DSTAGE=LOADING", "-DFAULT=NONE", "-Wl,--no-as-needed", library
+    drivers.name("driver", build("mock_driver.c", drivers.folder / "driver.so", *options))
+    assert is_real(bind(drivers))
+    build(write(source, "int repaired;"), library)
+    assert bind(drivers)["device"] == "Mock GPU"
+
+
+def test_a_driver_that_starts_to_hang_holds_only_the_first_start(host):
+    code = "import json, os, warnings, clpolicy" + BIND
+    environ = host.environ | IMPATIENT | {"CLPOLICY_DEVICES": "gpu"}
+    python("-c", code, environ=environ)
+    host.steps("context")
+    environ |= {"TEST_FAULT": "0 context hang"}
+    with subprocess.Popen([sys.executable, "-c", code], env=os.environ | environ) as first:
+        try:
+            assert eventually(lambda: host.steps("context"))
+            assert in_child(BIND, **environ)["device"] == "Test GPU 1"
+        finally:
+            first.kill()
+
+
+def test_binding_in_a_child_forked_after_plain_pyopencl_raises():
+    message = in_child("""
+        import pyopencl
+        pyopencl.create_some_context(False)
+        if os.fork() == 0:
+            try:
+                clpolicy.bind_roles({"version": 1, "roles": {"a": {}}})
+            except clpolicy.PolicyError as error:
+                print(json.dumps(str(error)), flush=True)
+            os._exit(0)
+        os.wait()
+    """)
+    assert "spawn" in message

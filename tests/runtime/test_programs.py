@@ -7,7 +7,7 @@ import pyopencl as cl
 import pytest
 
 from clpolicy import BuildError, PolicyError, PolicyWarning, bind_roles
-from tests.helpers import ROOT, in_child, need, policy_of, python, system_drivers, write
+from tests.helpers import ROOT, SYSTEM_DRIVERS, in_child, need, policy_of, python, write
 
 SOURCE = "kernel void put(global int *a) { a[0] = VALUE; }"
 
@@ -101,12 +101,10 @@ def test_a_typo_is_a_build_error_with_the_log_even_on_an_optional_role():
     assert "undeclared identifier 'oops'" in str(caught.value)
 
 
-def test_an_uncaught_build_error_ends_the_program_cleanly(folder):
+def test_an_uncaught_build_error_ends_the_program_cleanly(drivers):
     write("policy.yaml", "{version: 1, programs: {p: [file: open.cl]}, roles: {a: {programs: p}}}")
     code = "import clpolicy; clpolicy.bind_roles()"
-    assert (
-        "BuildError" in python("-c", code, environ=system_drivers(folder, "pocl"), status=1).stderr
-    )
+    assert "BuildError" in python("-c", code, environ=drivers.add_system("pocl"), status=1).stderr
 
 
 def test_a_device_that_cannot_build_is_struck_off_for_the_next():
@@ -151,13 +149,15 @@ def test_a_verdict_on_a_binary_is_kept(folder):
         clpolicy.bind_roles({"version": 1, "programs": programs, "roles": {"a": {"programs": "p"}}})
         print(len(children))
     """
-    assert [in_child(code, CLPOLICY_CACHE_DIR=str(folder)) for _ in range(2)] == [2, 0]
+    assert [in_child(code, CLPOLICY_CACHE_DIR=str(folder)) for _ in range(2)] == [3, 0]
 
 
 def test_spirv_where_it_is_taken_and_source_elsewhere_even_when_it_is_damaged(folder):
-    need("clang-15", "llvm-spirv-15")
+    need("clang-15", "llvm-spirv-15", SYSTEM_DRIVERS / "mesa.icd")
     example = shutil.copytree(ROOT / "examples/variants", folder / "example")
-    environ = system_drivers(folder, "mesa") | {"CLPOLICY_DRIVER_TIMEOUT": "5"}
+    mesa = (SYSTEM_DRIVERS / "mesa.icd").read_text().strip()
+    environ = {"OCL_ICD_FILENAMES": mesa, "LP_CL": "1", "POCL_DEVICES": "pthread"}
+    environ |= {"CLPOLICY_DRIVER_TIMEOUT": "2"}
     python(example / "make_binaries.py")
     lines = python(example / "main.py", environ=environ).stdout.splitlines()
     assert [line.split()[0] for line in lines] == ["scramble.cl", "scramble.spv"]
@@ -169,14 +169,55 @@ def test_spirv_where_it_is_taken_and_source_elsewhere_even_when_it_is_damaged(fo
     assert "scramble.spv: the driver" in result.stderr
 
 
-def test_a_broken_cache_of_pyopencl_does_not_stop_a_build(folder):
+def test_a_broken_cache_of_pyopencl_does_not_stop_a_build(drivers):
     code = """
         programs = {"p": [{"file": "seven.cl"}]}
         role = {"programs": "p", "require": {"platform": "rusticl"}}
         roles = clpolicy.bind_roles({"version": 1, "programs": programs, "roles": {"a": role}})
         print(json.dumps(roles["a"].variants["p"].name))
     """
-    environ = system_drivers(folder, "rusticl") | {
+    environ = drivers.add_system("rusticl") | {
         "XDG_CACHE_HOME": str(write("a-file", "").absolute())
     }
     assert in_child(code, **environ) == "seven.cl"
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [(np.True_, 1), (np.False_, 0), (np.array(True), 1), (np.int8(-3), -3), (np.uint64(9), 9),
+     (np.float32(2.5), 2), (np.str_("4"), 4)],
+)  # fmt: skip
+def test_a_numpy_scalar_reaches_the_compiler_as_its_value(given, expected):
+    role = bound("seven.cl", "open.cl")["a"]
+    write("seven.cl", SOURCE)
+    assert value(role, role.program("p", defines={"VALUE": given})) == expected
+
+
+@pytest.mark.parametrize("given", [np.bytes_(b"a"), np.complex64(1), np.timedelta64(1), np.ones(1)])
+def test_a_value_that_c_lacks_is_refused(given):
+    with pytest.raises(BuildError, match="must be a number"):
+        bound("seven.cl")["a"].program("p", defines={"OTHER": given})
+
+
+@pytest.mark.parametrize(
+    "include",
+    ['#define H "sub/v.h"\n#include H', '/* sizes */ #include "sub/v.h"', '#inc\\\nlude "sub/v.h"',
+     "#define TEXT(x) #x\n#include TEXT(sub/v.h)", '# /* odd */ include "sub/v.h"'],
+)  # fmt: skip
+def test_reload_sees_a_header_however_it_is_included(include):
+    write("sub/v.h", "#define VALUE 1")
+    roles = bound(write("k.cl", f"{include}\n{SOURCE}"))
+    write("sub/v.h", "#define VALUE 2")
+    roles.reload()
+    assert value(roles["a"]) == 2
+
+
+def test_a_kernel_can_be_made_with_no_writable_home(folder):
+    code = """
+        policy = {"version": 1, "programs": {"p": [{"file": "seven.cl"}]}}
+        role = clpolicy.bind_roles(policy | {"roles": {"a": {"programs": "p"}}})["a"]
+        print(json.dumps(role.kernel("put").function_name))
+    """
+    homeless = {"HOME": "/dev/null/home", "XDG_CACHE_HOME": "", "CLPOLICY_CACHE_DIR": ""}
+    assert in_child(code, **homeless, POCL_CACHE_DIR=str(folder)) == "put"
+    assert "POCL_CACHE_DIR" in python("-m", "clpolicy", "doctor", environ=homeless, status=1).stdout

@@ -2,7 +2,8 @@ import random
 
 import pytest
 import yaml
-from clpolicy.verification.lint import lint_file, policies_in
+from clpolicy.documents.kinds import FileKind, files_in
+from clpolicy.verification.lint import lint_file
 
 from clpolicy import evaluate
 from tests.helpers import machine_of, policy_of, write
@@ -143,17 +144,22 @@ def test_in_a_folder_only_policies_are_taken(tmp_path):
         "a.yaml": "version: 1\nroles: {}",
         "deep/B.YML": '{"version": 1, "layer": true}',
         "broken.yaml": "version: 1\nroles: [",
+        "typo.yaml": "version: 1\nrole: {a: }",
+        "unversioned.yaml": "roles: {a: {require: {type: gpu}}}",
+        "verison.yaml": "verison: 1\nroles: {a: {}}",
         "broken-flow.yaml": '{"version": 1, "roles": {',
     }
     others = {
         "compose.yaml": "version: 3\nservices:\n  roles: {}",
+        "logging.yaml": "version: 1\nroot: {level: INFO}\nrules: {a: b}",
+        "ansible.yaml": "roles: [{name: web}]",
         "template.yaml": "{{ broken",
         ".hidden/p.yaml": policies["a.yaml"],
         "policy.txt": policies["a.yaml"],
     }
     for name, text in (policies | others).items():
         write(tmp_path / name, text)
-    assert set(policies_in(tmp_path)) == {tmp_path / name for name in policies}
+    assert set(files_in(tmp_path, FileKind.POLICY)) == {tmp_path / name for name in policies}
 
 
 TESTS = {

@@ -1,8 +1,6 @@
 """From placements to bindings. A device that fails is struck off, and the roles placed again."""
 
 from __future__ import annotations
-from ...frozen import EMPTY
-from ...evaluation.changes import NO_CHANGES
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,10 +9,11 @@ from typing import NamedTuple
 import pyopencl as cl
 
 from ...errors import BuildError, NoVariantError, warn
-from ...evaluation.changes import Changes
+from ...evaluation.changes import NO_CHANGES, Changes
 from ...evaluation.evaluator import Outcome
 from ...evaluation.plan import NoDeviceError
 from ...evaluation.ranking import Option
+from ...frozen import EMPTY
 from ...language.model import Policy, Role
 from ...machines.machine import ExcludedDevices
 from ...text import printable, quote

@@ -71,6 +71,15 @@ class Binding:
 
         return pinned_empty(self.queue, shape, dtype)
 
+    def page_locked(self, *arrays: NDArray[Any]) -> AbstractContextManager[None]:
+        """Lock NumPy arrays where they lie until the block ends, so that `map` need not stage them.
+
+        Where a driver cannot lock them, or need not, this changes nothing.
+        """
+        from ..mapping.locking import page_locked
+
+        return page_locked([(member.facts, member.context) for member in self.members], arrays)
+
     @overload
     def acquire(self, wait: Literal[True] = True) -> AbstractContextManager[Binding]: ...
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import shutil
+from pathlib import Path
 
 from ..isolation.vetting import DriverFault
 from ..opencl.faults import Fault, FaultKind, Stage
 from ..opencl.loader import Driver
+from ..store.records import is_writable, user_cache_folder
 
 _POCL = "Portable Computing Language"
 
@@ -56,4 +58,7 @@ def fix_for_empty_platform(name: str) -> str | None:
         return (
             "rusticl shows no device until it is enabled: set RUSTICL_ENABLE to radeonsi, iris, ..."
         )
+    cache = Path(os.environ.get("POCL_CACHE_DIR") or user_cache_folder("pocl")).absolute()
+    if name == _POCL and not is_writable(cache):
+        return f"PoCL needs a cache, and cannot write {cache}: set POCL_CACHE_DIR to another folder"
     return None

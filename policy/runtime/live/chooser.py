@@ -1,12 +1,11 @@
 """Placing a policy's roles on the live machine, on devices that are known to work."""
 
 from __future__ import annotations
-from ...evaluation.changes import NO_CHANGES
 
 from dataclasses import replace
 
 from ...errors import warn
-from ...evaluation.changes import Changes
+from ...evaluation.changes import NO_CHANGES, Changes
 from ...evaluation.evaluator import Evaluator, Outcome
 from ...evaluation.variants import needs_compiler
 from ...language.model import Policy

@@ -1,13 +1,13 @@
 """What a caller asked for, kept so that `reload` can ask again."""
 
 from __future__ import annotations
-from ...frozen import EMPTY
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from ...frozen import EMPTY
 from ...language.loading import Source, policy_in_force
 from ...language.model import Policy
 from ..store.trees import remembered_tree

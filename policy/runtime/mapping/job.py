@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import ArrayError, is_pinned, native
+from .locking import is_locked
 
 _MOST_OVERLAP_WORK = 100_000
 _ENOUGH_ALIGNMENT = 16  # what NumPy gives, and a float4 needs
@@ -58,8 +59,26 @@ def _operand(given: NDArray[Any], is_output: bool, in_place: bool) -> Operand:
     row_bytes = math.prod(array.shape[1:]) * dtype.itemsize
     # An output that is also an input is written only once its chunk has succeeded.
     is_plain = array.flags.c_contiguous and array.dtype == dtype and not in_place
+    is_plain &= not is_output or _bytes_in_fields(dtype) == dtype.itemsize
     alignment = _alignment(array, row_bytes)
-    return Operand(array, dtype, row_bytes, is_output, is_plain, is_pinned(array), alignment)
+    return Operand(
+        array,
+        dtype,
+        row_bytes,
+        is_output,
+        is_plain,
+        is_pinned(array) or is_locked(array),
+        alignment,
+    )
+
+
+def _bytes_in_fields(dtype: np.dtype[Any]) -> int:
+    """Count an item's own bytes. In a view of some fields, the rest belong to the other fields."""
+    if dtype.subdtype:
+        return _bytes_in_fields(dtype.base) * math.prod(dtype.shape)
+    if dtype.names is None:
+        return dtype.itemsize
+    return sum(_bytes_in_fields(dtype[name]) for name in dtype.names)
 
 
 def _alignment(array: NDArray[Any], row_bytes: int) -> int:

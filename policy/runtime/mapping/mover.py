@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter_ns, sleep
 from typing import Any
 
@@ -50,7 +50,8 @@ class ChunkMover:
         uploads, downloads = list[cl.Event](), list[cl.Event]()
         try:
             buffers = [self._upload(slot, hosts[slot], uploads) for slot in slots]
-            result = launch([self._chunk(slot, hosts[slot], buffers[slot]) for slot in slots])
+            chunks = [self._chunk(slot, hosts[slot], buffers[slot]) for slot in slots]
+            result = launch(chunks)
             launched = perf_counter_ns()
             for operand, host, buffer in zip(self._operands, hosts, buffers, strict=True):
                 if operand.is_output and buffer is not None:
@@ -61,6 +62,7 @@ class ChunkMover:
                     sleep(_POLL_SECONDS)
         finally:
             queue.finish()  # also after an error: the device may be writing to the caller's memory
+        _raise_if_failed([result, *(event for chunk in chunks for event in chunk.events)])
         for transfer in uploads + downloads:
             transfer.wait()  # which raises if its command failed
         finished = perf_counter_ns()
@@ -120,6 +122,17 @@ class ChunkMover:
             queue, buffer, cl.map_flags.READ, 0, target.shape, target.dtype
         )
         pending += [event, mapped.base.release(queue)]
+
+
+def _raise_if_failed(results: Iterable[object]) -> None:
+    """A driver can end a command in an error, and still finish its queue without one."""
+    for result in results:
+        if isinstance(result, list | tuple):
+            _raise_if_failed(result)
+        elif isinstance(result, Array):
+            _raise_if_failed(result.events)
+        elif isinstance(result, cl.Event) and (status := result.command_execution_status) < 0:
+            raise cl.RuntimeError(f"a command of `work` ended with the error {status}")
 
 
 def _bytes(array: NDArray[Any]) -> NDArray[np.uint8]:

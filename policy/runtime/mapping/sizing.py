@@ -24,6 +24,7 @@ _SHARED_CHUNK = 4096 * MIB  # nothing is allocated for it
 _COPIED_CHUNK = 32 * MIB
 _SMALLEST_WORTH_SPLITTING = 2 * MIB
 
+_SMALLEST_OPENING = 2**15  # Ctrl-C waits for the first chunk, whose speed is not known
 _SHARE_OF_MEMORY = 4  # `work` needs room too
 _PROBES_IN_A_JOB = 16384
 _OPENINGS_IN_A_JOB = 64
@@ -67,7 +68,7 @@ def _leave_room_to_adapt(
     probe = max(rows // _PROBES_IN_A_JOB, min(_PAGE // row_bytes, rows // _OPENINGS_IN_A_JOB))
     sizing.first = sizing.probe = min(power_of_two_below(probe), sizing.least)
     if is_alone or sizing.is_far_ahead:
-        opening = max(rows // _OPENINGS_IN_A_JOB, _SMALLEST_WORTH_SPLITTING // row_bytes)
+        opening = max(rows // _OPENINGS_IN_A_JOB, _SMALLEST_OPENING // row_bytes)
         sizing.first = min(power_of_two_below(opening), sizing.most)
 
 

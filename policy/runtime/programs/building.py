@@ -63,8 +63,9 @@ def build(
     kind = form(variant)
     code: str | bytes
     if kind is Form.SOURCE:
-        words += include_options(file.parent for file in variant.files)
-        code = joined_source(variant.files, included_folders(words), preamble)
+        folders = [file.parent for file in variant.files]
+        words += include_options(folders)
+        code = joined_source(variant.files, [*folders, *included_folders(words)], preamble)
     else:
         code = _binary(variant.files)
     fingerprint = hashlib.sha256(code.encode() if isinstance(code, str) else code).digest()

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ...errors import BuildError
 from ...language.model import SETTING_IN_OPTIONS
 from ...text import quote
@@ -15,7 +17,15 @@ from ...text import quote
 _UNSAFE = re.compile(r"""[\s"'\\\x00]""")
 
 
+_NOT_IN_C = (
+    *(type(None), list, tuple, set, Mapping, bytes, complex),
+    *(np.ndarray, np.void, np.complexfloating, np.datetime64, np.timedelta64),
+)
+
+
 class Options(NamedTuple):
+    """What a compiler is given beside the code."""
+
     words: tuple[str, ...]
     preamble: str  # `#define` lines, for the values that a command line cannot carry
 
@@ -57,9 +67,15 @@ def included_folders(words: Sequence[str]) -> list[Path]:
 
 
 def _as_c(name: str, value: object) -> str:
-    if value is None or isinstance(value, list | tuple | Mapping):
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
+    if isinstance(value, _NOT_IN_C):
         raise BuildError(f"{quote(name)} must be a number, a flag or a text to reach a compiler")
-    return str(int(value) if isinstance(value, bool) else value)
+    if isinstance(value, int | np.integer | np.bool_):
+        return str(int(value))
+    if isinstance(value, float | np.floating) and not np.isfinite(value):
+        return "NAN" if np.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+    return str(value)
 
 
 def _definition(name: str, value: str) -> str:

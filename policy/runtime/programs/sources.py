@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from ...documents.files import MIB, read_text
@@ -14,11 +15,15 @@ from ...errors import BuildError
 from ..store.records import digest
 
 _LARGEST_SOURCE = 64 * MIB
-_INCLUDE = re.compile(r'(?m)^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]')
+_INCLUDE = re.compile(r'(?m)(?:^|(?<=\*/))[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]')
+_ANY_INCLUDE = re.compile(r"(?:#|\*/)\s*include\b")
+_POSSIBLE_PATH = re.compile(r'(?=["<]([^"<>\n]{1,300})[">])')
+_HEADER_SUFFIXES = (".h", ".hpp", ".cl", ".clh", ".inc", ".inl", ".def", ".c", ".ocl")
+_MOST_FILES_IN_A_FOLDER = 2000
 
 
 def joined_source(files: Sequence[Path], folders: Sequence[Path], preamble: str) -> str:
-    """`folders` are where the options tell the compiler to look for headers."""
+    """Return the files as one text. `folders` are where the compiler looks for headers."""
     try:
         texts = [_anchored(read_text(f, _LARGEST_SOURCE, "replace"), f.parent) for f in files]
     except UnreadableError as error:
@@ -26,7 +31,9 @@ def joined_source(files: Sequence[Path], folders: Sequence[Path], preamble: str)
     names = (re.sub(r"[^\w. -]", "_", file.name) for file in files)
     parts = [f'#line 1 "{name}"\n{text}\n' for name, text in zip(names, texts, strict=True)]
     # Our cache and NVIDIA's go by the text alone, and would miss an edited header.
-    return f"{preamble}{''.join(parts)}// headers: {digest(_headers(texts, folders))}\n"
+    return (
+        f"{preamble}{''.join(parts)}// headers: {digest(_headers([preamble, *texts], folders))}\n"
+    )
 
 
 def _anchored(text: str, folder: Path) -> str:
@@ -41,13 +48,33 @@ def _anchored(text: str, folder: Path) -> str:
 
 
 def _headers(texts: Sequence[str], folders: Sequence[Path]) -> list[str]:
+    """Return the content of every file that the texts may include, directly or not.
+
+    Only a compiler knows what a macro names. So where one names a header, every text in quotes
+    counts as a possible path, and so does every header in the folders.
+    """
+    found = _named_files(texts, folders, _INCLUDE)
+    spliced = [text.replace("\\\n", "") for text in (*texts, *found)]
+    plain = sum(len(_INCLUDE.findall(text)) for text in (*texts, *found))
+    if sum(len(_ANY_INCLUDE.findall(text)) for text in spliced) <= plain:
+        return found
+    listed = [f'"{path}"' for folder in dict.fromkeys(folders) for path in _headers_in(folder)]
+    return _named_files([*spliced, *sorted(listed)], folders, _POSSIBLE_PATH)
+
+
+def _named_files(texts: Sequence[str], folders: Sequence[Path], name: re.Pattern[str]) -> list[str]:
     found: dict[Path, str] = {}
     pending = [(text, [Path(), *folders]) for text in texts]
     while pending:
         text, places = pending.pop()
-        for path in (place / name for name in _INCLUDE.findall(text) for place in places):
+        for path in (place / n for n in dict.fromkeys(name.findall(text)) for place in places):
             with suppress(UnreadableError, OSError, ValueError):
                 if path.is_file() and (real := path.resolve()) not in found:
                     found[real] = read_text(real, _LARGEST_SOURCE, "replace")
                     pending.append((found[real], [real.parent, *folders]))
     return list(found.values())
+
+
+def _headers_in(folder: Path) -> list[Path]:
+    files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return [f for f in islice(files, _MOST_FILES_IN_A_FOLDER) if f.suffix in _HEADER_SUFFIXES]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +27,8 @@ def store(device: Facts, values: Mapping[str, float]) -> Path:
 
 def with_measurements(device: Facts) -> Facts:
     path = _path(device)
+    if not os.access(path, os.F_OK):
+        path = record_path("measurements", _model(device))  # as the first release named it
     try:
         record = read_record(path)
         return device if record is None else replace(device, **_values(record))
@@ -34,9 +37,20 @@ def with_measurements(device: Facts) -> Facts:
         return device
 
 
+def measurement_key(device: Facts) -> str:
+    """Name a device and its driver. Hosts that share a home can have unlike devices of one id."""
+    facts: list[object] = [device.compute_units, device.vector_width, device.board, device.uuid]
+    if "cpu" not in device.type and not device.emulated:  # a CPU's change from moment to moment
+        facts += [device.clock_mhz, round((device.global_memory or 0) / 2**30)]
+    return f"{_model(device)}-{digest(facts)[:12]}"
+
+
+def _model(device: Facts) -> str:
+    return f"{device.id}-{digest(device.driver_version, device.version_text)[:12]}"
+
+
 def _path(device: Facts) -> Path:
-    driver = digest(device.driver_version, device.version_text)
-    return record_path("measurements", f"{device.id}-{driver[:12]}")
+    return record_path("measurements", measurement_key(device))
 
 
 def _values(record: dict[str, Any]) -> dict[str, Any]:

@@ -36,6 +36,12 @@ def user_cache_folder(application: str) -> Path:
     return Path(os.devnull)
 
 
+def is_writable(folder: Path) -> bool:
+    """Whether the folder can be written, or made."""
+    existing = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
+    return existing.is_dir() and os.access(existing, os.W_OK)
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("CLPOLICY_CACHE_DIR") or user_cache_folder("clpolicy"))
 

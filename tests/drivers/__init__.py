@@ -1,0 +1,89 @@
+"""The drivers that the tests build, and a place to install them."""
+
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
+from tests.helpers import SYSTEM_DRIVERS, need, run
+
+HERE = Path(__file__).parent
+
+
+def build(source, library, *options):
+    need("gcc")
+    run("gcc", "-shared", "-fPIC", "-Wl,-Bsymbolic", *options, HERE / source, "-o", library, "-ldl")
+    return library
+
+
+def build_computing_driver(folder, over_system_pocl=False):
+    """Return the .icd file of computing_driver.c, over the wheel's PoCL or the system's."""
+    name = "computing-system" if over_system_pocl else "computing"
+    if over_system_pocl:
+        need(SYSTEM_DRIVERS / "pocl.icd")
+        options = [f'-DPOCL="{(SYSTEM_DRIVERS / "pocl.icd").read_text().strip()}"']
+    else:
+        wheel = Path(find_spec("pyopencl").origin).with_name(".libs")
+        options = [f'-DPOCL="{wheel / (wheel / "pocl.icd").read_text().strip()}"', "-DRETARGET"]
+    icd = Path(folder, f"{name}.icd")
+    icd.write_text(f"{build('computing_driver.c', icd.with_suffix('.so'), *options)}\n")
+    return icd
+
+
+class Installation:
+    """A folder of drivers, with a cache and a temporary folder of its own.
+
+    The wheel's PoCL shows no device here, so Intel's runtime is the one healthy CPU.
+    """
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.environ = {"POCL_DEVICES": "none", "MOCK_LOG": str(folder / "log")}
+        for variable in ("OCL_ICD_VENDORS", "CLPOLICY_CACHE_DIR", "TMPDIR"):
+            (folder / variable).mkdir()
+            self.environ[variable] = str(folder / variable)
+
+    def add(self, name, stage="LOADING", fault="NONE"):
+        """Install mock_driver.c, with this fault."""
+        options = f"-DSTAGE={stage}", f"-DFAULT={fault}"
+        return self.name(name, build("mock_driver.c", self.folder / f"{name}.so", *options))
+
+    def name(self, name, library):
+        icd = self.folder / "OCL_ICD_VENDORS" / f"{name}.icd"
+        icd.write_text(f"{library}\n")
+        return icd
+
+    def add_system(self, *names):
+        """Install drivers of the system, and return the variables under which they show devices."""
+        for name in names:
+            need(SYSTEM_DRIVERS / f"{name}.icd")
+            shutil.copy(SYSTEM_DRIVERS / f"{name}.icd", self.environ["OCL_ICD_VENDORS"])
+        pocl = "pthread" if "pocl" in names else "none"
+        return self.environ | {"LP_CL": "1", "RUSTICL_ENABLE": "llvmpipe", "POCL_DEVICES": pocl}
+
+    def loads(self):
+        """Return the processes that have loaded a mock since the last call."""
+        log = self.folder / "log"
+        pids = set(map(int, log.read_text().split())) if log.exists() else set()
+        log.unlink(missing_ok=True)
+        return pids
+
+
+class Host:
+    """The variables of a host with two GPUs that compute and a CPU, and a log of what they do."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        (folder / "leases").mkdir()
+        self.environ = {
+            "POCL_TEST_GPUS": "2",
+            "TEST_LOG": str(folder / "steps"),
+            "CLPOLICY_CACHE_DIR": str(folder / "cache"),
+            "CLPOLICY_LEASE_DIR": str(folder / "leases"),
+        }
+
+    def steps(self, step):
+        """Return the process and the device of each such step since the last call."""
+        log = self.folder / "steps"
+        lines = [line.split() for line in log.read_text().splitlines()] if log.exists() else []
+        log.unlink(missing_ok=True)
+        return [(int(pid), int(device)) for pid, name, device in lines if name == step]

@@ -1,0 +1,177 @@
+// A driver whose devices really compute: PoCL, with some entries of its dispatch table replaced.
+// Build it with -DPOCL='"/path/of/libpocl.so"'. POCL_DEVICES says how many devices there are.
+//
+//   POCL_TEST_GPUS=2            the first two are GPUs, each with a name, a UUID and a PCI address
+//   TEST_FAULT="0 build crash"  a device, a step (context, build, launch), and what happens there:
+//                               crash, hang, error, busy, or wrong (the launch is skipped)
+//   TEST_FAULT_IN=word          a build goes wrong only if its source holds this word
+//   TEST_LOG=file               gets a line "pid step device" for each such step
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MOST_DEVICES = 16, CPU = 2, GPU = 4, DEFAULT = 1 };
+enum { NOT_FOUND = -1, NOT_AVAILABLE = -2, BUILD_FAILURE = -11, INVALID_VALUE = -30 };
+enum { INVALID_OPERATION = -59, SKIPPED = 1 };
+// The slots of cl_icd_dispatch.
+enum { DEVICE_IDS = 2, DEVICE_INFO, CREATE_CONTEXT, CONTEXT_FROM_TYPE, QUEUE_INFO = 12 };
+enum { BUILD = 30, PROGRAM_INFO = 32, BUILD_INFO, LAUNCH = 59, SLOTS };
+
+typedef int Info(void *, uint32_t, size_t, void *, size_t *);
+typedef int DeviceIds(void *, uint64_t, uint32_t, void **, uint32_t *);
+typedef void *CreateContext(void *, uint32_t, void **, void *, void *, int *);
+typedef int Build(void *, uint32_t, void **, const char *, void *, void *);
+typedef int BuildInfo(void *, void *, uint32_t, size_t, void *, size_t *);
+typedef int Launch(void *, void *, uint32_t, void *, void *, void *, uint32_t, void *, void *);
+
+static void *pocl, *real[SLOTS], *platform, *devices[MOST_DEVICES], *failed_program;
+static uint32_t device_count, gpu_count;
+
+static uint32_t number_of(void *device) {
+    uint32_t number = 0;
+    while (number < device_count && devices[number] != device) number++;
+    return number;
+}
+
+// Returns the status with which the step fails, or 0.
+static int fault_in(const char *step, void *device, int error) {
+    FILE *log = getenv("TEST_LOG") ? fopen(getenv("TEST_LOG"), "a") : NULL;
+    if (log) fprintf(log, "%d %s %u\n", getpid(), step, number_of(device)), fclose(log);
+    char where[16], what[16];
+    uint32_t number;
+    const char *fault = getenv("TEST_FAULT");
+    if (!fault || sscanf(fault, "%u %15s %15s", &number, where, what) != 3) return 0;
+    if (number != number_of(device) || strcmp(where, step)) return 0;
+    if (!strcmp(what, "crash")) signal(SIGSEGV, SIG_DFL), raise(SIGSEGV);
+    while (!strcmp(what, "hang")) pause();
+    return !strcmp(what, "busy") ? NOT_AVAILABLE : !strcmp(what, "wrong") ? SKIPPED : error;
+}
+
+static int answer(const void *value, size_t size, size_t room, void *out, size_t *size_out) {
+    if (out && room < size) return INVALID_VALUE;
+    if (out) memcpy(out, value, size);
+    if (size_out) *size_out = size;
+    return 0;
+}
+
+#ifdef RETARGET
+// PoCL 3.0's LLVM misreads or does not know the newest CPUs, so name an older one that they match.
+static void retarget(void *device) {
+    char **cpu = (char **)((char *)device + 0x280);  // llvm_cpu, in its struct _cl_device_id
+    *cpu = strdup(__builtin_cpu_supports("avx512vl") ? "skylake-avx512"
+                  : __builtin_cpu_supports("avx2")   ? "haswell"
+                                                     : *cpu);
+}
+#else
+static void retarget(void *device) { (void)device; }
+#endif
+
+static int device_ids(void *self, uint64_t type, uint32_t room, void **out, uint32_t *count) {
+    if (!device_count) {
+        ((DeviceIds *)real[DEVICE_IDS])(self, CPU, MOST_DEVICES, devices, &device_count);
+        for (uint32_t i = 0; i < device_count; i++) retarget(devices[i]);
+    }
+    uint32_t found = 0;
+    for (uint32_t i = 0; i < device_count; i++) {
+        if (!(type & (i < gpu_count ? GPU : CPU)) && !(type & DEFAULT && !i)) continue;
+        if (out && found < room) out[found] = devices[i];
+        found++;
+    }
+    if (count) *count = found;
+    return found ? 0 : NOT_FOUND;
+}
+
+static int device_info(void *device, uint32_t query, size_t room, void *out, size_t *size_out) {
+    Info *ask = (Info *)real[DEVICE_INFO];
+    uint32_t number = number_of(device);
+    char text[4096];
+    if (number >= gpu_count || number == device_count) return ask(device, query, room, out, size_out);
+    switch (query) {
+    case 0x1000: return answer(&(uint64_t){GPU}, 8, room, out, size_out);
+    case 0x100C: return answer(&(uint32_t){2000 - 100 * number}, 4, room, out, size_out);
+    case 0x106A: return answer((uint8_t[16]){0xab, [15] = number + 1}, 16, room, out, size_out);
+    case 0x410F: return answer((uint32_t[]){0, number + 1, 0, 0}, 16, room, out, size_out);
+    case 0x102B: sprintf(text, "Test GPU %u", number); break;
+    case 0x102C: strcpy(text, "Test"); break;
+    case 0x1030:
+        ask(device, query, sizeof text - 64, text, NULL);
+        strcat(text, " cl_khr_device_uuid cl_khr_pci_bus_info");
+        break;
+    default: return ask(device, query, room, out, size_out);
+    }
+    return answer(text, strlen(text) + 1, room, out, size_out);
+}
+
+static void *create_context(void *properties, uint32_t count, void **list, void *notify, void *data,
+                            int *status) {
+    for (uint32_t i = 0; i < count; i++) {
+        int error = fault_in("context", list[i], INVALID_OPERATION);
+        if (error && status) *status = error;
+        if (error) return NULL;
+    }
+    return ((CreateContext *)real[CREATE_CONTEXT])(properties, count, list, notify, data, status);
+}
+
+static void *context_from_type(void *properties, uint64_t type, void *notify, void *data,
+                               int *status) {
+    void *list[MOST_DEVICES];
+    uint32_t count;
+    int error = device_ids(platform, type, MOST_DEVICES, list, &count);
+    if (error && status) *status = error;
+    return error ? NULL : create_context(properties, count, list, notify, data, status);
+}
+
+static int build(void *program, uint32_t count, void **list, const char *options, void *notify,
+                 void *data) {
+    static _Thread_local char source[1 << 16];
+    const char *word = getenv("TEST_FAULT_IN");
+    *source = 0;
+    if (word) ((Info *)real[PROGRAM_INFO])(program, 0x1164, sizeof source, source, NULL);
+    failed_program = NULL;
+    if (count && (!word || strstr(source, word)) && fault_in("build", list[0], BUILD_FAILURE)) {
+        failed_program = program;
+        return BUILD_FAILURE;
+    }
+    return ((Build *)real[BUILD])(program, count, list, options, notify, data);
+}
+
+static int build_info(void *program, void *device, uint32_t query, size_t room, void *out,
+                      size_t *size_out) {
+    static const char log[] = "Compiling...\nerror: cannot open libdevice.bc\n1 error generated.";
+    if (program == failed_program && query == 0x1183) return answer(log, sizeof log, room, out, size_out);
+    return ((BuildInfo *)real[BUILD_INFO])(program, device, query, room, out, size_out);
+}
+
+static int launch(void *queue, void *kernel, uint32_t axes, void *offset, void *global, void *local,
+                  uint32_t waits, void *events, void *event) {
+    void *device = NULL;
+    ((Info *)real[QUEUE_INFO])(queue, 0x1091, sizeof device, &device, NULL);
+    int error = fault_in("launch", device, INVALID_OPERATION);
+    if (error) return error == SKIPPED ? 0 : error;
+    return ((Launch *)real[LAUNCH])(queue, kernel, axes, offset, global, local, waits, events, event);
+}
+
+void *clGetExtensionFunctionAddress(const char *name) {
+    return ((void *(*)(const char *))dlsym(pocl, "clGetExtensionFunctionAddress"))(name);
+}
+
+__attribute__((constructor)) static void load(void) {
+    if (!(pocl = dlopen(POCL, RTLD_NOW))) fputs(dlerror(), stderr), abort();
+    gpu_count = getenv("POCL_TEST_GPUS") ? atoi(getenv("POCL_TEST_GPUS")) : 0;
+    ((int (*)(uint32_t, void **, uint32_t *))clGetExtensionFunctionAddress("clIcdGetPlatformIDsKHR"))(
+        1, &platform, NULL);
+    void **table = *(void ***)platform;
+    memcpy(real, table, sizeof real);
+    table[DEVICE_IDS] = device_ids;
+    table[DEVICE_INFO] = device_info;
+    table[CREATE_CONTEXT] = create_context;
+    table[CONTEXT_FROM_TYPE] = context_from_type;
+    table[BUILD] = build;
+    table[BUILD_INFO] = build_info;
+    table[LAUNCH] = launch;
+}

@@ -1,0 +1,155 @@
+"""The package as users install it: a wheel in a new environment, beside other loaders and CPUs."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import ROOT, in_child, need, python, run, write
+
+pytestmark = pytest.mark.xdist_group("installation")
+slow = pytest.mark.skipif(not os.environ.get("CI"), reason="downloads much, so runs only in CI")
+QUICKSTART = ROOT / "examples/quickstart/main.py"
+TYPED = """
+    import {0}
+    from {0}.dask import worker_roles
+
+    roles: {0}.Roles = worker_roles()
+    chosen: {0}.Candidate = roles.plan["a"].chosen[0]
+    wrong: int = {0}.bind_roles()["a"].queues
+"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A folder in which the wheel is installed."""
+    folder = tmp_path_factory.mktemp("site")
+    python("-m", "pip", "install", "--no-deps", "--target", folder, ROOT)
+    return folder
+
+
+@pytest.mark.parametrize("imports", ["policy, clpolicy", "clpolicy, policy"])
+def test_a_users_own_policy_module_stays_theirs(site, folder, imports):
+    write("policy.py", "MINE = True")
+    write("test_mine.py", "import policy\ndef test_it(): assert policy.MINE")
+    code = f"""if True:
+        import pickle, {imports}
+        roles = clpolicy.bind_roles({{"version": 1, "roles": {{"a": {{}}}}}})
+        print(policy.MINE, pickle.loads(pickle.dumps(roles.plan)).ok, clpolicy.__file__)
+    """
+    environ = {"PYTHONPATH": str(site), "CLPOLICY_CACHE_DIR": str(folder)}
+    assert python("-W", "error", "-c", code, environ=environ).stdout.startswith(f"True True {site}")
+    assert "apu" in python("-m", "clpolicy", "init", "--list", environ=environ).stdout
+    assert "1 passed" in python("-m", "pytest", environ=environ).stdout
+
+
+def test_both_names_give_the_same_objects(folder):
+    code = """
+        import policy.dask, clpolicy.dask, policy
+        names = [n for n in clpolicy.__all__ if getattr(policy, n) is not getattr(clpolicy, n)]
+        print(json.dumps([names, policy.dask is clpolicy.dask]))
+    """
+    assert in_child(code) == [[], True]
+
+
+@pytest.mark.parametrize("kind", ["wheel", "editable"])
+def test_types_check_through_both_names(site, folder, kind):
+    files = [write(f"use_{name}.py", TYPED.format(name)) for name in ("clpolicy", "policy")]
+    environ = {"PYTHONPATH": str(site)} if kind == "wheel" else {}
+    lines = python("-m", "mypy", "--strict", *files, environ=environ, status=1).stdout.splitlines()
+    assert sorted(line.partition(": error")[0] for line in lines[:-1]) == [f"{f}:6" for f in files]
+
+
+def test_a_frozen_program_binds_and_computes(site, folder):
+    shutil.copytree(QUICKSTART.parent, folder / "app")
+    data = [f"--add-data={file}:." for file in (folder / "app").iterdir() if file.suffix != ".py"]
+    python(
+        "-m",
+        "PyInstaller",
+        "--log-level=ERROR",
+        *data,
+        "app/main.py",
+        environ={"PYTHONPATH": str(site)},
+    )
+    assert "Test GPU 0" in run(folder / "dist/main/main", environ={"POCL_TEST_GPUS": "1"}).stdout
+
+
+@pytest.fixture
+def zen5(folder):
+    """An interpreter that runs, with its children, on an emulated Zen 5."""
+    need("qemu-x86_64")
+    script = Path(sys.executable).with_name(f"python-zen5-{os.getpid()}")
+    emulator = 'qemu-x86_64 -cpu EPYC-Milan,family=26,model=2,check=off -0 "$0"'
+    script.write_text(f'#!/bin/sh\nexec {emulator} "$(dirname "$0")/python" "$@"\n')
+    script.chmod(0o755)
+    caches = {name: str(folder / name) for name in ("CLPOLICY_CACHE_DIR", "POCL_CACHE_DIR")}
+    environ = caches | {"POCL_DEVICES": "pthread", "CLPOLICY_DRIVER_TIMEOUT": "60"}
+    yield lambda *words, status=0, **more: run(
+        script, *words, status=status, environ=environ | more
+    )
+    script.unlink()
+
+
+def test_the_quickstart_runs_on_a_zen_5_with_no_warning(zen5, folder):
+    result = zen5(
+        "-W", "error::UserWarning", QUICKSTART, OCL_ICD_VENDORS=str(folder), POCL_DEVICES="none"
+    )
+    assert (bool(result.stdout), "Warning" in result.stderr) == (True, False)
+
+
+def test_on_a_zen_5_the_wheels_pocl_alone_names_the_cause_and_the_fix(zen5):
+    (pocl,) = Path(sysconfig.get_path("platlib"), "pyopencl/.libs").glob("libpocl-*.so")
+    error = zen5(QUICKSTART, OCL_ICD_VENDORS=str(pocl), status=1).stderr.partition("NoDeviceError")[
+        2
+    ]
+    for text in (
+        error,
+        zen5("-m", "clpolicy", "doctor", OCL_ICD_VENDORS=str(pocl), status=1).stdout,
+    ):
+        assert "unknown target CPU" in text
+        assert "`intel-cpu`" in text
+
+
+def assert_isolation_loses_no_device(interpreter, site, drivers, **environ):
+    plain = (
+        "import pyopencl as cl; found = [d for p in cl.get_platforms() for d in p.get_devices()]"
+    )
+    probed = "import clpolicy; found = clpolicy.probe_machine().devices"
+    bound = "import clpolicy; found = clpolicy.bind_roles({'version': 1, 'roles': {'a': {}}})"
+    environ = drivers.environ | {"PYTHONPATH": str(site), "POCL_DEVICES": "pthread"} | environ
+
+    def names(code):
+        code += "; print(sorted(device.name for device in found))"
+        return run(interpreter, "-c", code, environ=environ, cwd=drivers.folder).stdout
+
+    usual = names(plain)
+    assert "pthread" in usual
+    assert names(probed) == names(bound + ".plan.machine.devices") == usual
+
+
+@slow
+def test_under_conda_forges_loader(site, drivers):
+    need("micromamba")
+    prefix, packages = drivers.folder / "conda", "pyopencl ocl-icd-system pyyaml jsonschema"
+    options = "--yes", "--override-channels", "--channel=conda-forge", "--prefix", prefix
+    run("micromamba", "create", *options, "python=3.12", *packages.split())
+    assert_isolation_loses_no_device(prefix / "bin/python", site, drivers, OCL_ICD_VENDORS="")
+    shutil.copy(drivers.add("bad", fault="CRASH"), prefix / "etc/OpenCL/vendors")
+    environ = drivers.environ | {"OCL_ICD_VENDORS": "", "POCL_DEVICES": "pthread"}
+    result = run(prefix / "bin/python", QUICKSTART, environ=environ | {"PYTHONPATH": str(site)})
+    assert "bad.icd" in result.stderr
+
+
+@slow
+def test_at_the_lowest_pyopencl(site, drivers):
+    python("-m", "venv", drivers.folder / "lowest")
+    interpreter = drivers.folder / "lowest/bin/python"
+    run(interpreter, "-m", "pip", "install", "pyopencl==2025.2.1", "pyyaml", "jsonschema")
+    drivers.add_system("pocl")
+    assert_isolation_loses_no_device(interpreter, site, drivers)
+    drivers.add("bad", fault="CRASH")
+    environ = drivers.environ | {"POCL_DEVICES": "pthread", "PYTHONPATH": str(site)}
+    assert "bad.icd" in run(interpreter, QUICKSTART, environ=environ).stderr
