@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .language.model import Policy
     from .machines.loading import load_machine
     from .machines.machine import Machine
-    from .runtime.api import bind_roles, probe_machine
+    from .runtime.api import bind_roles, guard_drivers, probe_machine
     from .runtime.binding.binding import Binding, Lane
     from .runtime.binding.queues import Queues
     from .runtime.binding.roles import Roles
@@ -43,6 +43,7 @@ __all__ = [
     "Roles",
     "bind_roles",
     "evaluate",
+    "guard_drivers",
     "load_machine",
     "load_policy",
     "probe_machine",
@@ -70,6 +71,7 @@ _HOMES = {
     "Roles": "runtime.binding.roles",
     "bind_roles": "runtime.api",
     "evaluate": "evaluation.evaluator",
+    "guard_drivers": "runtime.api",
     "load_machine": "machines.loading",
     "load_policy": "language.loading",
     "probe_machine": "runtime.api",

@@ -46,6 +46,7 @@ class RolesPlugin(WorkerPlugin):
     async def teardown(self, worker: Worker) -> None:
         if (roles := worker.extensions.pop(self.name, None)) is not None:
             await worker.set_resources(**dict.fromkeys(roles, 0))
+            await asyncio.to_thread(roles.close)
 
     def _bind(self, rank: int) -> Roles:
         policy = policy_in_force(self._policy, os.environ)

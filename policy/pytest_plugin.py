@@ -13,10 +13,10 @@ import pytest
 
 if TYPE_CHECKING:
     from .language.model import Policy
-    from .machines.machine import Machine
     from .runtime.binding.binding import Binding
+    from .runtime.live.probe import LiveMachine
 
-_MACHINE: pytest.StashKey[Machine] = pytest.StashKey()
+_MACHINE: pytest.StashKey[LiveMachine] = pytest.StashKey()
 _WHY_NONE: pytest.StashKey[str] = pytest.StashKey()
 
 
@@ -59,6 +59,8 @@ def pytest_runtest_call(item: pytest.Item) -> None:
 @pytest.fixture
 def role_binding(request: pytest.FixtureRequest) -> Iterator[Binding | None]:
     """The role of the test's `clpolicy` marker, bound to each of its candidates in turn."""
+    from .evaluation.plan import NoDeviceError
+    from .language.loading import role_variable
     from .runtime.api import bind_roles
     from .runtime.isolation.settings import VARIABLES
 
@@ -66,31 +68,46 @@ def role_binding(request: pytest.FixtureRequest) -> Iterator[Binding | None]:
         pytest.fail('`role_binding` needs a marker: @pytest.mark.clpolicy("ROLE")', pytrace=False)
     choice: _Choice = request.param
     if choice.device is None:
-        if not request.config.getoption("clpolicy_require_device"):
-            pytest.skip(choice.why_none)
-        request.node.stash[_WHY_NONE] = choice.why_none
+        _do_without_a_device(request, choice.why_none)
         yield None
         return
     # The variables that choose devices have had their say, in the list of candidates.
-    environ = {name: os.environ[name] for name in VARIABLES if name in os.environ}
-    with bind_roles(choice.policy, environ=environ, pins={choice.role: choice.device}) as roles:
+    environ = {n: os.environ[n] for n in (*VARIABLES, "CLPOLICY_SITE") if n in os.environ}
+    try:
+        roles = bind_roles(choice.policy, environ=environ, pins={choice.role: choice.device})
+    except NoDeviceError as error:  # it has failed the health check, or one of the policy's
+        _do_without_a_device(request, str(error))
+        yield None
+        return
+    with roles, pytest.MonkeyPatch.context() as patch:
+        # A library that binds this policy for itself must get the same device.
+        patch.setenv(role_variable(choice.policy, choice.role), choice.device)
         yield roles[choice.role]
 
 
+def _do_without_a_device(request: pytest.FixtureRequest, why: str) -> None:
+    if not request.config.getoption("clpolicy_require_device"):
+        pytest.skip(why)
+    request.node.stash[_WHY_NONE] = why
+
+
 def _choices(config: pytest.Config, role: str, policy: object = None) -> list[_Choice]:
-    from .evaluation.evaluator import Evaluator
-    from .evaluation.overrides import require_role
     from .evaluation.variants import expected_variants
+    from .language.layers import require_role
     from .language.loading import policy_in_force
     from .language.rewriting import role_alone
-    from .runtime.api import probe_machine
+    from .runtime.isolation.settings import isolation_in
+    from .runtime.live.chooser import Chooser
+    from .runtime.live.probe import probe
+    from .runtime.live.request import Request, variables_in
 
     whole = policy_in_force(policy or config.getini("clpolicy_file"), os.environ, config.rootpath)  # type: ignore[arg-type]
     require_role(whole, role)
     alone = role_alone(whole, role)
     if _MACHINE not in config.stash:
-        config.stash[_MACHINE] = probe_machine()
-    plan = Evaluator(alone, config.stash[_MACHINE], os.environ).run().plan
+        config.stash[_MACHINE] = probe(isolation_in(os.environ))
+    request = Request(alone, variables_in(None), config.rootpath)
+    plan = Chooser(request, alone, config.stash[_MACHINE]).evaluator.run().plan
     devices = [candidate.facts for candidate in plan[role].candidates]
     ids = sorted(d.id for d in devices if all(expected_variants(alone, role, d).values()))
     return [_Choice(alone, role, id) for id in ids] or [_Choice(alone, role, None, plan.explain())]

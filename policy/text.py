@@ -60,6 +60,18 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
+def html_table(header: Sequence[str], rows: Iterable[Sequence[str]], remarks: Iterable[str]) -> str:
+    """Return a table for a notebook. The classes keep its MathJax away from a `$` in a cell."""
+    from html import escape
+
+    def cells(tag: str, texts: Iterable[str]) -> str:
+        return "".join(f"<{tag}>{escape(printable(text))}</{tag}>" for text in texts)
+
+    body = "".join(f"<tr>{cells('td', row)}</tr>" for row in rows)
+    table = f"<table><thead><tr>{cells('th', header)}</tr></thead><tbody>{body}</tbody></table>"
+    return f'<div class="tex2jax_ignore mathjax_ignore">{table}{cells("p", remarks)}</div>'
+
+
 def to_json(data: object) -> str:
     """JSON that is also YAML, which knows no surrogate pairs and refuses raw controls."""
     strict = json.loads(json.dumps(data, default=str), parse_constant=str)  # JSON has no NaN

@@ -10,7 +10,7 @@ from typing import Any
 
 from clpolicy.facts.table import FACTS, Fact, Kind
 from clpolicy.facts.values import FLAGS
-from clpolicy.language.reader import MOST_QUEUES, MOST_WEIGHT, SCORABLE
+from clpolicy.language.reader import MOST_CHECK_ITEMS, MOST_QUEUES, MOST_WEIGHT, SCORABLE
 
 Schema = dict[str, Any]
 SCALARS = ["string", "number", "boolean"]
@@ -101,6 +101,7 @@ def fact_value(fact: Fact) -> Schema:
 DEFINITIONS = {
     "condition": exact_record(
         {name: about(fact_test(fact), fact.meaning) for name, fact in FACTS.items()}
+        | {"passes": about(NAMES, "The device passes all of these `checks`.")}
         | {"any": listing(CONDITION, 1), "all": listing(CONDITION, 1), "not": CONDITION}
     )
 }
@@ -117,6 +118,14 @@ def document(title: str, properties: Schema, *required: str) -> Schema:
 
 def role() -> Schema:
     apart_from = about(NAMES, "Not on the hardware of these earlier roles.")
+    lease = about(
+        FLAG | {"title": "`skip`, `wait` or `off`", "not": {"const": True}},
+        "Holds the hardware against other processes' leases.",
+    ) | {"pattern": any_case("skip", "wait", "off", "no", "false")}
+    spread = FLAG | {
+        "title": "true, false or `least-used`",
+        "pattern": any_case(*FLAGS, "least-used"),
+    }
     rule = record(
         {
             "name": WORD,
@@ -124,6 +133,7 @@ def role() -> Schema:
             "match": CONDITION,
             "settings": SETTINGS,
             "apart_from": apart_from,
+            "lease": lease,
         }
     )
     scorable = {"title": "a fact that is a number or a size", "enum": SCORABLE}
@@ -165,12 +175,22 @@ def role() -> Schema:
             "optional": about(FLAG, "May stay unplaced."),
             "count": count,
             "exclusive": about(FLAG, "No other role uses its hardware."),
-            "spread": about(FLAG, "Each process of a host takes another of the best devices."),
+            "spread": about(spread, "Each process of a host takes another of the best devices."),
+            "lease": lease,
+            "extend": about(FLAG, "Changes only these keys of the role that it is laid over."),
             "apart_from": apart_from,
             "same_device_as": about(WORD, "That earlier role's very device."),
             "context": about(WORD, "Roles with one name here share one context."),
         }
     )
+
+
+def site() -> Schema:
+    keys = ("version", "layer", "deny", "corrections")
+    whole = policy()
+    properties = {key: whole["properties"][key] for key in keys}
+    about_it = {"$schema": whole["$schema"], "description": "A site's file, for clpolicy"}
+    return about_it | exact_record(properties, "version") | {"definitions": DEFINITIONS}
 
 
 def policy() -> Schema:
@@ -179,13 +199,23 @@ def policy() -> Schema:
     )
     correction = record({"match": CONDITION, "set": settable}, "match", "set")
     files = one_or_list(WORD, "a path or a list of paths")
-    variant = record({"file": files, "match": CONDITION, "options": TEXT}, "file")
+    code = {"file": files, "source": about(WORD, "The code itself."), "options": TEXT}
+    variant = record(code | {"match": CONDITION})
+    items = {
+        "title": f"a whole number from 1 to {MOST_CHECK_ITEMS:,}",
+        "type": "integer",
+        "minimum": 1,
+        "maximum": MOST_CHECK_ITEMS,
+    }
+    value = {"title": "an int", "type": "integer", "minimum": -(2**31), "maximum": 2**31 - 1}
+    check = record(code | {"description": TEXT, "global_size": items, "expect": value})
     properties = {
         "name": about(NAME, "Gives a library's policy environment variables of its own."),
         "description": TEXT,
         "layer": about(FLAG, "This file is only laid over another policy."),
         "deny": listing(record({"match": CONDITION, "reason": TEXT}, "match")),
         "corrections": listing(correction),
+        "checks": named(check) | {"propertyNames": NAME},
         "programs": named(listing(variant, 1)),
         "roles": named(or_empty(role())) | {"propertyNames": NAME},
         "routes": named(NAMES),
@@ -215,8 +245,18 @@ def test() -> Schema:
     layers = one_or_list(inline, "a path, a policy, or a list of them")
     count = {"title": "a whole number", "type": "integer", "minimum": 0}
     outcome = record(
-        {"rule": WORD, "device": CONDITION, "count": count, "settings": SETTINGS},
-        strict=("rule", "device", "count"),
+        {
+            "rule": WORD,
+            "device": CONDITION,
+            "count": count,
+            "settings": SETTINGS,
+            "lease": {
+                "title": "`skip`, `wait` or `off`",
+                "type": "string",
+                "pattern": any_case("skip", "wait", "off"),
+            },
+        },
+        strict=("rule", "device", "count", "lease"),
     )
     expect = named(or_empty(outcome)) | {
         "title": "`no_device`, or a mapping of roles",
@@ -234,7 +274,9 @@ def test() -> Schema:
 
 
 def texts() -> dict[str, str]:
-    return {make.__name__: json.dumps(make(), indent=1) + "\n" for make in (policy, machine, test)}
+    return {
+        make.__name__: json.dumps(make(), indent=1) + "\n" for make in (policy, machine, test, site)
+    }
 
 
 if __name__ == "__main__":

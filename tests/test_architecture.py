@@ -12,6 +12,7 @@ PACKAGE = ROOT / "policy"
 LAYERS = {
     (): [
         {"aliasing", "errors", "frozen", "text"},
+        {"progress"},
         {"documents"},
         {"facts"},
         {"language", "machines"},
@@ -23,8 +24,8 @@ LAYERS = {
     ("runtime",): [
         {"opencl", "store"},
         {"isolation", "sharing", "hiding"},
-        {"process"},
-        {"live", "mapping", "programs"},
+        {"process", "programs"},
+        {"live", "mapping"},
         {"binding", "launching"},
         {"api"},
     ],

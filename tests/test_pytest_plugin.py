@@ -50,3 +50,18 @@ def test_other_suites_import_nothing_for_it(pytester):
             assert loaded == {"clpolicy", "clpolicy.pytest_plugin"}
     """)
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_a_library_that_binds_for_itself_follows_the_fixture(pytester):
+    write("policy.yaml", "{version: 1, name: library, roles: {compute: }}")
+    pytester.makepyfile("""
+        import clpolicy, pytest
+
+        @pytest.mark.clpolicy("compute")
+        def test_each(role_binding):
+            assert clpolicy.bind_roles()["compute"].device == role_binding.device
+
+        def test_afterwards():
+            assert clpolicy.bind_roles()["compute"].rule == "rule-1"
+    """)
+    pytester.runpytest_subprocess().assert_outcomes(passed=4)

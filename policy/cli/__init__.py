@@ -11,15 +11,13 @@ from importlib import import_module
 from typing import TextIO
 
 from ..errors import PolicyError, PolicyWarning
-from .arguments import parser
+from .arguments import parse
 from .output import complain
-
-_COULD_NOT_ASK = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     _stand_in_for_closed_streams()
-    options = parser().parse_args(arguments)
+    options = parse(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
@@ -33,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if not isinstance(error, BrokenPipeError):
                 complain("error", str(error))
             _flush_or_discard(sys.stdout)
-            return _COULD_NOT_ASK
+            return int(options.failure)
         except KeyboardInterrupt:
             return 130
 

@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import os
-import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from ..errors import PolicyError
+from ..evaluation.corrections import under_sites
 from ..evaluation.evaluator import evaluate
 from ..evaluation.plan import NoDeviceError
 from ..facts.table import Facts
+from ..progress import clear_progress, show_progress
 from ..runtime.isolation.settings import isolation_in
 from ..runtime.live.measuring import measure
 from ..runtime.live.probe import probe
+from ..runtime.live.request import current_folder, variables_in
+from ..runtime.live.sites import sites_in_force
 from ..runtime.store.measurements import MEASURED, store
-from ..text import aligned, printable, shorten, to_json
-from .output import complain
+from ..text import aligned, printable, to_json
+from .output import complain, drivers_printing_to_stderr
 
 _ANY_DEVICE = {"version": 1, "name": "bench", "roles": {"device": None}}
-_BAR_WIDTH = 24
 
 
 def run(options: Namespace) -> bool:
-    with _drivers_printing_to_stderr():
+    with drivers_printing_to_stderr():
         results, is_complete = _measure_all(options.selector)
     if options.format == "json":
         print(to_json([{"id": d.id, "name": d.name, **values} for d, values in results.items()]))
@@ -35,50 +35,30 @@ def run(options: Namespace) -> bool:
     return is_complete
 
 
-@contextmanager
-def _drivers_printing_to_stderr() -> Iterator[None]:
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
-
-
 def _measure_all(selector: str) -> tuple[dict[Facts, dict[str, float]], bool]:
     live = probe(isolation_in(os.environ))
     for problem in live.machine.problems:
         complain("warning", problem)
-    plan = evaluate(_ANY_DEVICE, live.machine, environ=os.environ, pins={"device": selector})
+    environ = variables_in(None)
+    machine = under_sites(sites_in_force(environ, current_folder()), live.machine)
+    plan = evaluate(_ANY_DEVICE, machine, environ=environ, pins={"device": selector})
     if not plan.ok:
         raise NoDeviceError(plan)
-    devices = [candidate.facts for candidate in plan["device"].candidates]
+    listed = {device.id: device for device in live.machine.devices}  # as the drivers show them
+    devices = [listed[candidate.facts.id] for candidate in plan["device"].candidates]
     results: dict[Facts, dict[str, float]] = {}
     for number, device in enumerate(devices):
 
         def show(fact: str | None, number: int = number) -> None:
             done = number * len(MEASURED) + (MEASURED.index(fact) + 1 if fact else 0)
-            _show(done, len(devices) * len(MEASURED), devices[number])
+            show_progress(done, len(devices) * len(MEASURED), devices[number].name)
 
         try:
             show(None)
             results[device] = measure(live, device, show)
             store(device, results[device])
         except PolicyError as error:
-            _clear()
+            clear_progress()
             complain("error", printable(f"{device.name} could not be measured: {error}"))
-    _clear()
+    clear_progress()
     return results, len(results) == len(devices)
-
-
-def _show(done: int, total: int, device: Facts) -> None:
-    if sys.stderr.isatty():
-        bar = ("#" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, ".")
-        line = f"[{bar}] {done}/{total} {printable(shorten(device.name, 40))}"
-        print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
-
-
-def _clear() -> None:
-    if sys.stderr.isatty():
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -13,6 +13,7 @@ from ..documents.kinds import FileKind, kind_of_file
 from ..errors import PolicyError
 from ..evaluation.candidates import Candidate
 from ..language.loading import policy_in_force
+from ..language.model import Lease
 from ..machines.machine import Machine
 from ..text import counted, printable, to_json
 from ..verification.diff import Change, changes
@@ -85,6 +86,7 @@ def _described(chosen: _Chosen) -> str:
     devices = (
         f"{c.facts.name} ({c.facts.id})"
         + (f" with {json.dumps(c.settings, ensure_ascii=False)}" if c.settings else "")
+        + (f", lease: {c.lease}" if c.lease != Lease.OFF.value else "")
         for c in chosen
     )
     return ", ".join(devices) or "no device"
@@ -93,5 +95,6 @@ def _described(chosen: _Chosen) -> str:
 def _data(chosen: _Chosen) -> list[dict[str, object]]:
     return [
         {"id": c.facts.id, "name": c.facts.name, "rule": c.rule, "settings": c.settings}
+        | ({"lease": c.lease} if c.lease != Lease.OFF.value else {})
         for c in chosen or ()
     ]

@@ -6,9 +6,9 @@ import os
 import sys
 from argparse import Namespace
 
-from ..errors import PolicyError
 from ..evaluation.evaluator import Evaluator
 from ..evaluation.explanation import explanation, explanation_data
+from ..language.layers import with_roles
 from ..language.loading import policy_in_force
 from ..text import to_json
 from .inputs import machine_named
@@ -16,14 +16,15 @@ from .output import complain, paint_for
 
 
 def run(options: Namespace) -> bool:
-    policy = policy_in_force(options.policies or None, os.environ)
-    if policy.layer and not policy.roles:
-        raise PolicyError("a layer has no roles of its own; name the policy under it first")
     if options.machine is None:
-        from ..runtime.api import live_plan
+        from ..runtime.live.commands import live_chooser
 
-        plan = live_plan(policy)
+        outcome = live_chooser(options.policies or None).choose()
+        plan = outcome.plan
+        if outcome.awaited and not plan.ok:
+            complain("note", "binding would wait for a lease")
     else:
+        policy = with_roles(policy_in_force(options.policies or None, os.environ))
         plan = Evaluator(policy, machine_named(options.machine), os.environ).run().plan
     for warning in plan.warnings:
         complain("warning", warning)

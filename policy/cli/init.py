@@ -6,14 +6,14 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from ..documents.files import shipped
 from ..errors import PolicyError
+from ..language.loading import shipped_policies
 from ..machines.loading import shipped_machines
 from ..text import aligned, did_you_mean, printable, quote, series
 
 
 def run(options: Namespace) -> bool:
-    templates = {path.stem: path for path in sorted(shipped("policies").glob("*.yaml"))}
+    templates = shipped_policies()
     if options.list:
         print("Policies, for `clpolicy init NAME`:", *_summaries(templates), sep="\n")
         print("\nMachines, for `--machine NAME`:", *_summaries(shipped_machines()), sep="\n")

@@ -10,11 +10,7 @@ from ..machines.loading import accepted, load_machine, read_machine
 from ..machines.machine import Machine
 
 
-def machine_named(name: str | None) -> Machine:
-    if name is None:
-        from ..runtime.api import probe_machine
-
-        return probe_machine()
+def machine_named(name: str) -> Machine:
     if name != "-":
         return load_machine(name)
     try:

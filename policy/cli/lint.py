@@ -11,7 +11,7 @@ from ..documents.findings import Finding
 from ..documents.kinds import FileKind, files_in
 from ..errors import PolicyError
 from ..text import counted, to_json
-from ..verification.lint import lint_file
+from ..verification.lint import lint_files
 from .output import annotation, paint_for, with_excerpt
 
 _KINDS = (FileKind.POLICY, FileKind.TESTS, FileKind.MACHINE)
@@ -24,8 +24,7 @@ def run(options: Namespace) -> bool:
         raise PolicyError(f"no such file or folder: {', '.join(missing)}")
     files = dict.fromkeys(f for p in named for f in (files_in(p, *_KINDS) if p.is_dir() else [p]))
     paint, everything = paint_for(sys.stdout), list[Finding]()
-    for file in files:
-        findings, lines = lint_file(file)
+    for file, (findings, lines, _) in lint_files(list(files), set(named)).items():
         everything += findings
         for finding in findings:
             if options.format == "text":

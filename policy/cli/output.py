@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from ..documents.findings import Finding
@@ -35,6 +35,18 @@ def complain(severity: str, message: str) -> None:
     label = "" if is_labelled else f"{paint_for(sys.stderr)(severity, severity)}: "
     with suppress(OSError):  # there is nowhere else to say it
         print(label + text, file=sys.stderr)
+
+
+@contextmanager
+def drivers_printing_to_stderr() -> Iterator[None]:
+    """Keep what a driver prints in this process out of the results."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def with_excerpt(finding: Finding, lines: Sequence[str], paint: Paint) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Protocol
 
 from .findings import Position, UnreadableError
 
@@ -13,6 +13,8 @@ MIB = 2**20
 
 
 class Limits(NamedTuple):
+    """How large a file may be."""
+
     size: int
     values: int  # with every alias expanded
     depth: int = 64
@@ -22,15 +24,21 @@ POLICY_LIMITS = Limits(size=2 * MIB, values=100_000)
 MACHINE_LIMITS = Limits(size=16 * MIB, values=300_000)
 
 
+class Resource(Protocol):
+    """A file of a package, as `importlib.resources` gives it. It may lie inside a zip."""
+
+    def read_bytes(self) -> bytes: ...
+
+
 def read_text(path: Path, limit: int, errors: str = "strict") -> str:
     try:
         with path.open("rb") as stream:
             return read_stream(stream, str(path), limit, errors)
     except (OSError, ValueError) as error:
-        raise _unreadable(str(path), error) from None
+        raise unreadable(str(path), error) from None
 
 
-def _unreadable(name: str, error: Exception) -> UnreadableError:
+def unreadable(name: str, error: Exception) -> UnreadableError:
     reason = (getattr(error, "strerror", None) or str(error)).lower()
     return UnreadableError(Position(name).error("unreadable", f"cannot read the file: {reason}"))
 
@@ -39,7 +47,7 @@ def read_stream(stream: BinaryIO, name: str, limit: int, errors: str = "strict")
     try:
         data = stream.read(limit + 1)
     except OSError as error:
-        raise _unreadable(name, error) from None
+        raise unreadable(name, error) from None
     if len(data) > limit:
         message = f"the file is larger than the limit of {limit // MIB} MiB"
         raise UnreadableError(Position(name, 1, 1).error("limit", message))

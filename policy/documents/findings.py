@@ -15,11 +15,11 @@ Severity = Literal["error", "warning", "note"]
 Code = Literal[
     "unreadable", "encoding", "unquoted", "tab", "duplicate-key", "tag", "syntax", "limit",
     "unknown-key", "missing-key", "invalid-value", "ambiguous-comparison", "duplicate-name",
-    "unknown-role", "role-order", "conflict", "unknown-program",
+    "unknown-role", "role-order", "conflict", "unknown-program", "unknown-check",
     "missing-file", "unknown-setting", "dead-role", "unsatisfiable", "dead-rule", "dead-condition",
     "taken-literally", "shadowed-rule", "several-types", "misspelt", "unknown-name",
     "no-fallback", "opencl-2-features", "across-vendors", "nominal-memory", "out-of-order-first",
-    "unknown-fact", "cut-short", "clinfo", "test-failed", "never-won",
+    "replaced-role", "unknown-fact", "cut-short", "clinfo", "test-failed", "never-won",
 ]  # fmt: skip
 
 

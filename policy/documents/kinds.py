@@ -30,6 +30,8 @@ class FileKind(Enum):
 _TOP_KEYS = {
     "roles": FileKind.POLICY,
     "layer": FileKind.POLICY,
+    "deny": FileKind.POLICY,
+    "corrections": FileKind.POLICY,
     "tests": FileKind.TESTS,
     "devices": FileKind.MACHINE,
 }
@@ -88,6 +90,8 @@ def _kind_of_tree(root: Node) -> FileKind:
         if (key := nearest(ours, root.keys, cutoff=0.7)) is None:
             continue
         value, is_exact = root[key], key.lower() == ours
+        if ours in ("deny", "corrections") and not any("match" in item for item in value.each()):
+            continue
         is_named = kind is FileKind.POLICY
         items = [item for _, item in value.items()] if is_named else value.each()
         has_item_keys = any(_has_keys_of(kind, item) for item in items)

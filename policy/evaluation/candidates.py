@@ -20,6 +20,7 @@ class Candidate:
     score: float
     settings: Mapping[str, Any] = field(repr=False)
     reasons: tuple[str, ...] = ()
+    lease: str = "off"
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..frozen import EMPTY
 from ..machines.machine import ExcludedDevices
 from .overrides import Selection
 from .ranking import Option
+
+
+class Tuning(NamedTuple):
+    """The device and the settings that `tune` has found for a role, or is trying."""
+
+    id: str
+    settings: Mapping[str, Any]
+    notes: Sequence[str] = ()  # the times, for explanations
 
 
 class Changes(NamedTuple):
@@ -18,6 +26,12 @@ class Changes(NamedTuple):
     excluded: ExcludedDevices = EMPTY
     staying: Mapping[str, Sequence[Option]] = EMPTY  # these move only if a constraint forces it
     unpinned: str | None = None  # this role has lost its pin, and chooses before lesser ones stay
+    tuned: Mapping[str, Tuning] = EMPTY
+
+    def tuning(self, role: str, tuning: Tuning | None) -> Changes:
+        """Replace a role's tuning, or with None take it back."""
+        others = {name: other for name, other in self.tuned.items() if name != role}
+        return self._replace(tuned=others | ({role: tuning} if tuning else {}))
 
     def excluding(self, more: ExcludedDevices) -> Changes:
         """Add devices that roles must not use. A device that is excluded keeps its first reason."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from ..frozen import EMPTY
 from .changes import NO_CHANGES, Changes
 from .ranking import Option
 
@@ -14,6 +16,7 @@ class Demands(NamedTuple):
     pinned: frozenset[str] = frozenset()  # these must be placed, even if optional
     local_rank: int = 0
     changes: Changes = NO_CHANGES
+    users: Mapping[str, float] = EMPTY  # by id, for `spread: least-used`
 
 
 class Placement(NamedTuple):

@@ -8,12 +8,16 @@ from typing import NamedTuple
 
 from ..errors import warn
 from ..facts.table import Facts
+from ..language.layers import requiring
 from ..language.loading import Source, policy_in_force
 from ..language.model import Policy
-from ..machines.deriving import corrected
+from ..language.selectors import Selector
 from ..machines.machine import ExcludedDevices, Machine
+from ..text import series
 from .changes import NO_CHANGES, Changes
+from .corrections import with_corrections
 from .demands import Demands
+from .leasing import UNOCCUPIED, LeaseLimits, Occupancy, as_if_idle, lease_limits
 from .overrides import Selection, read_overrides
 from .placement import place
 from .plan import Plan
@@ -26,27 +30,30 @@ def evaluate(
     machine: Machine,
     *,
     environ: Mapping[str, str] | None = None,
-    pins: Mapping[str, str] | None = None,
+    pins: Mapping[str, Selector] | None = None,
     local_rank: int | None = None,
+    require: Mapping[str, Selector] | None = None,
 ) -> Plan:
     """Work out what each role would get. Reads only the `environ` given, and needs no driver.
 
     A role without a device is no error here: see `plan.ok`.
     """
     environ = environ or {}
-    evaluator = Evaluator(policy_in_force(policy, environ), machine, environ, pins, local_rank)
-    plan = evaluator.run().plan
+    in_force = requiring(policy_in_force(policy, environ), require)
+    plan = Evaluator(in_force, machine, environ, pins, local_rank).run().plan
     for message in plan.warnings:
         warn(message)
     return plan
 
 
 class Outcome(NamedTuple):
-    """A plan, with what binding needs to carry it out."""
+    """A plan, with what binding needs to carry it out and a report needs to replay it."""
 
     plan: Plan
     chosen: Mapping[str, Sequence[Option]]
-    excluded: ExcludedDevices
+    excluded: ExcludedDevices  # for a fault of theirs, or another's lease
+    passed_over: ExcludedDevices  # though nothing is wrong with them
+    awaited: frozenset[str]  # the leased ids for which a role would wait
 
 
 class Evaluator:
@@ -57,56 +64,88 @@ class Evaluator:
         policy: Policy,
         machine: Machine,
         environ: Mapping[str, str],
-        pins: Mapping[str, str] | None = None,
+        pins: Mapping[str, Selector] | None = None,
         local_rank: int | None = None,
     ) -> None:
         self.policy, self.machine = policy, machine
-        self.devices = _with_corrections(policy, machine.devices)
-        self.corrected = replace(machine, devices=self.devices)
-        self._overrides = read_overrides(policy, self.corrected, environ, pins or {}, local_rank)
-        self._barred = {
-            d.id: barred_for_all(policy, machine, d, self._overrides) for d in self.devices
-        }
-        self._rankings = {role: self._rank(role, self._overrides.pins) for role in policy.roles}
+        self.corrected = with_corrections(policy, machine)
+        self.overrides = read_overrides(policy, self.corrected, environ, pins or {}, local_rank)
+        self._rankings = self._rank(self.corrected.devices, self.overrides.pins, policy.roles)
 
-    def run(self, changes: Changes = NO_CHANGES) -> Outcome:
-        policy, overrides = self.policy, self._overrides
-        changes = changes.excluding(self.machine.state.excluded)
-        pins = overrides.pins | dict(changes.pins)
-        rankings = self._rankings | {role: self._rank(role, pins) for role in changes.pins}
-        rankings = {
-            role: ranking.without(changes.excluded.get(role, {}))
-            for role, ranking in rankings.items()
-        }
-        chosen, warnings = place(
-            list(policy.roles.values()),
-            {role: ranking.options for role, ranking in rankings.items()},
-            Demands(frozenset(pins), overrides.local_rank, changes),
+    def run(self, changes: Changes = NO_CHANGES, occupancy: Occupancy = UNOCCUPIED) -> Outcome:
+        policy, machine = self.policy, self._as_found(occupancy)
+        changes = changes.excluding(machine.state.excluded)
+        pins = self.overrides.pins | dict(changes.pins)
+        pinned = {role for role, pin in pins.items() if not pin.is_off}
+        # A role that `tune` has moved stays there as any other does, so only the move is forced.
+        moving = {role: t.id for role, t in changes.tuned.items() if role not in changes.staying}
+        demands = Demands(
+            frozenset({*pinned, *moving}), self.overrides.local_rank, changes, machine.state.users
         )
-        explainer = Explainer(policy, chosen)
-        roles = {
+        untuned = {
+            role: {d.id: f"tune chose {id}" for d in machine.devices if d.id != id}
+            for role, id in moving.items()
+        }
+        rankings = self._rankings | self._rank(self.corrected.devices, pins, changes.pins)
+        rankings = _without(rankings, changes.excluded, untuned)
+        for role, tuning in changes.tuned.items():
+            rankings[role] = rankings[role].with_settings(tuning.id, tuning.settings)
+
+        limits = LeaseLimits()
+        if leased := occupancy.leased:
+            idle = [as_if_idle(device) for device in self.corrected.devices if device.id in leased]
+            once_idle = _without(self._rank(idle, pins, policy.roles), changes.excluded, untuned)
+            roles = list(policy.roles.values())
+            limits = lease_limits(roles, _options(rankings), _options(once_idle), leased, demands)
+            rankings = _without(rankings, limits.held, limits.worse)
+
+        chosen, warnings = place(list(policy.roles.values()), _options(rankings), demands)
+        explainer = Explainer(policy, chosen, demands)
+        role_plans = {
             name: explainer.role_plan(
-                role, rankings[name], not role.optional or name in pins, bool(changes.staying)
+                role, rankings[name], not role.optional or name in demands.pinned
             )
             for name, role in policy.roles.items()
         }
-        notes = (*overrides.notes, *(f"{pin.origin} pins {role}" for role, pin in pins.items()))
-        plan = Plan(roles, policy, self.machine, notes, (*overrides.warnings, *warnings))
-        return Outcome(plan, chosen, changes.excluded)
+        notes = (
+            *self.overrides.notes,
+            *(f"{pin.origin} pins {role}" for role, pin in pins.items()),
+            *(note for tuning in changes.tuned.values() for note in tuning.notes),
+        )
+        plan = Plan(role_plans, policy, machine, notes, (*self.overrides.warnings, *warnings))
+        excluded = changes.excluding(limits.held).excluded
+        return Outcome(plan, chosen, excluded, {**limits.worse, **untuned}, limits.awaited)
 
-    def _rank(self, name: str, pins: Mapping[str, Selection]) -> Ranking:
-        role, favoured = self.policy.roles[name], self._overrides.favoured
-        return rank(role, self.devices, self._barred, pins.get(name), favoured)
+    def _as_found(self, occupancy: Occupancy) -> Machine:
+        """Return the machine with notes on who holds what, and on checks that were not run."""
+        machine = self.machine
+        notes = [f"{id} is {holder}" for id, holder in occupancy.leased.items()]
+        unchecked = [d.id for d in machine.devices if d.failed_checks is None]
+        if self.policy.checks and unchecked:
+            notes.append(f"the checks were not run on {series(unchecked)}, and count as passed")
+        state = machine.state._replace(users=occupancy.users or machine.state.users)
+        return replace(machine, notes=(*machine.notes, *notes), state=state)
 
-
-def _with_corrections(policy: Policy, devices: Sequence[Facts]) -> tuple[Facts, ...]:
-    changes = [
-        {
-            fact: value
-            for correction in policy.corrections
-            if correction.match.holds(device)
-            for fact, value in correction.values.items()
+    def _rank(
+        self, devices: Sequence[Facts], pins: Mapping[str, Selection], roles: Mapping[str, object]
+    ) -> dict[str, Ranking]:
+        policy, overrides = self.policy, self.overrides
+        barred = {
+            d.id: barred_for_all(policy, self.machine, d, overrides) for d in devices if roles
         }
-        for device in devices
-    ]
-    return corrected(devices, changes)
+        return {
+            name: rank(policy.roles[name], devices, barred, pins.get(name), overrides.favoured)
+            for name in roles
+        }
+
+
+def _without(rankings: Mapping[str, Ranking], *exclusions: ExcludedDevices) -> dict[str, Ranking]:
+    narrowed = dict(rankings)
+    for role, excluded in (item for exclusion in exclusions for item in exclusion.items()):
+        if role in narrowed:
+            narrowed[role] = narrowed[role].without(excluded)
+    return narrowed
+
+
+def _options(rankings: Mapping[str, Ranking]) -> dict[str, Sequence[Option]]:
+    return {role: ranking.options for role, ranking in rankings.items()}

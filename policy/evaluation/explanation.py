@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..facts.table import Facts
-from ..language.model import rule_label
+from ..language.model import Lease, rule_label
 from ..machines.speed import estimate
-from ..text import Paint, aligned, printable, unpainted
+from ..text import Paint, aligned, html_table, printable, unpainted
 from .candidates import Candidate, Evaluation, RolePlan
 from .variants import expected_variants
 
@@ -40,6 +40,19 @@ def explanation(plan: Evaluation, paint: Paint = unpainted, loaded: Loaded | Non
     return "\n\n".join(filter(None, blocks))
 
 
+def explanation_html(plan: Evaluation) -> str:
+    """Return a table of each role's devices, and of why the others lost."""
+    rows = []
+    for role in plan.roles.values():
+        rows += [] if role.chosen else [[role.name, "", "no device", "", "", ""]]
+        for entry in (*role.chosen, *role.others):
+            rule = entry.rule if isinstance(entry, Candidate) else ""
+            named = [entry.facts.id, entry.facts.name, entry.facts.platform or ""]
+            rows.append([role.name, *named, rule, "; ".join(entry.reasons) or "chosen"])
+    remarks = *plan.notes, *plan.warnings, *plan.machine.problems, *plan.machine.notes
+    return html_table(["role", "id", "name", "platform", "rule", "outcome"], rows, remarks)
+
+
 def explanation_data(plan: Evaluation) -> dict[str, Any]:
     def named(device: Facts) -> dict[str, Any]:
         return {"id": device.id, "name": device.name, "platform": device.platform}
@@ -47,7 +60,7 @@ def explanation_data(plan: Evaluation) -> dict[str, Any]:
     roles = {
         name: {
             "devices": [
-                named(c.facts) | {"rule": c.rule, "score": c.score} | _variant_data(plan, name, c)
+                named(c.facts) | {"rule": c.rule, "score": c.score} | _extras(plan, name, c)
                 for c in role.chosen
             ],
             "others": [named(other.facts) | {"reasons": other.reasons} for other in role.others],
@@ -58,9 +71,10 @@ def explanation_data(plan: Evaluation) -> dict[str, Any]:
     return {"roles": roles, "overrides": plan.notes, "problems": problems, "notes": notes}
 
 
-def _variant_data(plan: Evaluation, role: str, chosen: Candidate) -> dict[str, Any]:
+def _extras(plan: Evaluation, role: str, chosen: Candidate) -> dict[str, Any]:
     variants = expected_variants(plan.policy, role, chosen.facts)
-    return {"variants": variants} if variants else {}
+    extras = {"variants": variants, "lease": chosen.lease != Lease.OFF.value and chosen.lease}
+    return {key: value for key, value in extras.items() if value}
 
 
 def _role_lines(plan: Evaluation, role: RolePlan, paint: Paint, loaded: Loaded) -> Iterator[str]:
@@ -86,6 +100,7 @@ def _role_lines(plan: Evaluation, role: RolePlan, paint: Paint, loaded: Loaded) 
     for entry, line in zip(entries, aligned(rows), strict=True):
         details = list(entry.reasons)
         if isinstance(entry, Candidate) and not entry.reasons:
+            details += [f"lease: {entry.lease}"] if entry.lease != Lease.OFF.value else []
             variants = loaded.get((role.name, entry.facts.id))
             for name, path in (
                 variants or expected_variants(plan.policy, role.name, entry.facts)

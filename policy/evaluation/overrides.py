@@ -5,30 +5,44 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ..documents.findings import InvalidPolicyError
 from ..errors import PolicyError
-from ..language.conditions import Condition
-from ..language.loading import variable_prefix
-from ..language.model import Policy, variable_form
-from ..language.selectors import read_selector
+from ..language.conditions import AnyOf, Condition
+from ..language.layers import require_role
+from ..language.loading import role_variable, variable_prefix
+from ..language.model import Policy
+from ..language.references import undefined_checks
+from ..language.selectors import Selector, is_off, read_selector
 from ..machines.machine import Machine
-from ..text import did_you_mean, quote
+from ..text import did_you_mean, printable, quote
 
+# Launchers nest, and the innermost knows best. So those that others start come first.
 _RANK_VARIABLES = (
     "CLPOLICY_LOCAL_RANK",
+    "LOCAL_RANK",  # torchrun
     "OMPI_COMM_WORLD_LOCAL_RANK",
     "MV2_COMM_WORLD_LOCAL_RANK",
-    "MPI_LOCALRANKID",
-    "LOCAL_RANK",
+    "MVP_COMM_WORLD_LOCAL_RANK",  # MVAPICH 3 and later
+    "MPI_LOCALRANKID",  # Hydra, of MPICH and Intel MPI
+    "PALS_LOCAL_RANKID",
+    "PMI_LOCAL_RANK",  # Cray's PMI
+    "JSM_NAMESPACE_LOCAL_RANK",
+    "FLUX_TASK_LOCAL_ID",
     "SLURM_LOCALID",
 )
 
 
 class Selection(NamedTuple):
+    """A selector, once read."""
+
     condition: Condition
     origin: str  # as the user gave it, for explanations
+    is_off: bool = False  # the role is to stay unplaced
 
 
 class Overrides(NamedTuple):
+    """All that the variables and the arguments say."""
+
     pins: dict[str, Selection]
     visible: Selection | None
     favoured: frozenset[str]  # the ids that PYOPENCL_CTX names
@@ -41,7 +55,7 @@ def read_overrides(
     policy: Policy,
     machine: Machine,
     environ: Mapping[str, str],
-    pins: Mapping[str, str],
+    pins: Mapping[str, Selector],
     local_rank: int | None,
 ) -> Overrides:
     variables = {name: value for name, value in environ.items() if value.strip()}
@@ -53,7 +67,7 @@ def read_overrides(
     for role in pins:
         require_role(policy, role)
     wanted = {role: (text, f"pins={{{role!r}: {text!r}}}") for role, text in pins.items()}
-    roles = {f"{prefix}ROLE_{variable_form(role)}": role for role in policy.roles}
+    roles = {role_variable(policy, role): role for role in policy.roles}
     for name, value in variables.items():
         if name in roles:
             wanted[roles[name]] = (value, f"{name}={value}")
@@ -77,20 +91,31 @@ def read_overrides(
     if any(role.spread for role in policy.roles.values()):
         rank, origin = _local_rank(variables, local_rank)
         notes += [f"the local rank is {rank}, from {origin}"] if origin else []
-    selections = {role: select(*pin, machine) for role, pin in wanted.items() if pin[0]}
-    return Overrides(selections, visible, favoured, rank, tuple(notes), tuple(warnings))
+    selections = {
+        role: pin_of(policy, role, selector, origin, machine)
+        for role, (selector, origin) in wanted.items()
+        if selector not in (None, "")
+    }
+    return Overrides(
+        selections, visible, favoured, rank, tuple(notes), tuple(map(printable, warnings))
+    )
 
 
-def select(selector: str, origin: str, machine: Machine) -> Selection:
-    if not isinstance(selector, str) or not selector.strip():
-        raise PolicyError(f"{origin}: a selector is a text, such as 'gpu' or 'vendor: amd'")
-    return Selection(read_selector(selector, origin, machine.devices), origin)
+def select(selector: Selector, origin: str, machine: Machine) -> Selection:
+    condition = read_selector(selector, origin, machine.devices, machine.ids_by_indices)
+    return Selection(condition, origin)
 
 
-def require_role(policy: Policy, name: str) -> None:
-    if name not in policy.roles:
-        hint = did_you_mean(str(name), policy.roles) or f"the roles are {', '.join(policy.roles)}"
-        raise PolicyError(f"the policy has no role {quote(str(name))}; {hint}")
+def pin_of(
+    policy: Policy, role: str, selector: Selector, origin: str, machine: Machine
+) -> Selection:
+    """Read a role's pin. Unlike other selectors it can be `off`, if the role is optional."""
+    if is_off(selector) and policy.roles[role].optional:
+        return Selection(AnyOf(()), origin, is_off=True)
+    pin = select(selector, origin, machine)
+    if errors := list(undefined_checks(policy, pin.condition)):
+        raise InvalidPolicyError(errors)
+    return pin
 
 
 def _local_rank(variables: Mapping[str, str], given: int | None) -> tuple[int, str | None]:
@@ -112,8 +137,10 @@ def _named_to_pyopencl(text: str, machine: Machine) -> frozenset[str]:
     # Of several platforms that match, pyopencl takes the last; of several devices, the first.
     ids = platforms[found[-1]].device_ids
     names = {device.id: device.name for device in machine.devices}
-    chosen = [_choices(choice, [names[id] for id in ids]) for choice in device_choices.split(",")]
-    return frozenset(ids[indices[0]] for indices in chosen) if all(chosen) else frozenset()
+    chosen = [
+        _choices(choice, [names.get(id, "") for id in ids]) for choice in device_choices.split(",")
+    ]
+    return frozenset(ids[found[0]] for found in chosen if all(chosen)) - {""}
 
 
 def _choices(choice: str, names: list[str]) -> list[int]:

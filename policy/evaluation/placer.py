@@ -114,6 +114,10 @@ class Placer:
                 after = self._space.after(self._state, move)
                 if self._state.allows(move) and self._search.completion(after) is not None:
                     peers[move.hardware] = move
+        if self._roles[role].least_used:
+            users = self._demands.users
+            self._take(min(peers.values(), key=lambda move: users.get(move.option.device.id, 0)))
+            return
         rank = self._demands.local_rank
         self._take(list(peers.values())[rank % len(peers)])
         if 1 < len(peers) <= rank:

@@ -36,6 +36,11 @@ class Plan(Mapping[str, RolePlan]):
 
         return explanation(self)
 
+    def _repr_html_(self) -> str:
+        from .explanation import explanation_html
+
+        return explanation_html(self)
+
     def __getitem__(self, role: str) -> RolePlan:
         return self.roles[role]
 

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..facts.table import Facts
+from ..frozen import frozen
 from ..language.conditions import Condition, is_one_of, tests_in
-from ..language.model import OVERRIDE, Policy, Preference, Role, Rule
+from ..language.model import OVERRIDE, Lease, Policy, Preference, Role, Rule
 from ..machines.machine import Machine
 from .overrides import Overrides, Selection
 
@@ -33,12 +34,15 @@ class Option(NamedTuple):
     rule: Rule
     sort_key: SortKey
     apart_from: frozenset[str]
+    lease: Lease = Lease.OFF
 
     def is_peer_of(self, other: Option) -> bool:
         return self.sort_key[:4] == other.sort_key[:4] and self.device.type == other.device.type
 
 
 class Ranking(NamedTuple):
+    """The devices that one role can use, and the others with their reasons."""
+
     options: tuple[Option, ...]  # best first
     rejected: tuple[tuple[Facts, tuple[str, ...]], ...]
 
@@ -51,6 +55,15 @@ class Ranking(NamedTuple):
             tuple(option for option in self.options if option.device.id not in excluded),
             self.rejected + tuple((device, (excluded[id],)) for id, device in gone.items()),
         )
+
+    def with_settings(self, id: str, settings: Mapping[str, object]) -> Ranking:
+        """Return the ranking with these settings laid over one device's."""
+
+        def tuned(option: Option) -> Option:
+            rule = option.rule._replace(settings=frozen({**option.rule.settings, **settings}))
+            return option._replace(rule=rule) if option.device.id == id else option
+
+        return self._replace(options=tuple(map(tuned, self.options)))
 
 
 def barred_for_all(
@@ -75,6 +88,8 @@ def rank(
     pin: Selection | None,
     favoured: frozenset[str],
 ) -> Ranking:
+    if pin and pin.is_off:
+        return Ranking((), tuple((d, (f"{pin.origin} leaves the role unplaced",)) for d in devices))
     options: list[Option] = []
     rejected = []
     for device in devices:
@@ -97,8 +112,10 @@ def rank(
 
 
 def _pinned_rule(role: Role, pin: Selection, device: Facts) -> Rule:
-    settings = next((r.settings for r in role.rules if r.match.holds(device)), role.settings)
-    return Rule(OVERRIDE, pin.condition, settings)
+    """A pin takes the settings and the lease of the first rule that the device matches."""
+    if rule := next((rule for rule in role.rules if rule.match.holds(device)), None):
+        return Rule(OVERRIDE, pin.condition, rule.settings, lease=rule.lease)
+    return Rule(OVERRIDE, pin.condition, role.settings)
 
 
 def _options(
@@ -119,7 +136,7 @@ def _options(
             device.id,
         )
         apart_from = frozenset(other.name for other in role.apart_from + rule.apart_from)
-        yield Option(device, rule, sort_key, apart_from)
+        yield Option(device, rule, sort_key, apart_from, rule.lease or role.lease)
         if not rule.apart_from:
             return
 

@@ -9,6 +9,7 @@ from ..facts.table import Facts, platform_of
 from ..language.model import Policy, Role
 from ..text import counted, series
 from .candidates import Candidate, Rejection, RolePlan
+from .demands import Demands
 from .ranking import Option, Ranking
 
 _MOST_NAMES = 3
@@ -17,7 +18,10 @@ _MOST_NAMES = 3
 class Explainer:
     """Holds each role's candidates against where all roles ended up."""
 
-    def __init__(self, policy: Policy, chosen: Mapping[str, Sequence[Option]]) -> None:
+    def __init__(
+        self, policy: Policy, chosen: Mapping[str, Sequence[Option]], demands: Demands
+    ) -> None:
+        self._stays = bool(demands.changes.staying)
         self._roles, self._chosen = policy.roles, chosen
         self._users = defaultdict[str, set[str]](set)  # these three by hardware
         self._owners = defaultdict[str, set[str]](set)
@@ -35,7 +39,7 @@ class Explainer:
             if chosen[name] and role.same_device_as:
                 self._followers[role.same_device_as.name].append(name)
 
-    def role_plan(self, role: Role, ranking: Ranking, required: bool, stays: bool) -> RolePlan:
+    def role_plan(self, role: Role, ranking: Ranking, required: bool) -> RolePlan:
         by_device = defaultdict(list)
         for ranked_option in ranking.options:
             by_device[ranked_option.device.id].append(ranked_option)
@@ -53,12 +57,19 @@ class Explainer:
             reasons = list(self._constraints(role, option.device))
             is_worse = chosen and self._chosen[role.name][-1].sort_key < option.sort_key
             if not reasons or (is_worse and not role.takes_all):
-                reasons.append(self._comparison(role, option, supply, stays))
+                reasons.append(self._comparison(role, option, supply))
             ranked.append((option, (*passed_over, *reasons)))
 
         ranked.sort(key=lambda pair: pair[0].sort_key)
         candidates = tuple(
-            Candidate(o.device, o.rule.name, 0.0 - o.sort_key.negated_score, o.rule.settings, why)
+            Candidate(
+                o.device,
+                o.rule.name,
+                0.0 - o.sort_key.negated_score,
+                o.rule.settings,
+                why,
+                o.lease.value,
+            )
             for o, why in ranked
         )
         rejected.sort(key=lambda rejection: rejection.facts.id)
@@ -105,7 +116,7 @@ class Explainer:
         if sharers and platform_of(self._chosen[sharers[0]][0].device) != platform_of(device):
             yield f"context {role.context} is shared with {sharers[0]}, on another platform"
 
-    def _comparison(self, role: Role, option: Option, supply: int, stays: bool) -> str:
+    def _comparison(self, role: Role, option: Option, supply: int) -> str:
         chosen = self._chosen[role.name]
         if not chosen:
             if role.devices > supply:
@@ -114,6 +125,8 @@ class Explainer:
                 return f"count is {role.devices}, and the constraints leave fewer devices"
             return "taking it would leave no device for another role"
         mine, winner = option.sort_key, chosen[-1].sort_key
+        if role.least_used and option.is_peer_of(chosen[0]):
+            return f"spread: least-used finds no more processes on {winner.id}"
         if role.spread and option.is_peer_of(chosen[0]):
             return f"spread gives this local rank {winner.id}"
         is_elsewhere = role.context and platform_of(option.device) != platform_of(chosen[0].device)
@@ -124,7 +137,7 @@ class Explainer:
                 return (
                     f"does not suit {_names(set(followers))}, which is same_device_as {role.name}"
                 )
-            if stays:
+            if self._stays:
                 return f"the role stays on {winner.id} until `reload`"
             return "taking it would leave no device for another role"
         if mine.not_favoured != winner.not_favoured:

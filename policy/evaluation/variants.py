@@ -30,6 +30,8 @@ _READ_ONLY_THEIR_OWN = ("Portable Computing Language", _NVIDIA)
 
 
 class Form(Enum):
+    """What a variant's file holds."""
+
     SOURCE = "source"
     SPIRV = "SPIR-V"
     PTX = "PTX"
@@ -55,11 +57,16 @@ def form_of(path: Path, head: bytes) -> Form:
     return Form.SOURCE if suffix in _SOURCE_SUFFIXES or is_text else Form.BINARY
 
 
+def form_of_variant(variant: Variant) -> Form:
+    first = variant.files[0]
+    return Form.SOURCE if variant.source is not None else form_of(first, head_of(first))
+
+
 def obstacles(variant: Variant, device: Facts) -> list[str]:
     """Why the device cannot take this variant; empty if it can be tried."""
     head = head_of(variant.files[0])
-    form = form_of(variant.files[0], head)
-    return variant.match.failures(device) or list(_CHECKS[form](head, device))
+    form = Form.SOURCE if variant.source is not None else form_of(variant.files[0], head)
+    return variant.match.failures(device) or list(_OBSTACLES[form](head, device))
 
 
 def expected_variants(policy: Policy, role: str, device: Facts) -> dict[str, Path | None]:
@@ -73,8 +80,8 @@ def expected_variants(policy: Policy, role: str, device: Facts) -> dict[str, Pat
 def needs_compiler(policy: Policy, role: str, device: Facts) -> bool:
     """Whether the role may build source there. It will not if it has only binary variants."""
     programs = (policy.programs[name] for name, _ in policy.roles[role].programs)
-    files = [v.files[0] for variants in programs for v in variants if not obstacles(v, device)]
-    return not files or any(form_of(file, head_of(file)) is Form.SOURCE for file in files)
+    usable = [v for variants in programs for v in variants if not obstacles(v, device)]
+    return not usable or Form.SOURCE in map(form_of_variant, usable)
 
 
 def _source(_head: bytes, device: Facts) -> Iterator[str]:
@@ -122,4 +129,4 @@ def _is_on(platform: str, device: Facts) -> bool:
     return (device.platform or "").startswith(platform)
 
 
-_CHECKS = {Form.SOURCE: _source, Form.SPIRV: _spirv, Form.PTX: _ptx, Form.BINARY: _binary}
+_OBSTACLES = {Form.SOURCE: _source, Form.SPIRV: _spirv, Form.PTX: _ptx, Form.BINARY: _binary}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from enum import Enum
 from typing import Any, NamedTuple
 
-from .queries import AMD, OTHER_QUERIES, Encoding, Query, flag, number, text
+from .queries import AMD, NVIDIA, OTHER_QUERIES, Encoding, Query, flag, number, text
 
 
 class Kind(Enum):
@@ -67,6 +67,9 @@ class Facts:
         "the vendor, in the driver's words",
         text("VENDOR", 0x102C, "Device Vendor", "Vendor:"),
     )
+    platform_vendor: str | None = _fact(
+        Kind.TEXT, "who makes the driver", text("PLATFORM_VENDOR", 0x0903, "Platform Vendor")
+    )
     version_text: str | None = _fact(
         Kind.TEXT,
         "the device's whole version text",
@@ -93,6 +96,9 @@ class Facts:
     )
     opencl_c_features: tuple[str, ...] | None = _fact(Kind.TOKENS, "optional parts of OpenCL C 3")
 
+    failed_checks: tuple[str, ...] | None = _fact(
+        Kind.TOKENS, "the policy's checks that were run and failed"
+    )
     unified_memory: bool | None = _fact(
         Kind.FLAG,
         "shares the host's memory, as reported",
@@ -134,6 +140,36 @@ class Facts:
         Kind.FLAG, "can build source", flag("COMPILER_AVAILABLE", 0x1028, "Compiler Available")
     )
 
+    little_endian: bool | None = _fact(
+        Kind.FLAG,
+        "stores the lowest byte first",
+        flag("ENDIAN_LITTLE", 0x1026, "Device endianess:"),
+    )
+    ecc: bool | None = _fact(
+        Kind.FLAG,
+        "corrects errors in its memory",
+        flag("ERROR_CORRECTION_SUPPORT", 0x1024, "Error Correction support"),
+    )
+    kernel_timeout: bool | None = _fact(
+        Kind.FLAG,
+        "a watchdog ends long kernels; only NVIDIA's driver tells",
+        flag("KERNEL_EXEC_TIMEOUT_NV", 0x4005, "Kernel execution timeout (NV)", extension=NVIDIA),
+    )
+    dedicated_local_memory: bool | None = _fact(
+        Kind.FLAG,
+        "local memory is not just a part of global memory",
+        Query("LOCAL_MEM_TYPE", 0x1022, Encoding.FIRST_BIT, ("Local memory type",)),
+    )
+    full_profile: bool | None = _fact(
+        Kind.FLAG,
+        "has all of OpenCL, not the embedded profile",
+        text("PROFILE", 0x102E, "Device Profile", "Profile:"),
+    )
+    non_uniform_work_groups: bool | None = _fact(
+        Kind.FLAG,
+        "the local size need not divide the global size",
+        flag("NON_UNIFORM_WORK_GROUP_SUPPORT", 0x1065, "Non-uniform work-groups", since="3.0"),
+    )
     compute_units: int | None = _fact(
         Kind.NUMBER,
         "as the driver counts them",
@@ -157,6 +193,57 @@ class Facts:
         number("NATIVE_VECTOR_WIDTH_FLOAT", 0x103A, "float", "Native vector width float:"),
         whole=True,
     )
+    vector_width_int: int | None = _fact(
+        Kind.NUMBER,
+        "ints in a native vector",
+        number("NATIVE_VECTOR_WIDTH_INT", 0x1038, "int", "Native vector width int:"),
+        whole=True,
+    )
+    sub_group_size: int | None = _fact(
+        Kind.NUMBER, "the warp, the wavefront, or the largest sub-group", whole=True
+    )
+    address_bits: int | None = _fact(
+        Kind.NUMBER,
+        "of a pointer on the device",
+        number("ADDRESS_BITS", 0x100D, "Address bits"),
+        whole=True,
+    )
+    max_work_item_size: int | None = _fact(
+        Kind.NUMBER,
+        "work-items along a group's first dimension",
+        Query(
+            "MAX_WORK_ITEM_SIZES",
+            0x1005,
+            Encoding.NUMBERS,
+            ("Max work item sizes", "Max work items[0]"),
+        ),
+        whole=True,
+    )
+    image2d_max_width: int | None = _fact(
+        Kind.NUMBER,
+        "in pixels; unknown without images",
+        number("IMAGE2D_MAX_WIDTH", 0x1011, "Max 2D image size", "Max image 2D width"),
+        whole=True,
+    )
+    image2d_max_height: int | None = _fact(
+        Kind.NUMBER,
+        "likewise",
+        number("IMAGE2D_MAX_HEIGHT", 0x1012, "Max image 2D height"),
+        whole=True,
+    )
+    image_pitch_alignment: int | None = _fact(
+        Kind.NUMBER,
+        "in pixels, for an image over a buffer",
+        number(
+            "IMAGE_PITCH_ALIGNMENT",
+            0x104A,
+            "Pitch alignment for 2D image buffers",
+            since="2.0",
+            extension="cl_khr_image2d_from_buffer",
+        ),
+        whole=True,
+    )
+    utilization: float | None = _fact(Kind.NUMBER, "percent of the time that it is busy now")
     gflops: float = _fact(Kind.NUMBER, "estimated FP32 peak; every device has one")
     gflops_fp64: float | None = _fact(Kind.NUMBER, "estimated FP64 peak")
     measured_gflops: float | None = _fact(Kind.NUMBER, "FP32 throughput, from `clpolicy bench`")
@@ -168,6 +255,7 @@ class Facts:
         "a little under the card's nominal size",
         number("GLOBAL_MEM_SIZE", 0x101F, "Global memory size"),
     )
+    free_memory: int | None = _fact(Kind.SIZE, "what no process is using now")
     max_allocation: int | None = _fact(
         Kind.SIZE,
         "the largest buffer",
@@ -177,6 +265,21 @@ class Facts:
         Kind.SIZE,
         "local memory of a work-group",
         number("LOCAL_MEM_SIZE", 0x1023, "Local memory size"),
+    )
+    constant_memory: int | None = _fact(
+        Kind.SIZE,
+        "the largest constant buffer",
+        number("MAX_CONSTANT_BUFFER_SIZE", 0x1020, "Max constant buffer size"),
+    )
+    base_alignment: int | None = _fact(
+        Kind.SIZE,
+        "where a sub-buffer may start; drivers give it in bits",
+        number(
+            "MEM_BASE_ADDR_ALIGN",
+            0x1019,
+            "Alignment of base address",
+            "Alignment (bits) of base address",
+        ),
     )
     cache_size: int | None = _fact(
         Kind.SIZE,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from ..documents.findings import Finding
+from ..documents.findings import Finding, Position
 from ..documents.nodes import Node
 from ..documents.schema import unknown_key
 from ..facts import values
@@ -22,13 +22,14 @@ from .conditions import (
     Condition,
     FactTest,
     Not,
+    Passes,
     RangeTest,
     TextTest,
     TokensTest,
 )
 from .patterns import text_pattern
 
-CONDITION_KEYS = (*FACTS, "any", "all", "not")
+CONDITION_KEYS = (*FACTS, "passes", "any", "all", "not")
 _LISTABLE = (Kind.TEXT, Kind.WORD, Kind.TOKENS, Kind.IDENTITY)
 _MISTYPED_OPERATORS = {"=": "==", "=>": ">=", "=<": "<=", "<>": "!=", "≥": ">=", "≤": "<="}
 
@@ -47,6 +48,8 @@ def read_condition(node: Node, findings: list[Finding]) -> Condition:
                 findings.append(value.at.error("invalid-value", message))
             inner = tuple(read_condition(item, findings) for item in value.each())
             parts.append(AnyOf(inner) if key == "any" else AllOf(inner))
+        elif key == "passes":
+            parts += _read_passes(value, node.key_at(key), findings)
         elif key not in FACTS:
             findings.append(_not_a_fact(node, key))
         else:
@@ -61,6 +64,19 @@ def read_condition(node: Node, findings: list[Finding]) -> Condition:
 
 def optional_condition(parent: Node, key: str, findings: list[Finding]) -> Condition:
     return read_condition(parent[key], findings) if parent[key].value is not None else ALWAYS
+
+
+def _read_passes(node: Node, at: Position, findings: list[Finding]) -> list[Passes]:
+    names = [((item.text or "").strip(), item.at) for item in node.each()]
+    if not names or not all(name for name, _ in names):
+        findings.append(
+            at.error("invalid-value", "`passes` takes a check's name, or a list of them")
+        )
+    return [
+        Passes(TokensTest("failed_checks", (name.lower(),), name, at, ((name, at),)))
+        for name, at in names
+        if name
+    ]
 
 
 def _not_a_fact(node: Node, key: str) -> Finding:

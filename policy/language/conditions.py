@@ -163,6 +163,20 @@ class Not:
         return f"not ({self.part})"
 
 
+class Passes(Not):
+    """Holds unless a check is among the device's `failed_checks`. Its part is that test."""
+
+    def failures(self, device: Facts) -> list[str]:
+        return [] if self.holds(device) else [f"fails the check {self._name}"]
+
+    @property
+    def _name(self) -> str:
+        return next(tests_in(self.part)).typed
+
+    def __str__(self) -> str:
+        return f"passes {self._name}"
+
+
 Condition = FactTest | AllOf | AnyOf | Not
 ALWAYS = AllOf()
 

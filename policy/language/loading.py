@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..documents.files import POLICY_LIMITS, read_text
+from ..documents.files import POLICY_LIMITS, Resource, read_text, shipped
 from ..documents.findings import Finding, InvalidPolicyError, Position, UnreadableError, errors_in
-from ..documents.nodes import Node, from_data
-from ..documents.trees import Tree, tree_of
-from .model import Policy, variable_form
+from ..documents.nodes import from_data
+from ..documents.trees import Tree, Trees, tree_of
+from .layers import checked, merge
+from .model import Policy, variable_form, variants_in
 from .reader import read_policy
-from .references import check_references
 
-_Unread = str | os.PathLike[str] | Mapping[str, Any]
-_Trees = Callable[[str | Node, str], Tree]
+_Unread = str | os.PathLike[str] | Mapping[str, Any] | Resource
 Layer = _Unread | Policy
 Source = Layer | Sequence[Layer]
 
 DEFAULT_FILE = "policy.yaml"
+DEFAULT_TEMPLATE = "fastest-gpu"
 
 
 def load_policy(source: Source) -> Policy:
-    """Read a path, a mapping or a `Policy`; or a list of them, each laid over those before.
+    """Read a policy, or a list of them, each laid over those before.
 
+    Each is a path, a shipped policy's name, a package's resource, a mapping or a `Policy`.
     Raises `InvalidPolicyError` with every mistake. Needs no driver.
     """
     return _load(source, Path(), tree_of)
@@ -36,7 +38,7 @@ def policy_in_force(
     source: Source | None,
     environ: Mapping[str, str],
     folder: Path = Path(),
-    trees: _Trees = tree_of,
+    trees: Trees = tree_of,
 ) -> Policy:
     """The policy that a program names, with the user's `CLPOLICY_FILE` laid over it."""
     environ = {name: value for name, value in environ.items() if value.strip()}
@@ -56,32 +58,16 @@ def variable_prefix(policy: Policy) -> str:
     return f"CLPOLICY_{variable_form(policy.name)}_" if policy.name else "CLPOLICY_"
 
 
+def role_variable(policy: Policy, role: str) -> str:
+    """Return the name of the variable that pins the role."""
+    return f"{variable_prefix(policy)}ROLE_{variable_form(role)}"
+
+
 def _layers_of(source: Source) -> list[Layer]:
     return [source] if isinstance(source, str) or not isinstance(source, Sequence) else list(source)
 
 
-def merge(layers: Sequence[Policy]) -> Policy:
-    """One policy of several. The first name counts: a layer cannot rename a library's variables."""
-    merged = Policy(
-        name=next((layer.name for layer in layers if layer.name), None),
-        roles={name: role for layer in layers for name, role in layer.roles.items()},
-        deny=tuple(denial for layer in layers for denial in layer.deny),
-        corrections=tuple(fix for layer in layers for fix in layer.corrections),
-        programs={name: item for layer in layers for name, item in layer.programs.items()},
-        routes={name: route for layer in layers for name, route in layer.routes.items()},
-        layer=all(layer.layer for layer in layers),
-        sources=tuple(source for layer in layers for source in layer.sources),
-    )
-    return merged if merged.layer else checked(merged)
-
-
-def checked(policy: Policy) -> Policy:
-    if errors := errors_in(check_references(policy)):
-        raise InvalidPolicyError(errors)
-    return policy
-
-
-def _load(source: Source, folder: Path, trees: _Trees) -> Policy:
+def _load(source: Source, folder: Path, trees: Trees) -> Policy:
     policies: list[Policy] = []
     errors: list[Finding] = []
     for layer in _layers_of(source):
@@ -98,14 +84,38 @@ def _load(source: Source, folder: Path, trees: _Trees) -> Policy:
     return policies[0] if len(policies) == 1 else merge(policies)
 
 
-def _read(layer: _Unread, folder: Path, trees: _Trees) -> Policy:
-    content: str | Node
+def _read(layer: _Unread, folder: Path, trees: Trees) -> Policy:
     if isinstance(layer, Mapping):
-        name, content = "<mapping>", from_data(layer, "<mapping>", POLICY_LIMITS)
-    else:
-        path = folder / layer
-        name, content, folder = str(path), read_text(path, POLICY_LIMITS.size), path.parent
-    policy, findings = read_policy(trees(content, name), name, folder.absolute())
+        return _valid(
+            trees(from_data(layer, "<mapping>", POLICY_LIMITS), "<mapping>"), "<mapping>", folder
+        )
+    if isinstance(layer, str | os.PathLike):
+        path = locate_policy(layer, folder)
+        name = str(path)
+        return _valid(trees(read_text(path, POLICY_LIMITS.size), name), name, path.parent)
+    from ..documents.resources import text_of, unpacked_folder_of
+
+    name = str(layer)
+    tree = trees(text_of(layer, POLICY_LIMITS.size), name)
+    policy = _valid(tree, name, folder)
+    # A compiler can include only real files.
+    return _valid(tree, name, unpacked_folder_of(layer)) if any(variants_in(policy)) else policy
+
+
+def locate_policy(name: str | os.PathLike[str], folder: Path) -> Path:
+    """A file of that name goes before a shipped policy."""
+    is_name = isinstance(name, str) and re.fullmatch(r"[\w-]{1,100}", name)
+    if is_name and not (folder / name).is_file():
+        return shipped_policies().get(str(name).lower(), folder / name)
+    return folder / name
+
+
+def shipped_policies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped("policies").glob("*.yaml"))}
+
+
+def _valid(tree: Tree, name: str, folder: Path) -> Policy:
+    policy, findings = read_policy(tree, name, folder.absolute())
     if findings:
         raise InvalidPolicyError(errors_in(findings))
     return policy

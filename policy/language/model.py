@@ -5,14 +5,26 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..documents.findings import Position
-from .conditions import ALWAYS, Condition
+from ..frozen import EMPTY
+from .conditions import ALWAYS, Condition, tests_in
 
 OVERRIDE = "override"  # the rule of a pinned role
 SETTING_IN_OPTIONS = re.compile(r"\{([A-Za-z_][\w-]*)\}")
+FACT_IN_OPTIONS = re.compile(r"\{facts\.([\w-]*)\}")
+INLINE_FILE = "<source>"  # stands for the file of a variant that has `source`
+
+
+class Lease(Enum):
+    """What a role does about hardware that another process has leased."""
+
+    OFF = "off"  # it takes no lease, and heeds none
+    SKIP = "skip"
+    WAIT = "wait"
 
 
 class Reference(NamedTuple):
@@ -23,11 +35,15 @@ class Reference(NamedTuple):
 
 
 class Denial(NamedTuple):
+    """An item of `deny`."""
+
     match: Condition
     reason: str | None
 
 
 class Correction(NamedTuple):
+    """An item of `corrections`."""
+
     match: Condition
     values: dict[str, Any]
 
@@ -42,25 +58,43 @@ class Preference(NamedTuple):
 
 
 class Queue(NamedTuple):
+    """One of a role's `queues`."""
+
     name: str
     profiling: bool = False
     out_of_order: bool = False
 
 
 class Variant(NamedTuple):
+    """One form of a program."""
+
     files: tuple[Path, ...]
     match: Condition = ALWAYS
-    options: tuple[str, ...] = ()  # words, which may hold `{setting}`
+    options: tuple[str, ...] = ()  # words, which may hold `{setting}` and `{facts.NAME}`
     at: Position = Position()
     options_at: Position = Position()
+    source: str | None = None
+
+
+class Check(NamedTuple):
+    """A kernel of the policy's own, which `passes` asks a device to get right."""
+
+    kernel: Variant
+    global_size: int
+    expect: int
+    at: Position
 
 
 class Rule(NamedTuple):
+    """One of a role's `rules`."""
+
     name: str
     match: Condition
     settings: dict[str, Any]  # with the role's under them
     apart_from: tuple[Reference, ...] = ()
     at: Position = Position()
+    own_settings: dict[str, Any] = EMPTY
+    lease: Lease | None = None  # None leaves it to the role
 
     @property
     def label(self) -> str:
@@ -68,6 +102,8 @@ class Rule(NamedTuple):
 
 
 class Role(NamedTuple):
+    """One of a policy's `roles`."""
+
     name: str
     rules: tuple[Rule, ...]
     require: Condition
@@ -85,6 +121,10 @@ class Role(NamedTuple):
     context: str | None
     at: Position
     queues_at: Position
+    lease: Lease = Lease.OFF
+    least_used: bool = False  # how it is spread, if it is
+    extends: bool = False
+    given: frozenset[str] = frozenset()  # the keys that its file has
 
     @property
     def has_one_device(self) -> bool:
@@ -103,6 +143,16 @@ class Policy:
     routes: dict[str, tuple[Reference, ...]] = field(default_factory=dict)
     layer: bool = False
     sources: tuple[str, ...] = ()
+    checks: dict[str, Check] = field(default_factory=dict)  # by name, in lower case
+
+    @property
+    def shares_hardware(self) -> bool:
+        """Whether any role's choice depends on what other processes are using."""
+        return any(
+            role.least_used or (rule.lease or role.lease) is not Lease.OFF
+            for role in self.roles.values()
+            for rule in role.rules
+        )
 
     def __repr__(self) -> str:
         return f"<Policy of {' + '.join(self.sources)}: roles {', '.join(self.roles) or 'none'}>"
@@ -126,3 +176,21 @@ def policy_conditions(policy: Policy, of_candidacy: bool = True) -> Iterator[Con
         yield from (p.subject for p in role.prefer if not isinstance(p.subject, str))
         if of_candidacy:
             yield from (role.require, *(rule.match for rule in role.rules))
+
+
+def variants_in(policy: Policy) -> Iterator[Variant]:
+    """Yield the variants of every program, and the kernel of every check."""
+    yield from (variant for variants in policy.programs.values() for variant in variants)
+    yield from (check.kernel for check in policy.checks.values())
+
+
+def facts_named(policy: Policy) -> set[str]:
+    """Return the facts that the policy tests, scores by, or passes to a compiler."""
+    tested = {test.fact for condition in policy_conditions(policy) for test in tests_in(condition)}
+    subjects = (preference.subject for role in policy.roles.values() for preference in role.prefer)
+    options = " ".join(word for variant in variants_in(policy) for word in variant.options)
+    return {
+        *tested,
+        *(s for s in subjects if isinstance(s, str)),
+        *FACT_IN_OPTIONS.findall(options),
+    }

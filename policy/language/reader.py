@@ -19,9 +19,13 @@ from ..text import did_you_mean, quote
 from .condition_reader import optional_condition
 from .conditions import ALWAYS
 from .model import (
+    FACT_IN_OPTIONS,
+    INLINE_FILE,
     OVERRIDE,
+    Check,
     Correction,
     Denial,
+    Lease,
     Policy,
     Preference,
     Queue,
@@ -30,9 +34,10 @@ from .model import (
     Rule,
     Variant,
 )
-from .references import check_references
+from .references import check_references, checks_not_allowed
 
 MOST_QUEUES = 256
+MOST_CHECK_ITEMS = 2**24
 MOST_WEIGHT = 10**9
 SCORABLE = [name for name, fact in FACTS.items() if fact.kind in (Kind.NUMBER, Kind.SIZE)]
 
@@ -50,6 +55,11 @@ def read_policy(tree: Tree, source: str, folder: Path) -> tuple[Policy, list[Fin
 
 def _flag(node: Node) -> bool:
     return FLAGS.get((node.text or "").lower(), False)
+
+
+def _lease(node: Node) -> Lease | None:
+    words = {lease.value: lease for lease in Lease}
+    return None if node.text is None else words.get(node.text.lower(), Lease.OFF)
 
 
 def _whole(node: Node) -> int:
@@ -101,9 +111,25 @@ class _Reader:
                 for name, variants in root["programs"].items()
             },
             routes={name: _references(targets) for name, targets in root["routes"].items()},
-            layer=_flag(root["layer"]),
+            layer=_flag(root["layer"]) or any(_flag(role["extend"]) for _, role in roles.items()),
             sources=(source,),
+            checks=self._checks(root["checks"]),
         )
+
+    def _checks(self, nodes: Node) -> dict[str, Check]:
+        checks = {}
+        for name, node in nodes.items():
+            if name.lower() in checks:
+                message = f"another check differs from {quote(name)} only in case"
+                self.findings.append(nodes.key_at(name).error("duplicate-name", message))
+            expect = node["expect"].value
+            checks[name.lower()] = Check(
+                self._variant(node),
+                _whole(node["global_size"]),
+                int(expect) if isinstance(expect, int | float) and math.isfinite(expect) else 1,
+                nodes.key_at(name),
+            )
+        return checks
 
     def _correction(self, node: Node) -> Correction:
         if "id" in node["set"]:
@@ -111,7 +137,10 @@ class _Reader:
         for name in ("name", "type"):
             if name in node["set"] and node["set"][name].value is None:
                 self._invalid(node["set"].keys[name], f"every device has a `{name}`")
+        if "failed_checks" in node["set"]:
+            self._invalid(node["set"].keys["failed_checks"], "only running a check can fail it")
         match = optional_condition(node, "match", self.findings)
+        self.findings += checks_not_allowed(match, "`corrections`, which come before any check")
         return Correction(match, read_facts(node["set"], self.findings))
 
     def _variant(self, node: Node) -> Variant:
@@ -125,8 +154,17 @@ class _Reader:
             options = ()
             self._invalid(node["options"], "a quote in `options` is never closed")
         files = tuple(self._folder / file.name for file in _references(node["file"]))
+        for name in FACT_IN_OPTIONS.findall(" ".join(options)):
+            if name not in FACTS:
+                help = did_you_mean(name, FACTS)
+                self._invalid(node["options"], f"there is no fact {quote(name)}", help)
+        source = node["source"].text
+        if node.is_mapping and bool(files) == (source is not None):
+            self._invalid(node, "give one of `file` and `source`")
         match = optional_condition(node, "match", self.findings)
-        return Variant(files, match, options, node["file"].at, node["options"].at)
+        at = node["file" if files else "source"].at
+        files = files or (self._folder / INLINE_FILE,)
+        return Variant(files, match, options, at, node["options"].at, source)
 
     def _with_folders(self, words: list[str]) -> Iterator[str]:
         """Like every path in a policy, one after `-I` starts at the policy's folder."""
@@ -141,6 +179,7 @@ class _Reader:
     def _role(self, roles: Node, name: str) -> Role:
         node, at = roles[name], roles.key_at(name)
         settings = read_settings(node)
+        least_used = (node["spread"].text or "").lower()[:5] == "least"
         role = Role(
             name=name,
             rules=self._rules(node["rules"], settings)
@@ -156,12 +195,16 @@ class _Reader:
             devices=_whole(node["count"]),
             takes_all=(node["count"].text or "").lower() == "all",
             exclusive=_flag(node["exclusive"]),
-            spread=_flag(node["spread"]),
+            spread=_flag(node["spread"]) or least_used,
             apart_from=_references(node["apart_from"]),
             same_device_as=next(iter(_references(node["same_device_as"])), None),
             context=node["context"].text,
             at=at,
             queues_at=node.key_at("queues"),
+            lease=_lease(node["lease"]) or Lease.OFF,
+            least_used=least_used,
+            extends=_flag(node["extend"]),
+            given=frozenset(key for key, value in node.items() if value.value is not None),
         )
         if role.spread and not role.has_one_device:
             message = "`spread` is for a role with one device"
@@ -180,7 +223,8 @@ class _Reader:
                 self.findings.append(at.error("duplicate-name", message))
             match = optional_condition(node, "match", self.findings)
             apart_from = _references(node["apart_from"])
-            rules[name] = Rule(name, match, frozen(settings | read_settings(node)), apart_from, at)
+            own, lease = read_settings(node), _lease(node["lease"])
+            rules[name] = Rule(name, match, frozen(settings | own), apart_from, at, own, lease)
         return tuple(rules.values())
 
     def _preference(self, node: Node) -> Preference:

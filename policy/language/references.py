@@ -7,7 +7,8 @@ from itertools import islice
 
 from ..documents.findings import Finding
 from ..text import did_you_mean, quote
-from .model import Policy, Reference, Role, variable_form
+from .conditions import Condition, tests_in
+from .model import Policy, Reference, Role, policy_conditions, variable_form
 
 _MOST_ERRORS = 200  # each one searches all names for a suggestion
 
@@ -32,6 +33,20 @@ def _mistakes(policy: Policy) -> Iterator[Finding]:
         earlier.add(role.name)
     for targets in policy.routes.values():
         yield from (_unknown_role(policy, t) for t in targets if t.name not in policy.roles)
+    for condition in policy_conditions(policy):
+        yield from undefined_checks(policy, condition)
+
+
+def undefined_checks(policy: Policy, condition: Condition) -> Iterator[Finding]:
+    for test in (test for test in tests_in(condition) if test.fact == "failed_checks"):
+        for name in (name for name in test.terms if name not in policy.checks):
+            help = did_you_mean(name, policy.checks) or "define it under `checks`"
+            yield test.at.error("unknown-check", f"there is no check {quote(name)}", help)
+
+
+def checks_not_allowed(condition: Condition, place: str) -> Iterator[Finding]:
+    for test in (test for test in tests_in(condition) if test.fact == "failed_checks"):
+        yield test.at.error("invalid-value", f"a check cannot be asked for in {place}")
 
 
 def _constraint_mistakes(policy: Policy, role: Role, earlier: set[str]) -> Iterator[Finding]:

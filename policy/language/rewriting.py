@@ -5,15 +5,26 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import replace
 
-from .model import Policy
+from .model import Lease, Policy
 
 
 def role_alone(policy: Policy, name: str) -> Policy:
-    """Just this role, with one device and no ties to the others."""
+    """Return just this role, with one device and no ties. It waits where it would skip a lease."""
+
+    def patient(lease: Lease | None) -> Lease | None:
+        return Lease.WAIT if lease is Lease.SKIP else lease
+
     role = policy.roles[name]
-    rules = tuple(rule._replace(apart_from=()) for rule in role.rules)
-    untied = role._replace(rules=rules, apart_from=(), same_device_as=None, context=None)
-    return replace(policy, roles={name: untied._replace(devices=1, takes_all=False)}, routes={})
+    untied = role._replace(
+        rules=tuple(r._replace(apart_from=(), lease=patient(r.lease)) for r in role.rules),
+        lease=patient(role.lease) or Lease.OFF,
+        apart_from=(),
+        same_device_as=None,
+        context=None,
+        devices=1,
+        takes_all=False,
+    )
+    return replace(policy, roles={name: untied}, routes={})
 
 
 def for_one_of_many(policy: Policy, dispensable: Container[str] = ()) -> Policy:

@@ -3,26 +3,47 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from ..documents.files import POLICY_LIMITS
-from ..documents.findings import InvalidPolicyError
+from ..documents.findings import Finding, InvalidPolicyError, UnreadableError
+from ..documents.nodes import Node, from_data
+from ..errors import PolicyError
 from ..facts.table import DEVICE_TYPES, Facts
 from ..facts.values import BadValueError, read_identity
 from ..facts.vendors import VENDORS
-from ..text import quote
+from ..text import aligned, printable, quote
 from .condition_reader import CONDITION_KEYS, read_condition
 from .conditions import Condition, TextTest, is_one_of
 from .patterns import text_pattern
 
+Selector = str | Mapping[str, Any]
+IdsByIndices = Mapping[tuple[int, int], str] | None
+"""The ids by platform and device, as pyopencl counts them. A machine file has none."""
 
-def read_selector(selector: str, origin: str, devices: Sequence[Facts]) -> Condition:
-    """`origin` says in a message where the selector came from."""
+_INDICES = re.compile(r"\s*([0-9]{1,9})\s*:\s*([0-9]{1,9})\s*")
+
+
+def read_selector(
+    selector: Selector, origin: str, devices: Sequence[Facts] = (), ids: IdsByIndices = None
+) -> Condition:
+    """Return the condition that a selector stands for. `origin` names it in a message."""
+    if isinstance(selector, Mapping):
+        return _read_mapping(selector, origin)
+    if not isinstance(selector, str) or not selector.strip():
+        raise PolicyError(
+            printable(f"{origin}: a selector is a text, such as 'gpu', or a mapping of facts")
+        )
     text = selector.strip()
     word = text.lower()
+    if _INDICES.fullmatch(text) or re.fullmatch("[0-9]", text):
+        return _read_indices(text, origin, devices, ids)
+    if is_off(text):
+        raise PolicyError(printable(f"{origin}: `off` can only pin a role that is optional"))
     if text.startswith("{"):
         return _read_flow(text, origin)
     if ":" in text and word.partition(":")[0].rstrip() in CONDITION_KEYS:
@@ -41,11 +62,51 @@ def read_selector(selector: str, origin: str, devices: Sequence[Facts]) -> Condi
     return TextTest("name", (text_pattern(text),), quote(text))
 
 
+def is_off(selector: object) -> bool:
+    return isinstance(selector, str) and selector.strip().lower() == "off"
+
+
+def id_at_indices(text: str, ids: IdsByIndices) -> str | None:
+    """Return the id that a selector `P:D` names, if it is one and names any."""
+    pair = _INDICES.fullmatch(text)
+    return ids.get((int(pair[1]), int(pair[2]))) if pair and ids else None
+
+
+def pyopencl_ctx(indices: Sequence[Sequence[int]]) -> str:
+    """Return the text that names to pyopencl those of these devices on the first one's platform."""
+    devices = (str(device) for platform, device in indices if platform == indices[0][0])
+    return f"{indices[0][0]}:{','.join(dict.fromkeys(devices))}"
+
+
+def _read_indices(text: str, origin: str, devices: Sequence[Facts], ids: IdsByIndices) -> Condition:
+    if id := id_at_indices(text, ids):
+        return is_one_of("id", id)
+    if ":" not in text:
+        cause = "programs disagree on what one number counts"
+    elif ids is None:
+        cause = "`P:D` counts the platforms and devices of the live machine, which this is not"
+    else:
+        cause = "there is no such platform and device"
+    indices = {id: "{}:{}".format(*pair) for pair, id in reversed(dict(ids or {}).items())}
+    rows = aligned([[indices.get(d.id, ""), d.id, d.name] for d in devices])
+    raise PolicyError("\n  ".join([printable(f"{origin}: {cause}; name one of these:"), *rows]))
+
+
+def _read_mapping(mapping: Mapping[str, Any], origin: str) -> Condition:
+    try:
+        return _condition(from_data(mapping, origin, POLICY_LIMITS), [])
+    except UnreadableError as error:
+        raise InvalidPolicyError([error.finding]) from None
+
+
 @lru_cache(maxsize=256)
 def _read_flow(text: str, origin: str) -> Condition:
     from ..documents.parser import parse  # PyYAML is slow to import
 
-    root, findings = parse(text.encode(errors="replace").decode(), origin, POLICY_LIMITS)
+    return _condition(*parse(text.encode(errors="replace").decode(), origin, POLICY_LIMITS))
+
+
+def _condition(root: Node | None, findings: list[Finding]) -> Condition:
     if root is not None:
         condition = read_condition(root, findings)
         if not findings:

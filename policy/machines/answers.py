@@ -22,8 +22,12 @@ _SYNONYMS = {
     "SVM_CAPABILITIES_ARM": "SVM_CAPABILITIES",
     "IL_VERSION_KHR": "IL_VERSION",
 }
-_TRUE = ("1", "YES", "TRUE", "CL_TRUE")
+_TRUE = (
+    *("1", "YES", "TRUE", "CL_TRUE"),
+    *("LITTLE", "FULL_PROFILE", "LOCAL", "CL_LOCAL", "SCRATCHPAD"),  # of the flags that are words
+)
 _BITS_THAT_MEAN_YES = ("OUT_OF_ORDER", "_GRAIN_")  # in the bit fields of queues and of SVM
+_SUB_GROUP_QUERIES = ("WARP_SIZE_NV", "WAVEFRONT_WIDTH_AMD", "SUB_GROUP_SIZES_INTEL")
 _CACHE_TYPES = {"none": "none", "only": "read_only", "write": "read_write"}
 
 
@@ -50,6 +54,7 @@ def facts_from(answers: Answers, platform_index: int) -> Facts:
     if "IL_VERSION" in answers:
         versions = re.findall(r"SPIR-V_([0-9]+\.[0-9]+)", answers["IL_VERSION"])
         values["spirv_version"] = read_value(FACTS["spirv_version"], versions)
+    values |= _limits(answers, values, version)
     return Facts(
         name=answers.get("NAME", "").strip() or "unnamed device",
         type=tuple(word for word in DEVICE_TYPES if word in types) or ("custom",),
@@ -61,6 +66,30 @@ def facts_from(answers: Answers, platform_index: int) -> Facts:
         platform_index=platform_index,
         **values,
     )
+
+
+def _limits(answers: Answers, values: Mapping[str, Any], version: str | None) -> dict[str, Any]:
+    """Return the facts that take more than one answer, or that share a line of clinfo's."""
+    found: dict[str, Any] = {}
+    if order := re.search(r"(Little|Big)-Endian", answers.get("ADDRESS_BITS", "")):
+        found["little_endian"] = order[1] == "Little"
+    if size := re.match(r"[0-9]+x([0-9]{1,18})", answers.get("IMAGE2D_MAX_WIDTH", "")):
+        found["image2d_max_height"] = int(size[1])
+    if values.get("images") is False:  # then clinfo does not ask, and drivers answer anything
+        found |= dict.fromkeys(("image2d_max_width", "image2d_max_height", "image_pitch_alignment"))
+    if values.get("base_alignment"):
+        found["base_alignment"] = values["base_alignment"] // 8
+    widths = (answers.get(query) for query in _SUB_GROUP_QUERIES)
+    sizes = re.findall(r"\b[0-9]{1,9}\b", next(filter(None, widths), ""))
+    found["sub_group_size"] = max(map(int, sizes), default=0) or None
+    # OpenCL 2 requires them, OpenCL 3 has a query, and before both only Arm had an extension.
+    if version and version.startswith("2."):
+        found["non_uniform_work_groups"] = True
+    elif version and version.startswith("1.") and values.get("extensions") is not None:
+        found["non_uniform_work_groups"] = (
+            "cl_arm_non_uniform_work_group_size" in values["extensions"]
+        )
+    return found
 
 
 def _direct(name: str, answer: str) -> Any:

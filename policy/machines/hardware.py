@@ -25,8 +25,7 @@ class _View(NamedTuple):
 
 def hardware_of(devices: Sequence[Facts]) -> list[str]:
     """The hardware of each device, which must have its id. What a device already has is kept."""
-    uuids = Counter((platform_of(device), device.uuid) for device in devices)
-    views = [_view(d, uuids[platform_of(d), d.uuid] == 1) for d in devices]
+    views = list(map(_view, devices, trusted_uuids(devices)))
     views.sort(key=lambda view: (not view.pci, not view.uuid, view.device.id))
     groups = [[view] for view in views]
     groups = _merge(groups, lambda view: filter(None, [view.device.hardware]), _side_by_side)
@@ -46,12 +45,25 @@ def hardware_of(devices: Sequence[Facts]) -> list[str]:
     return [names[device.id] for device in devices]
 
 
-def _view(device: Facts, has_own_uuid: bool) -> _View:
-    if "cpu" in device.type or device.emulated:
-        # One CPU has other names, units and clocks under each runtime. Emulators run on it too.
+def is_on_the_host(device: Facts) -> bool:
+    """Whether it computes on the host's CPU, as emulators do too."""
+    return "cpu" in device.type or bool(device.emulated)
+
+
+def trusted_uuids(devices: Sequence[Facts]) -> list[str | None]:
+    """A UUID of one repeated digit is a placeholder; one that two devices share names a model."""
+    counts = Counter((platform_of(device), device.uuid) for device in devices)
+    return [
+        d.uuid
+        if counts[platform_of(d), d.uuid] == 1 and len(set(d.uuid or "") - {"-"}) > 1
+        else None
+        for d in devices
+    ]
+
+
+def _view(device: Facts, uuid: str | None) -> _View:
+    if is_on_the_host(device):  # one CPU has other names, units and clocks under each runtime
         return _View(device, platform_of(device), None, None, None, (_HOST,))
-    # A UUID of one repeated digit is a placeholder; one that two devices share names a model.
-    is_trusted = has_own_uuid and len(set(device.uuid or "") - {"-"}) > 1
     chips: list[Hashable] = [
         " ".join(re.sub(_NOISE, "", plain_name(name)).split()) or name
         for name in filter(None, (device.name, device.board))
@@ -60,8 +72,7 @@ def _view(device: Facts, has_own_uuid: bool) -> _View:
         chips.append(chip)
     if device.integrated:  # a computer has one, whatever its drivers call it
         chips.append(("integrated", device.vendor))
-    uuid, units = device.uuid if is_trusted else None, real_units(device)
-    return _View(device, platform_of(device), device.pci, uuid, units, tuple(chips))
+    return _View(device, platform_of(device), device.pci, uuid, real_units(device), tuple(chips))
 
 
 def _merge(

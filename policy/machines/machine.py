@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..facts.table import FACTS, Facts
+from ..facts.values import format_value
 from ..frozen import EMPTY
-from ..text import counted, printable
+from ..text import counted, html_table, printable
 
 FORMAT_VERSION = 1
 
@@ -17,7 +18,7 @@ class ListedPlatform(NamedTuple):
     """A platform as pyopencl lists it, which is what `PYOPENCL_CTX` counts in."""
 
     name: str
-    device_ids: tuple[str, ...]
+    device_ids: tuple[str, ...]  # empty for a device that is listed, but is not in the machine
 
 
 ExcludedDevices = Mapping[str, Mapping[str, str]]
@@ -29,6 +30,8 @@ class HostState(NamedTuple):
 
     unavailable: Mapping[str, str] = EMPTY  # the reason, by id; no correction undoes it
     excluded: ExcludedDevices = EMPTY
+    site_facts: Mapping[str, Sequence[str]] = EMPTY  # by id; no policy's correction changes these
+    users: Mapping[str, float] = EMPTY  # by id: the other processes that are spread on it
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +43,22 @@ class Machine:
     notes: tuple[str, ...] = ()  # about how it was probed
     listing: tuple[ListedPlatform, ...] | None = None  # of the live machine, and of a report
     state: HostState = HostState()  # noqa: RUF009  (it is immutable)
+
+    @property
+    def ids_by_indices(self) -> dict[tuple[int, int], str] | None:
+        """The ids by platform and device, as pyopencl counts them."""
+        if self.listing is None:
+            return None
+        platforms = enumerate(self.listing)
+        return {(p, d): id for p, (_, ids) in platforms for d, id in enumerate(ids) if id}
+
+    @property
+    def indices_by_id(self) -> dict[str, str]:
+        """Each device's selector `P:D`; of a platform that is listed twice, the first."""
+        found: dict[str, str] = {}
+        for (platform, device), id in (self.ids_by_indices or {}).items():
+            found.setdefault(id, f"{platform}:{device}")
+        return found
 
     def without(self, reasons: Mapping[str, str], roles: Iterable[str] | None = None) -> Machine:
         """Return the machine with these ids unavailable, to `roles` or else to all."""
@@ -60,6 +79,11 @@ class Machine:
             for device in self.devices
             if device.id in reasons
         ]
+
+    def _repr_html_(self) -> str:
+        header = ["id", "name", "type", "platform", "global_memory", "gflops", "available"]
+        rows = [[format_value(FACTS[f], getattr(d, f)) for f in header] for d in self.devices]
+        return html_table(header, rows, self.problems)
 
     def __repr__(self) -> str:
         names = ", ".join(repr(device.name) for device in self.devices)

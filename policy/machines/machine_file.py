@@ -46,7 +46,7 @@ def _listing(replay: Node, ids: set[str]) -> tuple[ListedPlatform, ...] | None:
     return tuple(
         ListedPlatform(
             platform["name"].text or "",
-            tuple(id.text for id in platform["devices"].each() if id.text and id.text in ids),
+            tuple(str(id.text) if id.text in ids else "" for id in platform["devices"].each()),
         )
         for platform in replay["platforms"].each()
     )
@@ -59,6 +59,13 @@ def _state(replay: Node) -> HostState:
     return HostState(
         unavailable=reasons(replay["unavailable"]),
         excluded={role: reasons(node) for role, node in replay["excluded"].items()},
+        site_facts={
+            id: [name.text or "" for name in names.each()]
+            for id, names in replay["site_facts"].items()
+        },
+        users={
+            id: n.value for id, n in replay["users"].items() if isinstance(n.value, int | float)
+        },
     )
 
 

@@ -12,9 +12,8 @@ from .process import ALREADY_CALLED, Startup
 if TYPE_CHECKING:
     import pyopencl as cl
 
-    from ..evaluation.plan import Plan
     from ..language.loading import Source
-    from ..language.model import Policy
+    from ..language.selectors import Selector
     from ..machines.machine import Machine
     from .binding.roles import Roles
 
@@ -23,34 +22,42 @@ def bind_roles(
     source: Source | None = None,
     *,
     environ: Mapping[str, str] | None = None,
-    pins: Mapping[str, str] | None = None,
+    pins: Mapping[str, Selector | cl.Device] | None = None,
     local_rank: int | None = None,
     context: cl.Context | None = None,
+    require: Mapping[str, Selector] | None = None,
+    timeout: float | None = None,
 ) -> Roles:
     """Place the policy's roles on this machine, and make their contexts, queues and programs.
 
-    `source` is a path, a mapping, a `Policy` or a list of them; by default `policy.yaml`.
-    `environ` stands in for `os.environ`. `pins` maps roles to selectors. With `context`, only its
-    devices are seen and all queues are made in it.
+    `source` is a path, a shipped policy's name, a package's resource, a mapping, a `Policy` or a
+    list of them; by default `policy.yaml`. `environ` stands in for `os.environ`. `pins` maps roles
+    to selectors, and `require` to further conditions. With `context`, only its devices are seen
+    and all queues are made in it. `timeout` bounds the wait for leases, in seconds.
 
     Raises `InvalidPolicyError`, `NoDeviceError` or `BuildError`.
     """
-    variables = dict(os.environ if environ is None else environ)
-    isolation = isolation_in(variables)
+    isolation = isolation_in(os.environ if environ is None else environ)
     for_drivers = isolation if context is None else isolation._replace(why_no_child=ALREADY_CALLED)
-
     with Startup(for_drivers) as startup:  # children try the drivers while this block runs
         from .binding.binder import Binder
         from .binding.roles import Roles
         from .isolation.devices import DeviceTrials
-        from .live.request import Request, current_folder
+        from .live.request import Request, checked_timeout, current_folder, variables_in
 
-        request = Request(source, variables, current_folder(), dict(pins or {}), local_rank)
+        request = Request(
+            source,
+            variables_in(environ),
+            current_folder(),
+            dict(pins or {}),
+            local_rank,
+            dict(require or {}),
+            checked_timeout(timeout),
+            follows_os_environ=environ is None,
+        )
         policy = request.read_policy()
         vetted = startup.finish()
-
-    binder = Binder(DeviceTrials(vetted, isolation), context)
-    return Roles(binder, binder.bind_afresh(request, policy))
+    return Roles(Binder(DeviceTrials(vetted, isolation), context), request, policy)
 
 
 def probe_machine(*, environ: Mapping[str, str] | None = None) -> Machine:
@@ -65,11 +72,11 @@ def probe_machine(*, environ: Mapping[str, str] | None = None) -> Machine:
     return live.machine.without(Health(live).reasons())
 
 
-def live_plan(policy: Policy) -> Plan:
-    """Return what binding would choose now, after trying what it would try."""
-    from .live.chooser import Chooser
-    from .live.probe import probe
-    from .live.request import Request, current_folder
+def guard_drivers() -> None:
+    """Keep broken drivers out of this process, and out of those that it starts.
 
-    request = Request(policy, dict(os.environ), current_folder())
-    return Chooser(request, policy, probe(isolation_in(os.environ))).choose().plan
+    Call it before any import that calls OpenCL. It needs no policy, and warns of each driver.
+    """
+    from .launching.guard import guard
+
+    guard(isolation_in(os.environ))

@@ -1,8 +1,9 @@
-"""All that lasts as long as the process: the started loader, the contexts, and their locks.
+"""All that lasts as long as the process: the started loader, contexts, leases and locks.
 
 The rule for a fork: a child that is forked before OpenCL has started begins afresh. One that is
 forked after it inherits drivers whose threads are gone, so every call that would reach a driver
 raises. Locks are made anew in either case, since the threads that held them do not exist there.
+Leases stay with the parent.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from .isolation.watch import watched
 from .opencl.capi import Api, loaded_library
 from .opencl.listing import DeviceHandle
 from .opencl.loader import is_inherited, loader_library
+from .sharing.claims import Claims
 from .sharing.holders import Holders
 from .store.records import is_writable, user_cache_folder
 
@@ -52,6 +54,7 @@ class _State:
         self.contexts: dict[tuple[str | None, frozenset[int]], SharedContext] = {}
         self.application_contexts: WeakValueDictionary[int, SharedContext] = WeakValueDictionary()
         self.holders = Holders()
+        self.claims = Claims()
         self.locked_pages: list[range] = []  # the addresses under `Binding.page_locked`
         self.pages_lock = threading.Lock()
 
@@ -60,6 +63,7 @@ state = _State()
 
 
 def _after_fork() -> None:
+    state.claims.close_after_fork()
     inherited = state.contexts  # releasing one would call its driver
     vars(state).update(vars(_State(state.is_forked_too_late or state.vetted is not None)))
     state.contexts = inherited

@@ -20,22 +20,29 @@ from ..documents.schema import check_shape, combine
 from ..documents.trees import tree_of
 from ..language.condition_reader import optional_condition
 from ..language.conditions import Condition
-from ..language.loading import load_policy
+from ..language.layers import merge
+from ..language.loading import load_policy, locate_policy
 from ..language.model import Policy
 from ..language.reader import read_policy, read_settings
 from ..machines.loading import locate_machine, read_machine, warn_of
 from ..machines.machine import Machine
 from ..machines.machine_file import read_machine_file
+from .replacing import check_replacing
 
 
 class Expectation(NamedTuple):
+    """What a test expects of one role."""
+
     rule: str | None
     device: Condition
     devices: int | None
     settings: dict[str, Any]
+    lease: str | None
 
 
 class Case(NamedTuple):
+    """One test of a test file."""
+
     name: str
     at: Position
     policy: Policy
@@ -53,7 +60,7 @@ def load_test_file(path: Path) -> list[Case]:
     cases, more = ([], []) if root is None else read_test_file(root, path)
     if errors := errors_in(findings + more):
         raise InvalidFileError(errors)
-    warn_of(more)
+    warn_of([finding for finding in more if finding.severity == "warning"])
     return cases
 
 
@@ -94,7 +101,7 @@ class _Reader:
         layers: list[Policy | Path] = []
         for layer in source.each():
             if layer.text is not None:
-                layers.append(self._folder / layer.text)
+                layers.append(locate_policy(layer.text, self._folder))
                 continue
             name = f"{layer.at.path}:{layer.at.line}"
             policy, findings = read_policy(tree_of(layer, name), name, self._folder.absolute())
@@ -103,7 +110,10 @@ class _Reader:
                 return None
             layers.append(policy)
         try:
-            return load_policy(layers)
+            read = [load_policy(layer) for layer in layers]
+            for count in range(1, len(read)):
+                self.findings += check_replacing(merge(read[:count]), read[count])
+            return load_policy(read)
         except InvalidPolicyError as error:
             self.findings += [_placed(finding, source) for finding in error.findings]
             return None
@@ -128,7 +138,7 @@ class _Reader:
         count = node["count"].value
         settings = read_settings(node)
         device = optional_condition(node, "device", self.findings)
-        return Expectation(node["rule"].text, device, count, settings)
+        return Expectation(node["rule"].text, device, count, settings, node["lease"].text)
 
 
 def _placed(finding: Finding, reference: Node) -> Finding:

@@ -19,7 +19,7 @@ class Change(NamedTuple):
 
 
 def changes(old: Policy, new: Policy, machine: Machine) -> list[Change]:
-    """Other devices or other settings count. A rule that was only renamed does not."""
+    """Other devices, settings or leases count. A rule that was only renamed does not."""
     plans = [Evaluator(policy, machine, {}).run().plan for policy in (old, new)]
     before, after = ({name: role.chosen for name, role in plan.items()} for plan in plans)
     # A role with no device before or after still matters, if only now it stops the program.
@@ -28,8 +28,8 @@ def changes(old: Policy, new: Policy, machine: Machine) -> list[Change]:
     return [c for c in every if _effect(c.old) != _effect(c.new) or c.role in fatal]
 
 
-def _effect(chosen: tuple[Candidate, ...] | None) -> list[tuple[str, object]]:
-    return [(candidate.facts.id, comparable(candidate.settings)) for candidate in chosen or ()]
+def _effect(chosen: tuple[Candidate, ...] | None) -> list[tuple[str, object, str]]:
+    return [(c.facts.id, comparable(c.settings), c.lease) for c in chosen or ()]
 
 
 def comparable(value: object) -> object:

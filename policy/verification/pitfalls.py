@@ -45,7 +45,7 @@ def check_pitfalls(policy: Policy) -> Iterator[Finding]:
     for role in policy.roles.values():
         condition = candidacy(policy, role)
         if (
-            not role.optional
+            not (role.optional or role.extends)
             and is_impossible(condition, _NOT_A_GPU)
             and not is_impossible(condition)
         ):

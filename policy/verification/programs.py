@@ -18,11 +18,16 @@ def check_programs(policy: Policy) -> Iterator[Finding]:
         for variant in variants:
             yield from _check_files(variant)
             for role in users:
-                yield from _check_settings(variant, role)
+                yield from () if role.extends else _check_settings(variant, role)
+    for check in policy.checks.values():
+        yield from _check_files(check.kernel)
+        for setting in SETTING_IN_OPTIONS.findall(" ".join(check.kernel.options)):
+            message = f"a check belongs to no role, so there is no setting {quote(setting)}"
+            yield check.kernel.options_at.error("unknown-setting", message)
 
 
 def _check_files(variant: Variant) -> Iterator[Finding]:
-    for file in variant.files:
+    for file in variant.files if variant.source is None else ():
         if not os.path.isfile(file):  # noqa: PTH113  (which never raises)
             neighbours = (
                 next(os.walk(file.parent), ("", [], []))[2] if "\0" not in str(file) else []

@@ -82,6 +82,8 @@ def _role_failures(expected: Expectation | None, role: RolePlan) -> Iterator[str
     for first in role.chosen[:1]:
         if expected.rule not in (None, first.rule):
             yield f"expected {rule_label(expected.rule or '')}, got {_described(first)}"
+        if expected.lease and expected.lease.lower() != first.lease:
+            yield f"expected lease: {expected.lease}, got lease: {first.lease}"
         for key, value in expected.settings.items():
             if key not in first.settings or comparable(first.settings[key]) != comparable(value):
                 yield f"expected the setting {key} = {value!r}, got {first.settings.get(key)!r}"

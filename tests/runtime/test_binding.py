@@ -178,6 +178,8 @@ def test_acquire_holds_hardware_against_every_role():
         assert other.device != held.device
         with roles["two"].acquire(wait=False) as none:
             assert none is None
+        with roles["two"].acquire(timeout=0.01) as none:
+            assert none is None
         with pytest.raises(PolicyError, match="forever"), roles["one"].acquire():
             pass
     with roles["one"].acquire(wait=False) as free:

@@ -89,7 +89,7 @@ def answer_in(text: str) -> str | None:
 def entries(lines: Sequence[str]) -> Iterator[Entry]:
     for number, query, pieces in _gathered(lines):
         answer = answer_in("".join(pieces))
-        if query == "NATIVE_VECTOR_WIDTH_FLOAT" and answer:
+        if query.startswith("NATIVE_VECTOR_WIDTH") and answer:
             answer = answer.rpartition("/")[2]  # of "preferred / native"
         if query and (query not in (PLATFORMS, DEVICES) or re.match(r"[0-9]{1,6}\b", answer or "")):
             yield Entry(number, query, answer)

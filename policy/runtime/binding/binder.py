@@ -76,17 +76,12 @@ class Binder:
         """Place and bind the roles. Those that name one of the `fixed` contexts stay inside it."""
         changes = changes.excluding(_outside(fixed, chooser))
         build_errors = defaultdict[str, list[BuildError]](list)
+        lessee, deadline = self.resources.lessee_for(chooser.policy), chooser.request.deadline()
         while True:
-            outcome = chooser.choose(changes)
+            outcome = chooser.choose(changes, lessee, deadline)
             _raise_if_unplaced(outcome, build_errors)
             try:
-                contexts = self._named_contexts(chooser, outcome, fixed)
-                bindings = {
-                    name: self._binding(chooser, role, outcome.chosen[name], contexts)
-                    for name, role in chooser.policy.roles.items()
-                    if outcome.chosen[name]
-                }
-                return BindResult(chooser, changes, outcome, bindings, contexts)
+                return self._carry_out(chooser, changes, outcome, fixed)
             except _DeviceFailedError as failure:
                 role, device = failure.role, failure.device
                 summary = failure.reason.partition("\n")[0].rstrip(":")
@@ -95,6 +90,27 @@ class Binder:
                     build_errors[role].append(failure.cause)
                 subject = printable(f"{device.name} ({device.id})")
                 warn(f"{subject} is struck off for role {quote(role)}: {failure.reason}")
+
+    def attempt(self, chooser: Chooser, changes: Changes, fixed: NamedContexts) -> BindResult:
+        """Bind as `bind` does, but wait for no lease, and raise the first error of any device."""
+        changes = changes.excluding(_outside(fixed, chooser))
+        outcome = chooser.choose(changes, self.resources.lessee_for(chooser.policy))
+        _raise_if_unplaced(outcome, {})
+        try:
+            return self._carry_out(chooser, changes, outcome, fixed)
+        except _DeviceFailedError as failure:
+            raise failure.cause from None
+
+    def _carry_out(
+        self, chooser: Chooser, changes: Changes, outcome: Outcome, fixed: NamedContexts
+    ) -> BindResult:
+        contexts = self._named_contexts(chooser, outcome, fixed)
+        bindings = {
+            name: self._binding(chooser, role, outcome.chosen[name], contexts)
+            for name, role in chooser.policy.roles.items()
+            if outcome.chosen[name]
+        }
+        return BindResult(chooser, changes, outcome, bindings, contexts)
 
     def _named_contexts(
         self, chooser: Chooser, outcome: Outcome, fixed: NamedContexts

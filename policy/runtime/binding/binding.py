@@ -12,8 +12,11 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import pyopencl as cl
 
 from ...facts.table import Facts
+from ...language.selectors import pyopencl_ctx
 from .. import process
+from ..live.request import checked_timeout
 from ..mapping.channels import Channel, MapDevice
+from ..opencl.contexts import indices_of
 from ..programs.library import Library
 from .queues import Queues
 
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import DTypeLike, NDArray
     from pyopencl.array import Array
+    from pyopencl.tools import MemoryPool
 
     from ..programs.building import BuiltProgram
 
@@ -43,13 +47,30 @@ class Binding:
     queues: Queues
     variants: Mapping[str, Path]
     _library: Library
-    _idle_lanes: list[Lane]  # owned by the `Resources` of its `Roles`
+    _spares: Spares  # owned by the `Resources` of its `Roles`
     _members: tuple[Binding, ...] = ()
 
     @property
     def members(self) -> tuple[Binding, ...]:
         """One binding for each of the role's devices, best first."""
         return self._members or (self,)
+
+    @property
+    def indices(self) -> tuple[int, int]:
+        """The platform and the device, as this process's pyopencl counts them."""
+        process.refuse_if_forked()
+        return indices_of(self.device)
+
+    @property
+    def pyopencl_ctx(self) -> str:
+        """The text for `PYOPENCL_CTX`. It names the role's devices on the first one's platform."""
+        return pyopencl_ctx([member.indices for member in self.members])
+
+    @property
+    def allocator(self) -> MemoryPool:
+        """A memory pool for `queue`, to give to pyopencl's arrays."""
+        process.refuse_if_forked()
+        return self._spares.pool_for(self.queue)
 
     def kernel(self, name: str) -> cl.Kernel:
         """Return that kernel of the role's programs. Each thread gets an object of its own."""
@@ -81,18 +102,23 @@ class Binding:
         return page_locked([(member.facts, member.context) for member in self.members], arrays)
 
     @overload
-    def acquire(self, wait: Literal[True] = True) -> AbstractContextManager[Binding]: ...
-
+    def acquire(
+        self, wait: Literal[True] = True, *, timeout: None = None
+    ) -> AbstractContextManager[Binding]: ...
     @overload
-    def acquire(self, wait: bool) -> AbstractContextManager[Binding | None]: ...
-
-    def acquire(self, wait: bool = True) -> AbstractContextManager[Binding | None]:
+    def acquire(
+        self, wait: bool = True, *, timeout: float | None = None
+    ) -> AbstractContextManager[Binding | None]: ...
+    def acquire(
+        self, wait: bool = True, *, timeout: float | None = None
+    ) -> AbstractContextManager[Binding | None]:
         """Hold an idle member against every other `acquire` of the process.
 
-        With `wait=False`, gives None if all are held. Leaving the block finishes its queues.
+        Gives None after `timeout` seconds, or with `wait=False` at once, if all are held. Leaving
+        the block finishes the member's queues.
         """
         process.refuse_if_forked()
-        return _acquired(self.members, wait)
+        return _acquired(self.members, checked_timeout(timeout) if wait else 0)
 
     def map(
         self,
@@ -118,17 +144,37 @@ class Binding:
     def _borrowed_lane(self) -> Iterator[Lane]:
         """Give an idle lane, or a new one. One that met an error is not used again."""
         try:
-            lane = self._idle_lanes.pop()
+            lane = self._spares.lanes.pop()
         except IndexError:
             lane = Lane(self.context, self.device)
         lane._member = self
         yield lane
         lane._member = None  # or it would keep the binding, and so itself, alive
-        self._idle_lanes.append(lane)
+        self._spares.lanes.append(lane)
 
     def __repr__(self) -> str:
         devices = ", ".join(repr(member.facts.name) for member in self.members)
         return f"<Binding {self.name}: {devices} by rule {self.rule!r}>"
+
+
+class Spares:
+    """What a role keeps on one device between uses: idle lanes, and a pool of buffers."""
+
+    def __init__(self) -> None:
+        self.lanes: list[Lane] = []
+        self._pools: dict[int, MemoryPool] = {}
+
+    def pool_for(self, queue: cl.CommandQueue) -> MemoryPool:
+        from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+        if queue.int_ptr not in self._pools:
+            self._pools.setdefault(queue.int_ptr, MemoryPool(ImmediateAllocator(queue)))
+        return self._pools[queue.int_ptr]
+
+    def free(self) -> None:
+        self.lanes.clear()
+        for pool in self._pools.values():
+            pool.free_held()
 
 
 class Lane(Channel):
@@ -157,10 +203,8 @@ class Lane(Channel):
 
 
 @contextmanager
-def _acquired(members: Sequence[Binding], wait: bool) -> Iterator[Binding | None]:
-    with process.state.holders.holding(
-        [m.facts.hardware for m in members], None if wait else 0
-    ) as index:
+def _acquired(members: Sequence[Binding], timeout: float | None) -> Iterator[Binding | None]:
+    with process.state.holders.holding([m.facts.hardware for m in members], timeout) as index:
         try:
             yield None if index is None else members[index]
         finally:

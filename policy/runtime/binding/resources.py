@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 from ...evaluation.ranking import Option
 from ...language.model import Policy, Role
 from ..isolation.watch import watched
 from ..programs.library import Library
 from ..programs.target import Target
-from .binding import Binding, Lane
+from .binding import Binding, Spares
 from .queues import Queues
+
+if TYPE_CHECKING:
+    from ..live.lessee import Lessee
 
 
 class Resources:
-    """Queues, lanes, libraries of programs, and the bindings that are made of them.
+    """Leases, queues, lanes, libraries of programs, and the bindings that are made of them.
 
     Each is made once and kept, so that switching back to a device creates nothing. Queues and
     lanes outlast a reload. Libraries and bindings belong to one reading of the policy, so that
@@ -24,9 +28,17 @@ class Resources:
     """
 
     def __init__(self) -> None:
-        self._queues: dict[Hashable, tuple[Queues, list[Lane]]] = {}
+        self._queues: dict[Hashable, tuple[Queues, Spares]] = {}
         self._libraries: dict[tuple[object, Hashable], Library] = {}
         self._bindings: dict[tuple[object, Hashable], Binding] = {}
+        self._lessee: Lessee | None = None
+
+    def lessee_for(self, policy: Policy) -> Lessee | None:
+        if policy.shares_hardware and not self._lessee:
+            from ..live.lessee import Lessee
+
+            self._lessee = Lessee()
+        return self._lessee
 
     def member(
         self, reading: object, policy: Policy, role: Role, option: Option, target: Target
@@ -38,13 +50,13 @@ class Resources:
             if place not in self._queues:
                 with watched(target.trials.context_step(target.handle)):
                     queues = Queues(target.shared.context, target.device, role.queues)
-                self._queues[place] = queues, []
+                self._queues[place] = queues, Spares()
             if (library_key := (reading, (place, repr(rule.settings)))) not in self._libraries:
                 listed = [program.name for program in role.programs]
                 self._libraries[library_key] = Library(
                     policy.programs, listed, target, rule.settings
                 )
-            (queues, lanes), library = self._queues[place], self._libraries[library_key]
+            (queues, spares), library = self._queues[place], self._libraries[library_key]
             self._bindings[key] = Binding(
                 name=role.name,
                 facts=option.device,
@@ -56,7 +68,7 @@ class Resources:
                 queues=queues,
                 variants=MappingProxyType({name: p.path for name, p in library.listed.items()}),
                 _library=library,
-                _idle_lanes=lanes,
+                _spares=spares,
             )
         return self._bindings[key]
 
@@ -69,13 +81,25 @@ class Resources:
             self._bindings[key] = replace(members[0], _members=tuple(members))
         return self._bindings[key]
 
-    def keep_only(self, reading: object) -> None:
-        """Drop what belongs to any other reading of the policy."""
+    def commit(self, reading: object) -> None:
+        """Make the last placement the current one, and drop what only earlier ones needed."""
+        if self._lessee:
+            self._lessee.keep()
+        self.roll_back(reading)
+
+    def roll_back(self, reading: object) -> None:
+        """Give back leases that were only tried, and what belongs to another reading."""
+        if self._lessee:
+            self._lessee.abandon()
         self._libraries = {key: it for key, it in self._libraries.items() if key[0] is reading}
         self._bindings = {key: it for key, it in self._bindings.items() if key[0] is reading}
 
     def close(self) -> None:
-        """Finish the queues, and free the buffers of idle lanes. Bindings stay usable."""
-        for queues, lanes in list(self._queues.values()):
-            queues.finish()
-            lanes.clear()
+        """Finish the queues, free spare buffers, and end the leases. Bindings stay usable."""
+        try:
+            for queues, spares in list(self._queues.values()):
+                queues.finish()
+                spares.free()
+        finally:
+            if self._lessee:
+                self._lessee.keep(roles=())

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from contextlib import contextmanager
+
+import pyopencl as cl
 
 from ...errors import PolicyError
 from ...evaluation.changes import Changes
-from ...evaluation.overrides import require_role, select
+from ...evaluation.overrides import pin_of, select
 from ...evaluation.plan import Plan
+from ...language.layers import require_role
 from ...language.loading import Source
+from ...language.model import Policy
 from ...language.routes import routed_role
+from ...language.selectors import Selector
 from ...text import quote
 from .. import process
-from ..live.request import current_folder
+from ..live.request import Request
 from .binder import Binder, BindResult
 from .binding import Binding
 
@@ -34,13 +39,17 @@ class _Snapshot:
 class Roles(Mapping[str, Binding]):
     """The placed roles, by name. Get it from `bind_roles`.
 
-    `switch`, `fail` and `reload` change all that they must or, if they raise, nothing.
+    `switch`, `fail`, `reload` and `tune` change all that they must or, if they raise, nothing.
     """
 
-    def __init__(self, binder: Binder, result: BindResult) -> None:
+    def __init__(self, binder: Binder, request: Request, policy: Policy) -> None:
         self._binder = binder
         self._changing = threading.RLock()
-        self._now = _Snapshot(result)
+        try:
+            self._commit(binder.bind_afresh(request, policy))
+        except BaseException:
+            binder.resources.roll_back(None)
+            raise
 
     def __getitem__(self, role: str) -> Binding:
         return self._now.bindings[role]
@@ -65,10 +74,15 @@ class Roles(Mapping[str, Binding]):
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        if (
-            not process.state.is_forked_too_late
-        ):  # there the queues are the parent's, and would hang
+        self.close()
+
+    def close(self) -> None:
+        """Finish the queues and end the leases. The bindings stay usable."""
+        if not process.state.is_forked_too_late:  # there both are the parent's
             self._binder.resources.close()
+
+    def _repr_html_(self) -> str:
+        return self.plan._repr_html_()
 
     def __repr__(self) -> str:
         return repr(self.plan).replace("<Plan", "<Roles", 1)
@@ -103,32 +117,35 @@ class Roles(Mapping[str, Binding]):
 
         return report(self._now.result.outcome)
 
-    def switch(self, role: str, selector: str | None) -> Binding | None:
+    def switch(self, role: str, selector: Selector | cl.Device | None) -> Binding | None:
         """Pin the role to a selector, or with None take that pin back. Returns its new binding."""
-        with self._changing:
-            now = self._now.result
-            require_role(now.chooser.policy, role)
+        with self._change() as now:
+            chooser = now.chooser
+            require_role(chooser.policy, role)
             pins = {name: pin for name, pin in now.changes.pins.items() if name != role}
             if selector is not None:
-                origin = f"switch({role!r}, {selector!r})"
-                pins[role] = select(selector, origin, now.chooser.evaluator.corrected)
+                plain = chooser.selector(selector)
+                origin = f"switch({role!r}, {plain!r})"
+                pins[role] = pin_of(
+                    chooser.policy, role, plain, origin, chooser.evaluator.corrected
+                )
             unpinned = role if selector is None else None
             return self._move(role, now.changes._replace(pins=pins, unpinned=unpinned))
 
-    def fail(self, role: str, reason: str = "", *, device: str | None = None) -> Binding | None:
+    def fail(
+        self, role: str, reason: str = "", *, device: Selector | cl.Device | None = None
+    ) -> Binding | None:
         """Strike the role's hardware off for it until `reload`. Returns its new binding.
 
         `device` is a selector, to strike off only some members of the role.
         """
-        with self._changing:
-            now = self._now.result
+        with self._change() as now:
             require_role(now.chooser.policy, role)
             machine = now.chooser.evaluator.corrected
             failed = [chosen.facts for chosen in self.plan[role].chosen]
             if device is not None:
-                failed = list(
-                    filter(select(device, f"device={device!r}", machine).condition.holds, failed)
-                )
+                selection = select(now.chooser.selector(device), f"device={device!r}", machine)
+                failed = list(filter(selection.condition.holds, failed))
             if not failed:
                 raise PolicyError(f"role {quote(role)} has no such device to fail")
             hardware = {facts.hardware for facts in failed}
@@ -138,35 +155,56 @@ class Roles(Mapping[str, Binding]):
 
     def reload(self, source: Source | None = None) -> None:
         """Read the policy again, or another in its place, and place all roles anew. Pins stay."""
-        with self._changing:
-            now = self._now.result
-            request = now.chooser.request
-            if source is not None:
-                request = request._replace(source=source, folder=current_folder())
-            policy = request.read_policy()
-            pins = {role: pin for role, pin in request.pins.items() if role in policy.roles}
+        with self._change() as now:
+            request, policy = now.chooser.request.again(source)
             switched = {role: pin for role, pin in now.changes.pins.items() if role in policy.roles}
-            with self._change():
-                result = self._binder.bind_afresh(
-                    request._replace(pins=pins), policy, Changes(switched)
-                )
-                self._now = _Snapshot(result)
+            self._commit(self._binder.bind_afresh(request, policy, Changes(switched)))
+
+    def tune(
+        self,
+        role: str,
+        work: Callable[[Binding], object],
+        *,
+        key: object = "",
+        settings: Mapping[str, Iterable[object]] | None = None,
+        again: bool = False,
+    ) -> Binding:
+        """Time `work(binding)` on each candidate with each combination of `settings`.
+
+        Moves the role to the fastest, and returns its new binding. The winner is stored under
+        `key`, so that a later call runs nothing; `again=True` measures anew.
+        """
+        from .tuning import Tuner
+
+        with self._change() as now:
+            require_role(now.chooser.policy, role)
+            changes = self._alone(role, now.changes._replace(unpinned=None))
+            tuner = Tuner(self._binder, now._replace(changes=changes), role, key, settings or {})
+            self._commit((None if again else tuner.recall()) or tuner.measure(work))
+            return self[role]
 
     def _move(self, role: str, changes: Changes) -> Binding | None:
-        """Bind again after a change to one role. The others stay where they can."""
         now = self._now.result
+        self._commit(self._binder.bind(now.chooser, self._alone(role, changes), now.contexts))
+        return self.get(role)
+
+    def _alone(self, role: str, changes: Changes) -> Changes:
+        """Return the changes under which this role chooses anew, and others stay if they can."""
+        now = self._now.result
+        now.chooser.forget_busy_devices()
         staying = {name: chosen for name, chosen in now.outcome.chosen.items() if name != role}
-        with self._change():
-            now.chooser.forget_busy_devices()
-            result = self._binder.bind(now.chooser, changes._replace(staying=staying), now.contexts)
-            self._now = _Snapshot(result)
-        return result.bindings.get(role)
+        return changes._replace(staying=staying).tuning(role, None)
+
+    def _commit(self, result: BindResult) -> None:
+        self._now = _Snapshot(result)
+        self._binder.resources.commit(result.chooser)
 
     @contextmanager
-    def _change(self) -> Iterator[None]:
-        """Let go afterwards of what the bindings do not need, whether or not they have changed."""
+    def _change(self) -> Iterator[BindResult]:
+        """Give the state to change. What a change took is given back unless it was committed."""
         process.refuse_if_forked()
-        try:
-            yield
-        finally:
-            self._binder.resources.keep_only(self._now.result.chooser)
+        with self._changing:
+            try:
+                yield self._now.result
+            finally:
+                self._binder.resources.roll_back(self._now.result.chooser)

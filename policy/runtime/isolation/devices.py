@@ -83,6 +83,12 @@ class DeviceTrials:
                 time.sleep(_POLL_SECONDS)
         return [results[trial.job] for trial in trials]
 
+    def run_in_this_process(self, trial: Trial) -> TrialResult:
+        """Run a trial with no protection, for where no child can."""
+        from .runner import run_here
+
+        return self._conclude(trial.job, run_here(trial.job, trial.handle))
+
     def report(self, trial: Trial, listener: Callable[[Event], None] | None = None) -> Report:
         """Run one trial and keep no verdict. Raises `NoChildError` or `OSError`."""
         return self._start(trial, listener).report()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from ..opencl.loader import pyopencl_folder
@@ -32,6 +33,15 @@ class Steering(NamedTuple):
             }
         if not self.with_layers:
             changes["OPENCL_LAYERS"] = None
+        return changes
+
+    def variables_for_commands(self) -> dict[str, str | None]:
+        """Return the changes that hold in any program and folder. pyopencl sets its own home."""
+        whole = self.libraries and tuple(
+            str(Path(name).absolute()) if "/" in name else name for name in self.libraries
+        )
+        changes = self._replace(libraries=whole).variables()
+        del changes["PYOPENCL_HOME"]
         return changes
 
 

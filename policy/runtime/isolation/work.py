@@ -90,6 +90,7 @@ def _test_kernel(session: Session, job: KernelTest, reporter: Reporter) -> None:
     kernel, *others = session.build(session.from_source(job.source.encode()), job.options)
     if others:
         raise DriverError(f"it must have one kernel, not {len(others) + 1}")
+    session.require_one_argument(kernel)
     reporter.enter(Stage.RUNNING, job.device)
     values = (ctypes.c_int32 * job.global_size)()
     size = ctypes.sizeof(values)

@@ -1,89 +1,176 @@
-"""Placing a policy's roles on the live machine, on devices that are known to work."""
+"""Placing a policy's roles on the live machine, on devices that are free and known to work."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from ...errors import warn
+from ...errors import PolicyError, warn
 from ...evaluation.changes import NO_CHANGES, Changes
 from ...evaluation.evaluator import Evaluator, Outcome
+from ...evaluation.leasing import UNOCCUPIED, Occupancy
 from ...evaluation.variants import needs_compiler
 from ...language.model import Policy
+from ...language.selectors import Selector
 from ...machines.machine import Machine
-from .health import Health
+from ...text import printable
+from .. import process
+from .gauges import is_idle
+from .knowledge import Knowledge, names_a_gauge
 from .probe import LiveMachine
 from .request import Request
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+    from .lessee import Lessee
+    from .occupancy import Observer
+
+_SETTLING_SECONDS = 1.0  # the gauges of a device can lag this far behind the end of its lease
 
 
 class Chooser:
     """Places the roles, tries the devices that they would get, and places again until all work.
 
     It makes no context, so binding and the commands that only choose share it. With
-    `checks_health=False` no device is tried or judged.
+    `checks_health=False` no device gets the health check.
     """
 
     def __init__(
         self, request: Request, policy: Policy, live: LiveMachine, checks_health: bool = True
     ) -> None:
         self.request, self.policy, self.live = request, policy, live
-        self._health = Health(live) if checks_health else None
+        self._known = Knowledge(request, policy, live, checks_health)
+        self._pins = {role: self._as_plain(pin) for role, pin in request.pins.items()}
         self._warned_of: set[str] = set()
-        self.evaluator = self._evaluator(self._machine())
+        self._occupancy = UNOCCUPIED  # as of the last placement
+        self._released: dict[str, float] = {}  # by id, when a lease was seen to have ended
+        self._observer: Observer | None = None
+        if policy.shares_hardware:
+            from .occupancy import Observer, lease_folder_path
 
-    def choose(self, changes: Changes = NO_CHANGES) -> Outcome:
-        outcome = self.evaluator.run(changes)
-        while self._health and self._health.check(self._to_check(outcome)):
-            self._warn_of(
-                {option.device.id for chosen in outcome.chosen.values() for option in chosen}
-            )
-            self.evaluator = self._evaluator(self._machine())
-            outcome = self.evaluator.run(changes)
-        if self._health and self._health.faults.keys() - self._warned_of:
+            folder = process.state.claims.folder(lease_folder_path(request.environ))
+            self._observer = Observer(folder, live.lease_keys)
+            if self._known.health:  # what was busy may only have been leased
+                self._known.health.forget_busy_devices()
+        self.evaluator = self._evaluator(self._known.machine())
+
+    def choose(
+        self, changes: Changes = NO_CHANGES, lessee: Lessee | None = None, deadline: float = 0
+    ) -> Outcome:
+        """A lessee takes the leases, and may wait for them. With none, leases are only heeded."""
+        while True:
+            outcome = self.place(changes, lessee, deadline)
+            lacks_its_leases = lessee and self._observer and not outcome.plan.ok
+            has_learnt = not lacks_its_leases and self._check_health(outcome)
+            if not has_learnt and not self._run_checks(outcome, changes):
+                break
+            self.evaluator = self._evaluator(self._known.machine())
+        if self._known.checks:
+            self._known.checks.warn_of_those_that_never_build()
+        if self._known.health and self._known.health.faults.keys() - self._warned_of:
             self._warn_of(self._passed_over(outcome, changes))
         return outcome
 
+    def place(self, changes: Changes, lessee: Lessee | None = None, deadline: float = 0) -> Outcome:
+        """Place the roles by what is known so far, and try nothing."""
+
+        def around(occupancy: Occupancy) -> Outcome:
+            self._occupancy = self._settled(occupancy)
+            return self.evaluator.run(changes, self._occupancy)
+
+        if self._observer and lessee:
+            return lessee.place(self._observer, around, deadline)
+        return around(self._observer.occupancy() if self._observer else UNOCCUPIED)
+
+    def heed_no_lease(self) -> None:
+        self._observer = None
+
+    def selector(self, selector: Selector | cl.Device) -> Selector:
+        """Return a selector that the pure code can read, and read the gauges if it names one."""
+        if names_a_gauge([selector]):
+            self._known.has_gauges = True
+            self._read_gauges()
+        return self._as_plain(selector)
+
     def forget_busy_devices(self) -> None:
-        if self._health and self._health.forget_busy_devices():
-            self._warned_of &= self._health.faults.keys()
-            self.evaluator = self._evaluator(self._machine())
+        if (health := self._known.health) and health.forget_busy_devices():
+            self._warned_of &= health.faults.keys()
+            self.evaluator = self._evaluator(self._known.machine())
+
+    def _as_plain(self, selector: Selector | cl.Device) -> Selector:
+        if not hasattr(selector, "int_ptr"):
+            return selector
+        for id, handle in self.live.handles.items():
+            if handle.device == selector.int_ptr:
+                return id
+        raise PolicyError(printable(f"{selector!r} is none of the devices that the roles can see"))
 
     def _evaluator(self, machine: Machine) -> Evaluator:
         request = self.request
-        return Evaluator(self.policy, machine, request.environ, request.pins, request.local_rank)
+        return Evaluator(self.policy, machine, request.environ, self._pins, request.local_rank)
 
-    def _machine(self) -> Machine:
-        """Return the machine with all that has been found out about its devices."""
-        machine = self.live.machine
-        if not self._health:
-            return machine
-        machine = replace(machine, notes=(*machine.notes, *self._health.notes))
-        reasons = self._health.reasons()
-        for device in (device for device in machine.devices if device.id in reasons):
-            failure = {device.id: reasons[device.id]}
-            judging = [
-                role for role in self.policy.roles if needs_compiler(self.policy, role, device)
-            ]
-            # A device that cannot compile may still run binaries.
-            if len(judging) < len(self.policy.roles) and self._health.fails_only_to_compute(
-                device.id
-            ):
-                machine = machine.without(failure, roles=judging)
-            else:
-                machine = machine.without(failure)
-        return machine
+    def _read_gauges(self) -> None:
+        self._known.read_gauges()
+        self.evaluator = self._evaluator(self._known.machine())
 
-    def _to_check(self, outcome: Outcome) -> list[str]:
-        return [
+    def _settled(self, occupancy: Occupancy) -> Occupancy:
+        """Count a device as leased for a moment longer, while the gauges still show its holder."""
+        ended = self._occupancy.leased.keys() - occupancy.leased.keys()
+        if not self._known.has_gauges or not ended:
+            return occupancy
+        self._read_gauges()
+        now = time.monotonic()
+        self._released = {id: self._released.get(id, now) for id in ended}
+        settling = {
+            device.id: self._occupancy.leased[device.id]
+            for device in self._known.listed.devices
+            if now - self._released.get(device.id, -_SETTLING_SECONDS) < _SETTLING_SECONDS
+            and not is_idle(device)
+        }
+        return occupancy._replace(leased={**occupancy.leased, **settling})
+
+    def _check_health(self, outcome: Outcome) -> bool:
+        """Check the chosen devices. Returns whether anything was learnt."""
+        ids = [
             option.device.id
             for role, chosen in outcome.chosen.items()
             for option in chosen
             if needs_compiler(self.policy, role, option.device)
         ]
+        if not self._known.health or not self._known.health.check(ids):
+            return False
+        self._warn_of(set(ids))
+        return True
+
+    def _run_checks(self, outcome: Outcome, changes: Changes) -> bool:
+        """Run those of the policy's checks that could change the choice. Returns whether any."""
+        if not (checks := self._known.checks):
+            return False
+        from ...evaluation.checks import can_gain_by_failing, choice_in, deciding_checks
+
+        pins = [*self.evaluator.overrides.pins.values(), *changes.pins.values()]
+        ids = {option.device.id for chosen in outcome.chosen.values() for option in chosen}
+        if can_gain_by_failing(self.policy, [pin.condition for pin in pins]):
+            ids.update(self.live.handles)
+        pairs: list[tuple[str, str]] = []
+        for id in sorted(ids):
+
+            def would_change(names: Sequence[str], id: str = id) -> bool:
+                machine = self._known.machine(supposing=[(id, name) for name in names])
+                supposed = self._evaluator(machine).run(changes, self._occupancy)
+                return choice_in(supposed) != choice_in(outcome)
+
+            pairs += [(id, name) for name in deciding_checks(checks.untried(id), would_change)]
+        checks.run(pairs)
+        return bool(pairs)
 
     def _passed_over(self, outcome: Outcome, changes: Changes) -> set[str]:
         """Return the devices that a role would have preferred, had they all worked."""
         ids = set()
-        for name, role in self._evaluator(self.live.machine).run(changes).plan.items():
+        hoped = self._evaluator(self._known.machine(is_healthy=True)).run(changes, self._occupancy)
+        for name, role in hoped.plan.items():
             placed = {option.device.id for option in outcome.chosen[name]}
             ids.update({candidate.facts.id for candidate in role.chosen} - placed)
             for candidate in role.candidates:
@@ -94,7 +181,7 @@ class Chooser:
 
     def _warn_of(self, ids: set[str]) -> None:
         """Warn, once, of each of these devices that has failed."""
-        reasons = self._health.reasons() if self._health else {}
+        reasons = self._known.health.reasons() if self._known.health else {}
         new = {id: reasons[id] for id in ids - self._warned_of if id in reasons}
         self._warned_of.update(new)
         for problem in self.live.machine.problems_of(new):

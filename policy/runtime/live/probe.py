@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from ...facts.table import QUERIES
 from ...machines.answers import facts_from
@@ -12,6 +13,8 @@ from ...machines.deriving import complete
 from ...machines.machine import ListedPlatform, Machine
 from ...text import printable
 from .. import process
+from ..hiding.inherited import Inherited, inherited
+from ..hiding.tokens import recognized
 from ..isolation.devices import DeviceTrials
 from ..isolation.settings import Isolation, NoChildError
 from ..isolation.vetting import Vetted, Vetting
@@ -20,7 +23,8 @@ from ..opencl.capi import Api
 from ..opencl.faults import Progress
 from ..opencl.listing import DeviceHandle, Lister, PlatformListing, devices_in
 from ..opencl.loader import loader_library
-from ..store.measurements import with_measurements
+from ..sharing.keys import lease_keys
+from ..store.measurements import MEASURED, with_measurements
 
 
 class LiveMachine(NamedTuple):
@@ -28,6 +32,7 @@ class LiveMachine(NamedTuple):
 
     machine: Machine
     handles: Mapping[str, DeviceHandle]  # by id
+    lease_keys: Mapping[str, tuple[str, ...]]  # by id
     trials: DeviceTrials
     is_listed_here: bool  # so that the handles hold in this process
 
@@ -56,30 +61,61 @@ def probe_here(
         )
     known = {fault for failed in vetted.failed for fault in failed.faults}
     problems = [printable(f"a driver {fault}") for fault in progress.faults if fault not in known]
-    live = live_machine(listing, trials, problems)._replace(is_listed_here=True)
-    if platform:
-        devices = tuple(d for d in live.machine.devices if live.handles[d.id].device in only)
-        return live._replace(machine=Machine(devices, live.machine.problems, live.machine.notes))
-    return live
+    if not platform:
+        return live_machine(listing, trials, problems)._replace(is_listed_here=True)
+    live = _whole_machine(listing, trials, problems)
+    devices = tuple(d for d in live.machine.devices if live.handles[d.id].device in only)
+    machine = Machine(devices, live.machine.problems, live.machine.notes)
+    return live._replace(machine=machine, is_listed_here=True)
 
 
 def live_machine(
     listing: Sequence[PlatformListing], trials: DeviceTrials, problems: Sequence[str] = ()
 ) -> LiveMachine:
     """Make facts of a listing, which may come from a child."""
+    live = _whole_machine(listing, trials, problems)
+    if outer := inherited():
+        live = _narrowed(live, outer)
+    ids = {handle.key: id for id, handle in live.handles.items()}
+    platforms = []
+    for platform in listing:
+        at = {device.position: ids.get(device.key, "") for device in platform.devices}
+        in_order = tuple(at.get(position, "") for position in range(max(at, default=-1) + 1))
+        platforms.append(ListedPlatform(platform.name, in_order))
+    return live._replace(machine=replace(live.machine, listing=tuple(platforms)))
+
+
+def _whole_machine(
+    listing: Sequence[PlatformListing], trials: DeviceTrials, problems: Sequence[str]
+) -> LiveMachine:
     indices = {handle: index for index, handle in enumerate({p.handle: p for p in listing})}
     found = devices_in(listing)
     devices = complete([facts_from(handle.answers, indices[handle.platform]) for handle in found])
-    ids = {handle.key: device.id for device, handle in zip(devices, found, strict=True)}
+    why = trials.vetted.why_not_isolated
     machine = Machine(
         tuple(map(with_measurements, devices)),
         (*_driver_problems(trials.vetted), *problems),
-        tuple(
-            f"drivers were not isolated: {why}" for why in [trials.vetted.why_not_isolated] if why
-        ),
-        tuple(ListedPlatform(p.name, tuple(ids[d.key] for d in p.devices)) for p in listing),
+        (f"drivers were not isolated: {why}",) if why else (),
     )
-    return LiveMachine(machine, {ids[handle.key]: handle for handle in found}, trials, False)
+    handles = {device.id: handle for device, handle in zip(devices, found, strict=True)}
+    return LiveMachine(machine, handles, lease_keys(devices), trials, False)
+
+
+def _narrowed(live: LiveMachine, outer: Inherited) -> LiveMachine:
+    """Keep the devices that `clpolicy run` chose, under the names that they have outside it."""
+    devices, handles, keys = [], {}, {}
+    tokens = recognized(list(live.handles.values()), list(outer.devices))
+    for device, token in zip(live.machine.devices, tokens, strict=True):
+        if token is not None:
+            id, hardware, keys[id] = outer.devices[token]
+            handles[id] = live.handles[device.id]
+            unmeasured: dict[str, Any] = dict.fromkeys(MEASURED)
+            devices.append(
+                with_measurements(replace(device, id=id, hardware=hardware, **unmeasured))
+            )
+    notes = (*live.machine.notes, "only the devices that `clpolicy run` or `env` chose are seen")
+    machine = replace(live.machine, devices=tuple(devices), notes=notes)
+    return live._replace(machine=machine, handles=handles, lease_keys=keys)
 
 
 def _driver_problems(vetted: Vetted) -> list[str]:

@@ -6,6 +6,7 @@ import platform
 from dataclasses import replace
 from importlib import metadata
 
+from ...evaluation.changes import Changes
 from ...evaluation.evaluator import Outcome
 from ...evaluation.explanation import explanation_data
 from ...machines.machine import Machine, machine_data, replay_data
@@ -31,7 +32,8 @@ def _replayable(outcome: Outcome) -> Machine:
     One that no role is using is plainly unavailable. Any other is so only to those roles.
     """
     machine = outcome.plan.machine
-    machine = replace(machine, state=machine.state._replace(excluded=outcome.excluded))
+    kept_from = Changes(excluded=outcome.excluded).excluding(outcome.passed_over).excluded
+    machine = replace(machine, state=machine.state._replace(excluded=kept_from))
     used = {option.device.id for chosen in outcome.chosen.values() for option in chosen}
     reasons = {id: why for ids in outcome.excluded.values() for id, why in ids.items()}
     known = used | machine.state.unavailable.keys()

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import os
+import time
 from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from ...errors import PolicyError
 from ...frozen import EMPTY
+from ...language.layers import requiring
 from ...language.loading import Source, policy_in_force
 from ...language.model import Policy
+from ...language.selectors import Selector
+from ..hiding.inherited import without_our_pyopencl_ctx
 from ..store.trees import remembered_tree
+
+if TYPE_CHECKING:
+    import pyopencl as cl
 
 
 class Request(NamedTuple):
@@ -19,12 +29,46 @@ class Request(NamedTuple):
     source: Source | None
     environ: Mapping[str, str]
     folder: Path  # where relative paths start, even after the program has changed folder
-    pins: Mapping[str, str] = EMPTY
+    pins: Mapping[str, Selector | cl.Device] = EMPTY
     local_rank: int | None = None
+    require: Mapping[str, Selector] = EMPTY
+    timeout: float | None = None  # of a wait for leases
+    follows_os_environ: bool = False
 
     def read_policy(self) -> Policy:
+        return requiring(self._policy(), self.require)
+
+    def again(self, source: Source | None) -> tuple[Request, Policy]:
+        """Read the variables and the policy anew, and forget the roles that are gone."""
+        request = self._replace(environ=variables_in(None)) if self.follows_os_environ else self
+        if source is not None:
+            request = request._replace(source=source, folder=current_folder())
+        policy = request._policy()
+        request = request._replace(
+            pins={role: pin for role, pin in self.pins.items() if role in policy.roles},
+            require={role: c for role, c in self.require.items() if role in policy.roles},
+        )
+        return request, requiring(policy, request.require)
+
+    def deadline(self) -> float:
+        """Return the time at which a wait that starts now is given up."""
+        return math.inf if self.timeout is None else time.monotonic() + self.timeout
+
+    def _policy(self) -> Policy:
         folder = Path() if self.folder == current_folder() else self.folder
         return policy_in_force(self.source, self.environ, folder, remembered_tree)
+
+
+def variables_in(environ: Mapping[str, str] | None) -> dict[str, str]:
+    """Return a copy of the variables that steer a choice; by default, of the process's."""
+    return without_our_pyopencl_ctx(os.environ if environ is None else environ)
+
+
+def checked_timeout(timeout: float | None) -> float | None:
+    """Return the seconds, or None for no limit."""
+    if timeout is not None and not (isinstance(timeout, Real) and float(timeout) >= 0):
+        raise PolicyError(f"a timeout is a number of seconds from 0, not {timeout!r}")
+    return None if timeout is None or timeout > 1e9 else float(timeout)
 
 
 def current_folder() -> Path:

@@ -28,3 +28,11 @@ def new_context(handles: Sequence[DeviceHandle]) -> SharedContext:
     devices = [listed[device] for device in dict.fromkeys(handle.device for handle in handles)]
     properties: list[Any] = [(cl.context_properties.PLATFORM, platform)]
     return SharedContext(cl.Context(devices, properties), devices)
+
+
+def indices_of(device: cl.Device) -> tuple[int, int]:
+    """Return the positions of a device's platform and of the device; for a part, of its whole."""
+    listed = device.platform.get_devices()
+    while device not in listed:
+        device = device.parent_device
+    return cl.get_platforms().index(device.platform), listed.index(device)

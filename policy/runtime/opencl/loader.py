@@ -21,6 +21,7 @@ from typing import NamedTuple
 from ...errors import PolicyError
 from .capi import Api, library_at
 
+RUN_VARIABLE = "CLPOLICY_RUN"
 _SYSTEM_FOLDER = "/etc/OpenCL/vendors"
 _LONGEST_PATH = 4096
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
@@ -96,9 +97,10 @@ def wheel_drivers() -> list[Driver]:
 def embedded_drivers(installed: list[Driver]) -> list[Driver]:
     """Return the driver of the extra `intel-cpu`, if it is there and no loader would find it.
 
-    Like the wheel's PoCL, it is left out where `OCL_ICD_VENDORS` names a single driver.
+    Like the wheel's PoCL, it is left out where `OCL_ICD_VENDORS` names a single driver. Under
+    `clpolicy run` it is among the installed ones, if it was chosen.
     """
-    if _names_one_driver(os.environ.get("OCL_ICD_VENDORS", "")):
+    if _names_one_driver(os.environ.get("OCL_ICD_VENDORS", "")) or os.environ.get(RUN_VARIABLE):
         return []
     user = site.USER_BASE if site.ENABLE_USER_SITE else None
     for prefix in filter(None, (sys.prefix, f"{sys.prefix}/local", user, sys.base_prefix)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from contextlib import ExitStack, suppress
 from ctypes import byref, c_char_p, c_size_t, c_uint64, c_void_p
 from typing import Any
@@ -12,6 +13,7 @@ from .listing import DeviceHandle
 
 _CONTEXT_PLATFORM = 0x1084
 _BUILD_LOG = 0x1183
+_KERNEL_ARGUMENTS = 0x1191
 _READ_WRITE, _ALLOC_HOST_PTR = 1 << 0, 1 << 4
 _MAP_READ_WRITE = 3
 _NO_EVENTS = 0, None, None
@@ -72,6 +74,11 @@ class Session(ExitStack):
         if not kernels:
             raise DriverError("it builds to a program with no kernel")
         return [self._own("Kernel", c_void_p(kernel)) for kernel in kernels]
+
+    def require_one_argument(self, kernel: c_void_p) -> None:
+        answer = self._api.info("clGetKernelInfo", _KERNEL_ARGUMENTS, kernel.value)
+        if (count := int.from_bytes(answer, sys.byteorder)) != 1:
+            raise DriverError(f"the kernel must have one argument, not {count}")
 
     def buffer(self, size: int, flags: int = _READ_WRITE) -> c_void_p:
         arguments = self._context, c_uint64(flags), c_size_t(size), None

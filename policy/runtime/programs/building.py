@@ -13,13 +13,13 @@ from typing import cast
 import pyopencl as cl
 
 from ...errors import BuildError
-from ...evaluation.variants import Form, form_of, head_of
+from ...evaluation.variants import Form, form_of_variant
 from ...language.model import Variant
 from ..isolation.jobs import ProgramLoad
 from ..opencl.loader import pyopencl_folder
-from .options import build_options, include_options, included_folders
+from .options import build_options, include_options
 from .screening import screened
-from .sources import joined_source
+from .sources import source_of
 from .target import Target
 
 _making_kernels = threading.Lock()  # pyopencl generates and caches Python code for each
@@ -51,23 +51,17 @@ class BuiltProgram:
             return cl.Kernel(self.program, name)
 
 
-def form(variant: Variant) -> Form:
-    return form_of(variant.files[0], head_of(variant.files[0]))
-
-
 def build(
     variant: Variant, target: Target, settings: Mapping[str, object], defines: Mapping[str, object]
 ) -> BuiltProgram:
     """Build the variant, or return what was built of the same text and options before."""
-    words, preamble = build_options(variant.options, settings, defines)
-    kind = form(variant)
+    kind = form_of_variant(variant)
     code: str | bytes
     if kind is Form.SOURCE:
-        folders = [file.parent for file in variant.files]
-        words += include_options(folders)
-        code = joined_source(variant.files, [*folders, *included_folders(words)], preamble)
+        code, words = source_of(variant, target.facts, settings, defines)
     else:
         code = _binary(variant.files)
+        words = build_options(variant.options, target.facts, settings, defines).words
     fingerprint = hashlib.sha256(code.encode() if isinstance(code, str) else code).digest()
     key = target.handle.device, fingerprint, words
     with target.shared.build_lock:

@@ -8,10 +8,10 @@ from textwrap import indent
 from typing import NamedTuple
 
 from ...errors import BuildError, NoVariantError, warn
-from ...evaluation.variants import Form, obstacles
+from ...evaluation.variants import Form, form_of_variant, obstacles
 from ...language.model import Variant
 from ...text import printable, quote
-from .building import BuiltProgram, build, form
+from .building import BuiltProgram, build
 from .target import Target
 
 
@@ -35,7 +35,7 @@ def first_usable(
     skipped, failed = [], list[str]()
     for variant in variants:
         reasons = obstacles(variant, device)
-        if defines and form(variant) is not Form.SOURCE:
+        if defines and form_of_variant(variant) is not Form.SOURCE:
             reasons = ["`defines` needs a source variant"]
         if reasons:
             skipped.append(f"{variant.files[0].name}: {'; '.join(reasons)}")

@@ -1,26 +1,25 @@
-"""Settings and defines on their way to a compiler. A value never becomes an option of its own."""
+"""Settings, facts and defines on their way to a compiler. No value becomes an option."""
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from ...errors import BuildError
-from ...language.model import SETTING_IN_OPTIONS
-from ...text import quote
+from ...facts.table import Facts
+from ...language.model import FACT_IN_OPTIONS, SETTING_IN_OPTIONS
+from ...text import printable, quote
 
 # Drivers split their options at spaces, and each has its own idea of quoting.
 _UNSAFE = re.compile(r"""[\s"'\\\x00]""")
 
 
-_NOT_IN_C = (
-    *(type(None), list, tuple, set, Mapping, bytes, complex),
-    *(np.ndarray, np.void, np.complexfloating, np.datetime64, np.timedelta64),
-)
+_NOT_IN_C = (type(None), list, tuple, set, Mapping, bytes, complex)
+_NUMPY_KINDS_IN_C = "biufU"
+_PLACEHOLDER = re.compile(f"{SETTING_IN_OPTIONS.pattern}|{FACT_IN_OPTIONS.pattern}")
 
 
 class Options(NamedTuple):
@@ -31,9 +30,14 @@ class Options(NamedTuple):
 
 
 def build_options(
-    template: Sequence[str], settings: Mapping[str, object], defines: Mapping[str, object]
+    template: Sequence[str],
+    device: Facts,
+    settings: Mapping[str, object],
+    defines: Mapping[str, object],
 ) -> Options:
-    def setting(match: re.Match[str]) -> str:
+    def filled(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return _fact_as_c(match[2], device)
         if match[1] not in settings:
             raise BuildError(f"the options need the setting {quote(match[1])}, which is not set")
         return _as_c(match[1], settings[match[1]])
@@ -41,10 +45,10 @@ def build_options(
     words: list[str] = []
     lines = []
     for typed in template:
-        word = SETTING_IN_OPTIONS.sub(setting, typed)
+        word = _PLACEHOLDER.sub(filled, typed)
         previous = words[-1] if words else ""
         if word.startswith("-") and not typed.startswith("-"):
-            raise BuildError(f"the setting in {quote(typed)} would be read as an option")
+            raise BuildError(f"the value in {quote(typed)} would be read as an option")
         if not _UNSAFE.search(word):
             words.append(word)
         elif "-D" in (previous, word[:2]):
@@ -66,15 +70,25 @@ def included_folders(words: Sequence[str]) -> list[Path]:
     return [Path(path) for path in re.findall(r"(?:^| )-I ?(\S+)", " ".join(words))]
 
 
-def _as_c(name: str, value: object) -> str:
-    if isinstance(value, np.ndarray) and not value.ndim:
-        value = value[()]
-    if isinstance(value, _NOT_IN_C):
+def _fact_as_c(name: str, device: Facts) -> str:
+    """A driver's text stays one value, also between the quotes of a C string."""
+    if (value := getattr(device, name)) is None:
+        raise BuildError(f"the options need the fact {quote(name)}, which is unknown here")
+    if isinstance(value, str | tuple):
+        text = printable(value if isinstance(value, str) else " ".join(value))
+        return re.sub(r"""["'\\]|(?<=/)[/*]|(?<=\?)\?""", lambda m: f"\\{ord(m[0]):03o}", text)
+    return _as_c(name, value)
+
+
+def _as_c(name: str, value: Any) -> str:
+    kind = getattr(getattr(value, "dtype", None), "kind", "U")  # NumPy is slow to import
+    is_array = isinstance(getattr(value, "size", None), int) and bool(getattr(value, "ndim", 0))
+    if isinstance(value, _NOT_IN_C) or is_array or kind not in _NUMPY_KINDS_IN_C:
         raise BuildError(f"{quote(name)} must be a number, a flag or a text to reach a compiler")
-    if isinstance(value, int | np.integer | np.bool_):
+    if isinstance(value, int) or kind in "biu":
         return str(int(value))
-    if isinstance(value, float | np.floating) and not np.isfinite(value):
-        return "NAN" if np.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+    if (isinstance(value, float) or kind == "f") and not math.isfinite(value):
+        return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
     return str(value)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,10 @@ from pathlib import Path
 from ...documents.files import MIB, read_text
 from ...documents.findings import UnreadableError
 from ...errors import BuildError
+from ...facts.table import Facts
+from ...language.model import Variant
 from ..store.records import digest
+from .options import build_options, include_options, included_folders
 
 _LARGEST_SOURCE = 64 * MIB
 _INCLUDE = re.compile(r'(?m)(?:^|(?<=\*/))[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]')
@@ -22,12 +25,28 @@ _HEADER_SUFFIXES = (".h", ".hpp", ".cl", ".clh", ".inc", ".inl", ".def", ".c", "
 _MOST_FILES_IN_A_FOLDER = 2000
 
 
-def joined_source(files: Sequence[Path], folders: Sequence[Path], preamble: str) -> str:
-    """Return the files as one text. `folders` are where the compiler looks for headers."""
+def source_of(
+    variant: Variant, device: Facts, settings: Mapping[str, object], defines: Mapping[str, object]
+) -> tuple[str, tuple[str, ...]]:
+    """Return a source variant's whole text, and the words of its options. Raises `BuildError`."""
+    words, preamble = build_options(variant.options, device, settings, defines)
+    folders = [file.parent for file in variant.files]
+    words += include_options(folders)
+    return _joined(variant, [*folders, *included_folders(words)], preamble), words
+
+
+def _joined(variant: Variant, folders: Sequence[Path], preamble: str) -> str:
+    """`folders` are where the compiler looks for headers."""
+    files = variant.files
     try:
-        texts = [_anchored(read_text(f, _LARGEST_SOURCE, "replace"), f.parent) for f in files]
+        texts = (
+            [variant.source]
+            if variant.source
+            else [read_text(f, _LARGEST_SOURCE, "replace") for f in files]
+        )
     except UnreadableError as error:
         raise BuildError(f"{error.finding.place}: {error.finding.message}") from None
+    texts = [_anchored(text, file.parent) for text, file in zip(texts, files, strict=True)]
     names = (re.sub(r"[^\w. -]", "_", file.name) for file in files)
     parts = [f'#line 1 "{name}"\n{text}\n' for name, text in zip(names, texts, strict=True)]
     # Our cache and NVIDIA's go by the text alone, and would miss an edited header.

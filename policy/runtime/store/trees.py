@@ -16,13 +16,13 @@ from ...documents.trees import Tree, tree_of
 from .records import digest, recall, remember, stamp
 
 
-def remembered_tree(content: str | Node, name: str) -> Tree:
+def remembered_tree(content: str | Node, name: str, schema: str = "policy") -> Tree:
     """Do what `tree_of` does, but take the result from the cache if the text was valid before."""
-    readers = stamp(schema_path("policy")), stamp(Path(__file__).parents[2] / "documents/parser.py")
-    key = digest("policy", readers, content if isinstance(content, str) else content.plain())
+    readers = stamp(schema_path(schema)), stamp(Path(__file__).parents[2] / "documents/parser.py")
+    key = digest(schema, readers, content if isinstance(content, str) else content.plain())
     if packed := recall("policies", key):
         return Tree(_unpacked(packed, name) if isinstance(content, str) else content, [], [])
-    tree = tree_of(content, name)
+    tree = tree_of(content, name, schema)
     if tree.root is not None and not tree.yaml_errors and not tree.shape_errors:
         remember("policies", key, _packed(tree.root) if isinstance(content, str) else True)
     return tree

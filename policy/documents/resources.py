@@ -1,0 +1,64 @@
+"""Reading a policy that is a resource of a package inside a zip."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from .files import read_stream, unreadable
+from .findings import Position, UnreadableError
+
+_PYTHONS_OWN = (".py", ".pyc", ".pyi", ".so", ".pyd")
+_unpacked: dict[str, Path] = {}
+
+
+def text_of(resource: Any, limit: int) -> str:
+    if not hasattr(resource, "open"):
+        message = f"a policy cannot be read from {type(resource).__name__}"
+        raise UnreadableError(Position("<source>").error("unreadable", message))
+    try:
+        with resource.open("rb") as stream:
+            return read_stream(stream, str(resource), limit)
+    except (OSError, KeyError) as error:
+        raise unreadable(str(resource), error) from None
+
+
+def unpacked_folder_of(resource: Any) -> Path:
+    """Copy the data files of the resource's top package out, once, and return its folder there."""
+    folders = [resource]
+    while len(folders) < 2 or _is_below_a_top_folder(folders[-1]):
+        if not hasattr(folders[-1], "parent"):
+            message = "the files beside this resource cannot be reached; give `source` for `file`"
+            raise UnreadableError(Position(str(resource)).error("unreadable", message))
+        folders.append(folders[-1].parent)
+    top = folders[-1]
+    if str(top) not in _unpacked:
+        target = Path(tempfile.mkdtemp(prefix="clpolicy-"))
+        atexit.register(_remove, target, os.getpid())
+        _copy(top, target)
+        _unpacked[str(top)] = target
+    return _unpacked[str(top)].joinpath(*(folder.name for folder in reversed(folders[1:-1])))
+
+
+def _is_below_a_top_folder(folder: Any) -> bool:
+    return "/" in getattr(folder, "at", "").rstrip("/")  # `at` is its path inside the zip
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child leaves it to its parent
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _copy(folder: Any, target: Path) -> None:
+    target.mkdir(exist_ok=True)
+    for entry in folder.iterdir():
+        if entry.name in ("", "..", "__pycache__") or entry.name.endswith(_PYTHONS_OWN):
+            continue
+        if entry.is_dir():
+            _copy(entry, target / entry.name)
+        else:
+            (target / entry.name).write_bytes(entry.read_bytes())

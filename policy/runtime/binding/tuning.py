@@ -1,0 +1,179 @@
+"""`Roles.tune`: timing the real work on each candidate, with each combination of settings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
+from time import perf_counter
+
+import pyopencl as cl
+
+from ...errors import BuildError, PolicyError, warn
+from ...evaluation.candidates import Candidate
+from ...evaluation.changes import Tuning
+from ...evaluation.plan import NoDeviceError
+from ...evaluation.variants import Form, form_of_variant
+from ...language.model import Variant
+from ...progress import clear_progress, show_progress
+from ...text import printable, quote
+from ..programs.sources import source_of
+from ..store.measurements import measurement_key
+from ..store.records import digest
+from ..store.tunings import Timing, store_timings, stored_timings
+from .binder import Binder, BindResult
+from .binding import Binding
+
+Work = Callable[[Binding], object]
+
+MOST_COMBINATIONS = 1000
+_DROPPING = (cl.Error, BuildError, AssertionError)
+_LEAST_RUNS, _MOST_RUNS, _SECONDS_A_TIMING = 3, 200, 0.05
+_HOPELESS = 3  # times the best so far: one run of it is enough
+_CLOSE = 1.3  # times the best: these are timed again, in turns, since a host's speed drifts
+_MOST_FINALISTS, _FINAL_ROUNDS = 6, 2
+
+
+class Tuner:
+    """Finds the fastest way to bind one role. `now` holds the changes that each try starts from."""
+
+    def __init__(
+        self,
+        binder: Binder,
+        now: BindResult,
+        role: str,
+        key: object,
+        settings: Mapping[str, Iterable[object]],
+    ) -> None:
+        if not now.chooser.policy.roles[role].has_one_device:
+            raise PolicyError(
+                f"`tune` is for a role with one device, and {quote(role)} has `count`"
+            )
+        self._binder, self._now, self._role, self._key = binder, now, role, str(key)
+        self._combinations = _combinations(settings)
+        self._errors: list[Exception] = []
+
+    def recall(self) -> BindResult | None:
+        """Bind the stored winner, if there is one and it can still be bound."""
+        timings = stored_timings(self._record_key())
+        if timings and all(0 <= t.combination < len(self._combinations) for t in timings):
+            with suppress(NoDeviceError, *_DROPPING):
+                return self._bind(timings[0].id, timings[0].combination, timings)
+        return None
+
+    def measure(self, work: Work) -> BindResult:
+        """Time everything, store the times, and bind the winner."""
+        keys = {self._record_key()}
+        try:
+            timings = self._timings(work)
+        finally:
+            clear_progress()
+        if not timings:
+            unbound = (error for error in self._errors if not isinstance(error, NoDeviceError))
+            raise next(unbound, None) or next(
+                iter(self._errors), NoDeviceError(self._now.outcome.plan)
+            )
+        result = self._bind(timings[0].id, timings[0].combination, timings)
+        keys.add(self._record_key())  # the next process will not count a device that has failed
+        try:
+            for key in keys:
+                store_timings(key, {"role": self._role, "key": self._key}, timings)
+        except OSError as error:
+            warn(printable(f"what `tune` measured cannot be stored: {error}"))
+        return result
+
+    def _timings(self, work: Work) -> list[Timing]:
+        """Return the times of the tries that worked, fastest first."""
+        tries = list(product(self._candidates(), range(len(self._combinations))))
+        seconds: dict[tuple[str, int], float] = {}
+        for done, (candidate, combination) in enumerate(tries):
+            show_progress(done, len(tries), f"tuning {self._role} on {candidate.facts.name}")
+            self._time(work, (candidate.facts.id, combination), seconds)
+        best = min(seconds.values(), default=0)
+        close = sorted(
+            (pair for pair in seconds if seconds[pair] < best * _CLOSE), key=seconds.__getitem__
+        )
+        for pair in close[:_MOST_FINALISTS] * _FINAL_ROUNDS if len(close) > 1 else ():
+            if pair in seconds:
+                self._time(work, pair, seconds)
+        return sorted((Timing(*pair, s) for pair, s in seconds.items()), key=lambda t: t.seconds)
+
+    def _time(
+        self, work: Work, pair: tuple[str, int], seconds: dict[tuple[str, int], float]
+    ) -> None:
+        """Enter the least time of one try, or drop it."""
+        hopeless = _HOPELESS * min(seconds.values(), default=math.inf)
+        try:
+            binding = self._bind(*pair).bindings[self._role]
+            _run(work, binding)  # which pays for compiling, and for waking the device
+            times = [_run(work, binding)]
+            while len(times) < _MOST_RUNS and (
+                sum(times) < _SECONDS_A_TIMING
+                or (len(times) < _LEAST_RUNS and min(times) < hopeless)
+            ):
+                times.append(_run(work, binding))
+            seconds[pair] = min(*times, seconds.get(pair, math.inf))
+        except (NoDeviceError, *_DROPPING) as error:
+            self._errors.append(error)
+            seconds.pop(pair, None)
+
+    def _bind(self, id: str, combination: int, timings: Sequence[Timing] = ()) -> BindResult:
+        tuning = Tuning(id, self._combinations[combination], list(map(self._worded, timings)))
+        changes = self._now.changes.tuning(self._role, tuning)
+        return self._binder.attempt(self._now.chooser, changes, self._now.contexts)
+
+    def _worded(self, timing: Timing) -> str:
+        values = ", ".join(f"{k}={v}" for k, v in self._combinations[timing.combination].items())
+        subject = f"{self._role} on {timing.id}" + (f" with {values}" if values else "")
+        return f"tune timed {subject} at {timing.seconds * 1000:.4g} ms"
+
+    def _candidates(self) -> list[Candidate]:
+        found = self._now.chooser.place(self._now.changes).plan[self._role].candidates
+        return [candidate for candidate in found if not candidate.facts.emulated] or list(found)
+
+    def _record_key(self) -> str:
+        policy, candidates = self._now.chooser.policy, self._candidates()
+        names = [program.name for program in policy.roles[self._role].programs] or policy.programs
+        variants = [variant for name in names for variant in policy.programs[name]]
+        return digest(
+            (policy.name, self._role, self._key, self._combinations),
+            sorted((measurement_key(c.facts), ascii(c.settings)) for c in candidates),
+            [(_text_of(variant, candidates), variant.options) for variant in variants],
+        )
+
+
+def _combinations(settings: Mapping[str, Iterable[object]]) -> list[dict[str, object]]:
+    choices = {}
+    for name, values in settings.items():
+        is_several = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
+        choices[name] = list(values) if is_several else []
+        if not choices[name]:
+            raise PolicyError(f"`tune` needs a list of values for the setting {quote(str(name))}")
+    if (count := math.prod(map(len, choices.values()))) > MOST_COMBINATIONS:
+        raise PolicyError(
+            f"{count:,} combinations are more than the limit of {MOST_COMBINATIONS:,}"
+        )
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+def _text_of(variant: Variant, candidates: Sequence[Candidate]) -> str | bytes:
+    """Return a variant's content, with a digest of its headers; nothing if it cannot be read."""
+    with suppress(BuildError, OSError, IndexError):
+        if form_of_variant(variant) is not Form.SOURCE:
+            return variant.files[0].read_bytes()
+        folders = tuple(word for word in variant.options if "{" not in word)
+        return source_of(variant._replace(options=folders), candidates[0].facts, {}, {})[0]
+    return ""
+
+
+def _run(work: Work, binding: Binding) -> float:
+    binding.queues.finish()
+    began = perf_counter()
+    try:
+        result = work(binding)
+    finally:
+        binding.queues.finish()
+    if isinstance(result, cl.Event):
+        result.wait()  # which raises if its command failed
+    return perf_counter() - began

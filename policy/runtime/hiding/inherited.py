@@ -1,0 +1,57 @@
+"""What `clpolicy run` or `env` tells the processes that it steers, in the variable CLPOLICY_RUN."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ...errors import PolicyError
+from ..opencl.loader import RUN_VARIABLE
+from .tokens import Token
+
+
+class OuterDevice(NamedTuple):
+    """A visible device's names outside. With its twins hidden, it would get other ones."""
+
+    id: str
+    hardware: str
+    lease_keys: tuple[str, ...]
+
+
+class Inherited(NamedTuple):
+    """The choice that was made for this process."""
+
+    devices: Mapping[Token, OuterDevice]
+    pyopencl_ctx: str | None  # the value that was set, which binding ignores
+    lease_holders: tuple[int, ...]  # the processes whose leases this one shares
+    before: Mapping[str, str | None]  # the variables as they were, for `env --unset`
+
+    def as_text(self) -> str:
+        devices = [[*token, *device] for token, device in self.devices.items()]
+        return json.dumps(self._asdict() | {"devices": devices}, separators=(",", ":"))
+
+
+def inherited() -> Inherited | None:
+    """Read the real environment, which is the one that has steered the loader."""
+    if not (text := os.environ.get(RUN_VARIABLE)):
+        return None
+    try:
+        data = json.loads(text)
+        devices = {
+            Token(int(fingerprint), int(twin)): OuterDevice(str(id), str(hardware), tuple(keys))
+            for fingerprint, twin, id, hardware, keys in data["devices"]
+        }
+        return Inherited(
+            devices, data["pyopencl_ctx"], tuple(data["lease_holders"]), dict(data["before"])
+        )
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise PolicyError(f"{RUN_VARIABLE} was not set by `clpolicy run`; unset it") from None
+
+
+def without_our_pyopencl_ctx(environ: Mapping[str, str]) -> dict[str, str]:
+    variables = dict(environ)
+    if (outer := inherited()) and variables.get("PYOPENCL_CTX") == outer.pyopencl_ctx:
+        variables.pop("PYOPENCL_CTX", None)
+    return variables

@@ -1,0 +1,83 @@
+"""`clpolicy run` and `clpolicy env`, step by step."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from ...errors import PolicyError, warn
+from ...evaluation.evaluator import Outcome
+from ...evaluation.plan import NoDeviceError
+from ...facts.table import Facts
+from ...language.layers import require_role
+from ...language.loading import DEFAULT_FILE, DEFAULT_TEMPLATE, shipped_policies
+from ...text import quote
+from .. import process
+from ..isolation.steering import Variables, changed
+from ..live.chooser import Chooser
+from ..live.commands import live_chooser
+from .command import keep_open_until_exit
+from .variables import showing_only
+
+
+def variables_for(policies: Sequence[str], role: str | None) -> Variables:
+    """Choose the role's devices, take no lease, and return the variables that show only those."""
+    chooser, role = _chooser(policies, role, None)
+    outcome = chooser.choose()
+    if outcome.awaited and not outcome.plan.ok:
+        warn("`env` waits for no lease, so it names a device that another process holds")
+        chooser.heed_no_lease()
+        outcome = chooser.choose()
+    return _showing_only(_devices(outcome, role), chooser)
+
+
+def environment_for(
+    policies: Sequence[str], role: str | None, timeout: float | None
+) -> dict[str, str]:
+    """Choose the role's devices, and lease them until this process exits, whatever it becomes."""
+    chooser, role = _chooser(policies, role, timeout)
+    lessee = None
+    if chooser.policy.shares_hardware:
+        from ..live.lessee import Lessee
+
+        lessee = Lessee()
+    devices = _devices(chooser.choose(lessee=lessee, deadline=chooser.request.deadline()), role)
+    if lessee:
+        lessee.keep([role])
+    files = process.state.claims.files()
+    changes = _showing_only(devices, chooser, holds_leases=bool(files))
+    if files:
+        keep_open_until_exit(files)
+    return changed(os.environ, changes)
+
+
+def _chooser(
+    policies: Sequence[str], role: str | None, timeout: float | None
+) -> tuple[Chooser, str]:
+    has_one = (
+        policies or os.environ.get("CLPOLICY_FILE", "").strip() or os.path.lexists(DEFAULT_FILE)
+    )
+    source = list(policies) or None if has_one else shipped_policies()[DEFAULT_TEMPLATE]
+    chooser = live_chooser(source, timeout)
+    if role is None and not chooser.policy.roles:
+        raise PolicyError("the policy has no role")
+    role = next(iter(chooser.policy.roles)) if role is None else role
+    require_role(chooser.policy, role)
+    for problem in chooser.live.machine.problems:
+        warn(problem)
+    return chooser, role
+
+
+def _showing_only(devices: list[Facts], chooser: Chooser, holds_leases: bool = False) -> Variables:
+    live = chooser.live._replace(machine=chooser.evaluator.corrected)
+    return showing_only(devices, live, holds_leases)
+
+
+def _devices(outcome: Outcome, role: str) -> list[Facts]:
+    if not outcome.plan.ok:
+        raise NoDeviceError(outcome.plan)
+    if not outcome.chosen[role]:
+        raise PolicyError(f"no device for {quote(role)}\n\n{outcome.plan.explain()}")
+    for warning in outcome.plan.warnings:
+        warn(warning)
+    return [option.device for option in outcome.chosen[role]]

@@ -1,0 +1,51 @@
+"""The live machine, for the commands and the pytest plugin, which choose but do not bind."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from typing import NamedTuple
+
+from ...errors import PolicyError
+from ...language.layers import with_roles
+from ...language.loading import Source
+from ...machines.machine import Machine
+from .. import process
+from ..isolation.settings import isolation_in
+from .chooser import Chooser
+from .gauges import with_gauges
+from .health import Health
+from .probe import LiveMachine, probe
+from .request import Request, checked_timeout, current_folder, variables_in
+
+
+class Inventory(NamedTuple):
+    """What `clpolicy devices` shows."""
+
+    machine: Machine
+    holders: dict[str, list[int]]  # by id, the processes that hold a lease
+
+
+def live_chooser(
+    source: Source | None, timeout: float | None = None, live: LiveMachine | None = None
+) -> Chooser:
+    """Read the policy under this process's variables, and list the devices unless `live` has."""
+    request = Request(
+        source, variables_in(None), current_folder(), timeout=checked_timeout(timeout)
+    )
+    policy = with_roles(request.read_policy())
+    return Chooser(request, policy, live or probe(isolation_in(os.environ)))
+
+
+def inventory() -> Inventory:
+    from .occupancy import Observer, lease_folder_path
+
+    live, holders = probe(isolation_in(os.environ)), {}
+    path = lease_folder_path(os.environ)
+    if sys.platform == "linux" and os.access(path, os.F_OK):
+        with suppress(PolicyError):  # then nobody can hold one
+            observer = Observer(process.state.claims.folder(path), live.lease_keys)
+            holders = {id: pids for id in live.handles if (pids := observer.holders(id))}
+    machine = with_gauges(live.machine, live.handles).without(Health(live).reasons())
+    return Inventory(machine, holders)

@@ -1,0 +1,202 @@
+"""`run`, `env` and `guard_drivers`, on a host with two GPUs, a CPU and a driver that crashes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.drivers import HERE, build
+from tests.helpers import ROOT, in_child, need, python, run, write
+
+CLPOLICY = sys.executable, "-m", "clpolicy"
+POLICY = """
+    version: 1
+    roles:
+      second: {require: {name: GPU 1}}
+      both: {count: 2, require: {type: gpu}, prefer: [{least: clock_mhz}]}
+      cpu: {require: {type: cpu}}
+      none: {optional: true, require: {type: accelerator}}
+"""
+SEEN = "import pyopencl as cl; print([d.name for p in cl.get_platforms() for d in p.get_devices()])"
+
+
+@pytest.fixture
+def environ(host, drivers, folder):
+    write("policy.yaml", POLICY)
+    drivers.name("computing", os.environ["OCL_ICD_VENDORS"].replace(".icd", ".so"))
+    drivers.add("crashing", "LISTING", "CRASH")
+    return host.environ | {"OCL_ICD_VENDORS": drivers.environ["OCL_ICD_VENDORS"]}
+
+
+@pytest.fixture
+def quiet(host, folder):
+    """The same devices, with no broken driver to warn of."""
+    write("policy.yaml", POLICY)
+    return host.environ
+
+
+def steered(environ, role, *command, **options):
+    return run(*CLPOLICY, "run", "--role", role, "--", *command, environ=environ, **options)
+
+
+def test_a_c_program_sees_the_roles_devices_however_it_asks(environ):
+    need("gcc", Path("/usr/include/CL/cl.h"))
+    run("gcc", HERE / "asking_program.c", "-o", "asking", "-lOpenCL", "-pthread")
+    run("./asking", environ=environ, status=-signal.SIGSEGV)
+    result = steered(environ, "both", "./asking")
+    both, best = "Test GPU 1, Test GPU 0", "Test GPU 1"
+    assert dict(line.split(": ") for line in result.stdout.splitlines()) == {
+        "platforms, by thread": "1" * 8,
+        **dict.fromkeys(["all", "gpu", "no platform", "context of all"], both),
+        **dict.fromkeys(["default", "short array", "context of the default"], best),
+        **dict.fromkeys(["cpu", "context of cpus"], "-1"),
+        **dict.fromkeys(["no room", "no outputs"], "-30"),
+        "no such type": "-31",
+        "count": "2",
+    }
+    assert "crashing.icd" in result.stderr
+
+
+def test_the_layer_builds_with_no_warning(folder):
+    strict = "-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror", "-O2"
+    assert build(ROOT / "policy/runtime/hiding/layer.c", folder / "layer.so", *strict).exists()
+
+
+def test_clinfo_lists_one_device(environ):
+    need("clinfo")
+    platform, device = steered(environ, "second", "clinfo", "-l").stdout.splitlines()
+    assert (platform[:11], device[-21:]) == ("Platform #0", "Device #0: Test GPU 1")
+
+
+def test_silx_computes_on_the_chosen_device_and_sees_no_other(environ, host):
+    code = """if True:
+        import numpy
+        from silx.opencl import ocl
+        from silx.opencl.convolution import Convolution
+        image = numpy.ones((8, 8), "f4")
+        total = Convolution(image.shape, numpy.ones(3, "f4"))(image).sum()
+        print([d.name for p in ocl.platforms for d in p.devices], total)
+    """
+    assert steered(environ, "second", sys.executable, "-c", code).stdout == "['Test GPU 1'] 576.0\n"
+    assert host.steps("launch")[-1][1] == 1
+
+
+def test_pyopencl_ctx_names_the_devices_and_binding_ignores_it(quiet):
+    code = """if True:
+        import clpolicy, pyopencl
+        print([device.name for device in pyopencl.create_some_context(False).devices])
+        role = {"rules": [{"match": {"name": "GPU 0"}}, {"match": {}}]}
+        roles = clpolicy.bind_roles({"version": 1, "roles": {"a": role}})
+        print(roles["a"].indices, "PYOPENCL_CTX" in roles.explain())
+    """
+    result = steered(quiet, "both", sys.executable, "-c", code)
+    assert (result.stdout, result.stderr) == ("['Test GPU 1', 'Test GPU 0']\n(0, 1) False\n", "")
+
+
+@pytest.mark.parametrize("has_compiler", [True, False])
+def test_inside_the_choice_only_narrows_and_names_keep_their_meaning(host, folder, has_compiler):
+    """The three devices are twins, which only their order tells apart."""
+    write("policy.yaml", "{version: 1, roles: {compute: {count: 2, require: {not: {id: X}}}, b: }}")
+    environ = host.environ | {"POCL_TEST_GPUS": "0", "CC": "cc" if has_compiler else "false"}
+    listed = json.loads(run(*CLPOLICY, "devices", "--format=json", environ=environ).stdout)
+    first, *others = listed["indices"]
+    write("policy.yaml", Path("policy.yaml").read_text().replace("X", first))
+    code = """if True:
+        import clpolicy, numpy
+        role = clpolicy.bind_roles({"version": 1, "roles": {"b": {}}})["b"]
+        (role.take(numpy.ones(4)) * 2).get()
+        print(role.facts.id, *(device.id for device in clpolicy.probe_machine().devices))
+    """
+    environ |= {"CLPOLICY_ROLE_B": "0:2"}
+    result = steered(environ, "compute", sys.executable, "-c", code)
+    assert result.stdout.split() == [others[1], *others]
+    assert host.steps("launch")[-1][1] == 2
+    assert ("may stay visible" in result.stderr) != has_compiler
+    inner = *CLPOLICY, "run", "--role=b", "--", sys.executable, "-c", code
+    assert steered(environ, "compute", *inner).stdout.split() == [others[1]] * 2
+    steered(environ, "compute", "env", f"CLPOLICY_ROLE_B={first}", *inner, status=125)
+
+
+def test_the_users_layers_stay_and_a_layer_that_is_ignored_is_noticed(quiet, host):
+    result = steered(quiet | {"OPENCL_LAYERS": "libm.so.6"}, "cpu", "printenv", "OPENCL_LAYERS")
+    theirs, ours = result.stdout.strip().split(":")
+    assert (theirs, result.stderr, Path(ours).parent.stat().st_mode & 0o077) == ("libm.so.6", "", 0)
+    Path(ours).write_text("damaged")
+    assert "Test GPU 0 on" in steered(quiet, "cpu", "true").stderr
+
+
+def test_cuda_is_told_of_nvidias_devices_only(quiet, folder):
+    assert "CUDA_VISIBLE" not in steered(quiet, "second", "env").stdout
+    write("site.yaml", "{version: 1, corrections: [{match: {type: gpu}, set: {vendor: nvidia}}]}")
+    for role, value in (("second", "GPU-ab000000-0000-0000-0000-000000000002"), ("cpu", "")):
+        result = steered(
+            quiet | {"CLPOLICY_SITE": "site.yaml"}, role, "printenv", "CUDA_VISIBLE_DEVICES"
+        )
+        assert result.stdout == f"{value}\n"
+
+
+def test_streams_arguments_and_the_status_are_the_commands_own(quiet):
+    words = ["a b", "'\"$HOME", "--", "--role", ""]
+    script = 'cat; printf "[%s]" "$@"; echo oops >&2; exit 42'
+    result = steered(quiet, "cpu", "sh", "-c", script, "sh", *words, input="in", status=42)
+    assert (result.stdout, result.stderr) == ("in" + "".join(f"[{w}]" for w in words), "oops\n")
+    steered(quiet, "cpu", "sh", "-c", "kill -PIPE $$", status=-signal.SIGPIPE)
+
+
+def test_a_signal_reaches_the_command(quiet):
+    command = [*CLPOLICY, "run", "--", "sh", "-c", "trap 'exit 7' TERM; echo $$; read _"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | quiet, **pipes) as child:
+        assert int(child.stdout.readline()) == child.pid
+        child.terminate()
+        assert child.wait() == 7
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [("-- no-such-program", 127), ("-- ./policy.yaml", 126), ("--role none -- true", 125),
+     ("--role typo -- true", 125), ("missing.yaml -- true", 125), ("true", 125),
+     ("--bad -- true", 125), ("--timeout -1 -- true", 125)],
+)  # fmt: skip
+def test_the_status_where_the_command_does_not_start(quiet, arguments, status):
+    result = run(*CLPOLICY, "run", *arguments.split(), environ=quiet, status=status)
+    assert ("error" in result.stderr, "Traceback" in result.stderr) == (True, False)
+
+
+def test_with_no_policy_the_one_that_init_writes_is_used(host, folder):
+    result = run(*CLPOLICY, "run", "--", sys.executable, "-c", SEEN, environ=host.environ)
+    assert result.stdout == "['Test GPU 0']\n"
+
+
+def test_env_steers_a_shell_and_undoes_it_whatever_the_paths_hold(quiet, folder):
+    environ = quiet | {"CLPOLICY_CACHE_DIR": str(folder / 'it\'s $(a) "b"'), "PYOPENCL_CTX": "0"}
+    environ |= {"PY": sys.executable, "SEEN": SEEN}
+    script = """
+        env | sort > before
+        eval "$($PY -m clpolicy env --role both)"; eval "$($PY -m clpolicy env fastest-gpu)"
+        $PY -c "$SEEN"
+        eval "$($PY -m clpolicy env --unset)"; env | sort | diff before -
+    """
+    assert run("sh", "-ec", script, environ=environ).stdout == "['Test GPU 0']\n"
+    variables = json.loads(run(*CLPOLICY, "env", "--format=json", environ=environ).stdout)
+    assert python("-c", SEEN, environ=environ | variables).stdout == "['Test GPU 1']\n"
+
+
+def test_guard_drivers_protects_the_process_and_its_children(environ):
+    code = f"""
+        import subprocess
+        with warnings.catch_warnings(record=True) as caught:
+            clpolicy.guard_drivers()
+        child = subprocess.run([sys.executable, "-c", {SEEN!r}], capture_output=True, text=True)
+        import pyopencl
+        names = [platform.name for platform in pyopencl.get_platforms()]
+        print(json.dumps([[str(w.message) for w in caught], child.stdout, names]))
+    """
+    python("-c", SEEN, environ=environ, status=-signal.SIGSEGV)
+    (warning,), seen, platforms = in_child(code, **environ)
+    assert ("crashing.icd" in warning, "Test GPU 1" in seen) == (True, True)
+    assert "Mock" not in platforms

@@ -1,0 +1,94 @@
+import pyopencl as cl
+import pytest
+
+from clpolicy import (
+    InvalidPolicyError,
+    NoDeviceError,
+    PolicyError,
+    PolicyWarning,
+    bind_roles,
+    evaluate,
+    load_machine,
+)
+from tests.helpers import policy_of, write
+
+ROLES = policy_of("{a: , spare: {optional: true}}")
+
+
+@pytest.fixture
+def devices():
+    bind_roles(ROLES)
+    return cl.get_platforms()[0].get_devices()
+
+
+def test_indices_a_device_and_a_mapping_select(devices):
+    roles = bind_roles(ROLES, environ={"CLPOLICY_ROLE_A": "0:2"}, pins={"spare": devices[1]})
+    assert [(b.device, b.indices) for b in roles.values()] == [(devices[n], (0, n)) for n in (2, 1)]
+    assert roles.switch("a", devices[0]).pyopencl_ctx == "0:0"
+    assert roles.switch("a", {"id": roles["spare"].facts.id}).device == devices[1]
+    assert bind_roles(policy_of("a: {count: all}"))["a"].pyopencl_ctx == "0:0,1,2"
+    with pytest.raises(InvalidPolicyError, match="did you mean `type`"):
+        roles.switch("a", {"typ": "cpu"})
+
+
+@pytest.mark.parametrize(("text", "cause"), [("1", "disagree"), ("0:3", "no such platform")])
+def test_a_number_that_names_nothing_lists_the_devices(text, cause):
+    with pytest.raises(PolicyError, match=rf"(?s){cause}.*0:2  cpu-"):
+        bind_roles(ROLES, environ={"CLPOLICY_ROLE_A": text})
+
+
+def test_indices_are_an_error_on_a_machine_file():
+    with pytest.raises(PolicyError, match="live machine"):
+        evaluate(ROLES, load_machine("apu"), pins={"a": "0:0"})
+
+
+def test_off_leaves_an_optional_role_unplaced_and_is_an_error_elsewhere():
+    roles = bind_roles(ROLES, environ={"CLPOLICY_ROLE_SPARE": "OFF"})
+    assert (list(roles), roles.plan.ok) == (["a"], True)
+    assert roles.switch("spare", "cpu") is roles["spare"]
+    assert roles.switch("spare", "off") is None
+    for variable in ("CLPOLICY_ROLE_A", "CLPOLICY_DEVICES"):
+        with pytest.raises(PolicyError, match="only pin a role that is optional"):
+            bind_roles(ROLES, environ={variable: "off"})
+
+
+@pytest.fixture
+def site(folder, monkeypatch):
+    """A user's site file, which denies the best device and corrects the others."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(folder))
+    text = f"""
+        version: 1
+        deny: [{{match: {{id: {bind_roles(ROLES)["a"].facts.id}}}, reason: reserved}}]
+        corrections: [{{match: {{}}, set: {{global_memory: 1 GiB}}}}]
+    """
+    return write(folder / "clpolicy/site.yaml", text)
+
+
+def test_no_policy_undoes_the_site_and_a_report_replays_it(site):
+    undoing = [{"match": {}, "set": {"available": True, "global_memory": "9 GiB"}}]
+    policy = policy_of("a: {count: all}", name="library", corrections=undoing)
+    roles = bind_roles(policy, environ={})
+    assert [member.facts.global_memory for member in roles["a"].members] == [2**30] * 2
+    assert f"denied by {site}: reserved" in roles.explain()
+    assert (
+        evaluate(policy, load_machine(write("report.json", roles.report()))).roles
+        == roles.plan.roles
+    )
+
+
+def test_commands_on_a_machine_file_never_read_the_site(site, cli):
+    write(site, "version: 1\nroles: {a: }")
+    write("policy.yaml", "{version: 1, roles: {a: }}")
+    assert cli("explain", "--machine", "apu")[0] == cli("lint", "policy.yaml")[0] == 0
+    status, _, errors = cli("explain")
+    assert (status, "site.yaml:2:1: error: unknown key `roles`" in errors) == (2, True)
+
+
+def test_listed_site_files(folder, cli):
+    write("site.yaml", "version: 1\ndeny: [{match: {type: cpu}}]")
+    assert cli("lint", "--strict")[::2] == (0, "1 file checked: no findings\n")
+    with pytest.warns(PolicyWarning, match="lists gone.yaml"), pytest.raises(NoDeviceError):
+        bind_roles(ROLES, environ={"CLPOLICY_SITE": "gone.yaml::site.yaml"})
+    write("site.yaml", "version: 1\ndeny: [{match: {not: {passes: x}}}]")
+    with pytest.raises(InvalidPolicyError, match="cannot be asked for in a site's file"):
+        bind_roles(ROLES, environ={"CLPOLICY_SITE": "site.yaml"})

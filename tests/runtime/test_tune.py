@@ -1,0 +1,119 @@
+"""The work here sleeps for as long as each device and setting is supposed to take."""
+
+import os
+import pty
+import sys
+import time
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+from clpolicy import PolicyError, bind_roles, evaluate, load_machine
+from tests.helpers import policy_of, write
+
+SOURCE = "#if TILE > 16\n#error too large\n#endif\nkernel void k(global int *a) { *a = TILE; }"
+TILES = {"tile": [4, 8, 32]}
+
+
+@pytest.fixture
+def bind(folder, request):
+    write("k.cl", SOURCE)
+    programs = {"p": [{"file": "k.cl", "options": "-D TILE={tile}"}]}
+    role = {"programs": "p", "settings": {"tile": 4, "test": request.node.name}}
+    policy = policy_of({"a": role, "b": {"count": "all"}}, programs=programs)
+    return lambda **options: bind_roles(policy, **options)
+
+
+class Work:
+    """It is fastest on the last device, with tiles of 8."""
+
+    def __init__(self):
+        self.calls = set()
+
+    def __call__(self, binding):
+        self.calls.add(pair := (binding.indices[1], binding.settings["tile"]))
+        time.sleep(0.002 if pair == (2, 8) else 0.03)
+
+
+def test_the_winner_is_bound_shown_and_stored(bind):
+    roles, work = bind(), Work()
+    best = roles.tune("a", work, key="x", settings=TILES)
+    assert (best is roles["a"], best.indices, best.rule) == (True, (0, 2), "rule-1")
+    assert work.calls == {(device, tile) for device in range(3) for tile in (4, 8)}
+    cell = best.take(np.zeros(1, np.int32))
+    best.kernel("k")(best.queue, (1,), None, cell.data)
+    assert (cell.get().item(), best.settings["tile"]) == (8, 8)
+    assert roles.explain().count("tune timed a on") == 6
+    replayed = evaluate(roles.plan.policy, load_machine(write("report.json", roles.report())))
+    assert replayed["a"].chosen[0].facts.id == best.facts.id
+    roles.fail("b", device=best.facts.id)
+    assert roles["a"] is best
+
+    def measures(roles, **options):
+        work = Work()
+        assert roles.tune("a", work, **{"key": "x", "settings": TILES} | options).indices == (0, 2)
+        return bool(work.calls)
+
+    assert [measures(bind()), measures(roles), measures(roles, key="y")] == [False, False, True]
+    assert measures(roles, again=True)
+    write("k.cl", SOURCE + "\n// edited")
+    assert measures(bind())
+    assert roles.switch("a", None).settings["tile"] == 4
+
+
+def test_a_pin_narrows_the_candidates(bind):
+    work = Work()
+    assert bind(pins={"a": "0:1"}).tune("a", work).indices == (0, 1)
+    assert work.calls == {(1, 4)}
+
+
+def test_an_emulator_is_not_tried_beside_a_real_device():
+    last = bind_roles("all-gpus")["compute"].members[2].facts.id
+    corrections = [{"match": {"id": last}, "set": {"emulated": True}}]
+    roles = bind_roles(policy_of("a: {settings: {tile: 8}}", corrections=corrections))
+    roles.tune("a", work := Work())
+    assert work.calls == {(0, 8), (1, 8)}
+
+
+@pytest.mark.parametrize("error", [AssertionError, cl.MemoryError, KeyboardInterrupt, KeyError])
+def test_an_error_drops_a_try_or_comes_out_and_leaves_nothing(bind, error):
+    roles, calls = bind(), []
+    before = roles["a"]
+
+    def work(binding):
+        calls.append(binding)
+        raise error(str(len(calls)))
+
+    with pytest.raises(error, match="1"):
+        roles.tune("a", work)
+    assert (roles["a"], len(calls)) == (
+        before,
+        3 if error in (AssertionError, cl.MemoryError) else 1,
+    )
+    roles.tune("a", again := Work())
+    assert again.calls
+
+
+@pytest.mark.parametrize(
+    ("role", "settings", "message"),
+    [
+        ("b", {}, "one device"),
+        ("a", {"tile": 8}, "list of values"),
+        ("a", {"n": range(9999)}, "limit"),
+    ],
+)
+def test_what_cannot_be_tuned(bind, role, settings, message):
+    with pytest.raises(PolicyError, match=message):
+        bind().tune(role, Work(), settings=settings)
+
+
+def test_progress_shows_on_a_terminal_only(bind, monkeypatch, capsys):
+    bind().tune("a", Work())
+    assert capsys.readouterr().err == ""
+    screen, terminal = pty.openpty()
+    with os.fdopen(terminal, "w") as stream, monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", stream)
+        bind().tune("a", Work(), again=True)
+        assert b"2/3 tuning a" in os.read(screen, 4096)
+    os.close(screen)
