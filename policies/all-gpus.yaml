@@ -13,3 +13,5 @@ roles:
         match: {type: gpu}
       - name: cpu
         match: {type: cpu}
+      - name: other  # such as an FPGA
+        match: {emulated: false}

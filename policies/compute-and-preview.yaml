@@ -7,6 +7,7 @@ roles:
     rules:
       - {name: gpu, match: {type: gpu}}
       - {name: cpu, match: {type: cpu}}
+      - {name: other, match: {emulated: false}}
     queues:
       run: {}
       upload: {}

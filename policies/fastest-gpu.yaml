@@ -1,4 +1,4 @@
-# The fastest GPU, or the CPU where there is none
+# The fastest GPU, or the CPU where there is none, or else any real device
 version: 1
 
 roles:
@@ -12,3 +12,5 @@ roles:
         match: {type: gpu}
       - name: cpu
         match: {type: cpu}
+      - name: other  # such as an FPGA
+        match: {emulated: false}

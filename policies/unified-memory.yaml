@@ -14,3 +14,6 @@ roles:
       - name: cpu
         match: {type: cpu}
         settings: {copy: false}
+      - name: other  # such as an FPGA
+        match: {emulated: false}
+        settings: {copy: true}

@@ -20,4 +20,18 @@ devices:
     out_of_order: false
     svm: false
     images: true
+    platform_vendor: Apple
+    address_bits: 64
+    max_work_item_size: 256
+    image2d_max_width: 16384
+    image2d_max_height: 16384
+    image_pitch_alignment: 256
+    vector_width_int: 1
+    constant_memory: 1 GiB
+    base_alignment: 4096
+    little_endian: true
+    ecc: false
+    dedicated_local_memory: true
+    full_profile: true
+    non_uniform_work_groups: false
     extensions: [cl_APPLE_gl_sharing, cl_khr_byte_addressable_store, cl_khr_3d_image_writes]

@@ -21,6 +21,21 @@ devices:
     svm: true
     images: true
     pci: "0000:c1:00.0"
+    platform_vendor: Advanced Micro Devices, Inc.
+    sub_group_size: 32
+    address_bits: 64
+    max_work_item_size: 1024
+    image2d_max_width: 16384
+    image2d_max_height: 16384
+    image_pitch_alignment: 256
+    vector_width_int: 1
+    constant_memory: 3.4 GiB
+    base_alignment: 128
+    little_endian: true
+    ecc: false
+    dedicated_local_memory: true
+    full_profile: true
+    non_uniform_work_groups: true
     extensions: [cl_khr_fp64, cl_khr_fp16, cl_khr_subgroups, cl_khr_3d_image_writes]
   - name: AMD Radeon 780M (radeonsi, phoenix, LLVM 19.1.1, DRM 3.59, 6.11.0)
     type: gpu
@@ -41,6 +56,20 @@ devices:
     out_of_order: false
     svm: false
     images: true
+    platform_vendor: Mesa/X.org
+    address_bits: 64
+    max_work_item_size: 1024
+    image2d_max_width: 16384
+    image2d_max_height: 16384
+    image_pitch_alignment: 256
+    vector_width_int: 1
+    constant_memory: 64 MiB
+    base_alignment: 512
+    little_endian: true
+    ecc: false
+    dedicated_local_memory: false
+    full_profile: true
+    non_uniform_work_groups: false
     extensions: [cl_khr_il_program, cl_khr_3d_image_writes]
   - name: cpu-skylake-avx512-AMD Ryzen 7 7840U w/ Radeon 780M Graphics
     type: cpu
@@ -60,4 +89,18 @@ devices:
     out_of_order: true
     svm: true
     images: true
+    platform_vendor: The pocl project
+    address_bits: 64
+    max_work_item_size: 4096
+    image2d_max_width: 8192
+    image2d_max_height: 8192
+    image_pitch_alignment: 0
+    vector_width_int: 16
+    constant_memory: 512 KiB
+    base_alignment: 128
+    little_endian: true
+    ecc: false
+    dedicated_local_memory: false
+    full_profile: true
+    non_uniform_work_groups: false
     extensions: [cl_khr_fp64, cl_khr_int64_base_atomics, cl_khr_3d_image_writes]

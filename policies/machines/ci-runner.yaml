@@ -20,4 +20,18 @@ devices:
     out_of_order: true
     svm: true
     images: true
+    platform_vendor: The pocl project
+    address_bits: 64
+    max_work_item_size: 4096
+    image2d_max_width: 8192
+    image2d_max_height: 8192
+    image_pitch_alignment: 0
+    vector_width_int: 8
+    constant_memory: 512 KiB
+    base_alignment: 128
+    little_endian: true
+    ecc: false
+    dedicated_local_memory: false
+    full_profile: true
+    non_uniform_work_groups: false
     extensions: [cl_khr_fp64, cl_khr_int64_base_atomics, cl_khr_3d_image_writes]

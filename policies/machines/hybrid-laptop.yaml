@@ -21,6 +21,21 @@ devices:
     svm: true
     images: true
     pci: "0000:00:02.0"
+    platform_vendor: Intel(R) Corporation
+    sub_group_size: 32
+    address_bits: 64
+    max_work_item_size: 512
+    image2d_max_width: 16384
+    image2d_max_height: 16384
+    image_pitch_alignment: 4
+    vector_width_int: 4
+    constant_memory: 3.99 GiB
+    base_alignment: 128
+    little_endian: true
+    ecc: false
+    dedicated_local_memory: true
+    full_profile: true
+    non_uniform_work_groups: true
     extensions: [cl_khr_fp16, cl_khr_il_program, cl_khr_subgroups, cl_khr_3d_image_writes]
   - name: NVIDIA GeForce RTX 4060 Laptop GPU
     type: gpu
@@ -41,6 +56,22 @@ devices:
     svm: true
     images: true
     pci: "0000:01:00.0"
+    platform_vendor: NVIDIA Corporation
+    sub_group_size: 32
+    address_bits: 64
+    max_work_item_size: 1024
+    image2d_max_width: 32768
+    image2d_max_height: 32768
+    image_pitch_alignment: 0
+    vector_width_int: 1
+    constant_memory: 64 KiB
+    base_alignment: 512
+    little_endian: true
+    dedicated_local_memory: true
+    full_profile: true
+    non_uniform_work_groups: false
+    ecc: false
+    kernel_timeout: true
     extensions: [cl_khr_fp64, cl_khr_int64_base_atomics, cl_khr_3d_image_writes]
   - name: 13th Gen Intel(R) Core(TM) i7-13700H
     type: cpu
@@ -60,4 +91,19 @@ devices:
     out_of_order: true
     svm: true
     images: true
+    platform_vendor: Intel(R) Corporation
+    sub_group_size: 64
+    address_bits: 64
+    max_work_item_size: 8192
+    image2d_max_width: 16384
+    image2d_max_height: 16384
+    image_pitch_alignment: 64
+    vector_width_int: 8
+    constant_memory: 128 KiB
+    base_alignment: 128
+    little_endian: true
+    ecc: false
+    dedicated_local_memory: false
+    full_profile: true
+    non_uniform_work_groups: true
     extensions: [cl_khr_fp64, cl_khr_il_program, cl_khr_int64_base_atomics]

@@ -17,3 +17,7 @@ tests:
     machine: ci-runner
     expect:
       compute: {rule: cpu}
+  - name: a machine with only an accelerator takes that
+    machine: {version: 1, devices: [{name: FPGA board, type: accelerator}]}
+    expect:
+      compute: {rule: other}

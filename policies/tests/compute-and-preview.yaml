@@ -16,3 +16,7 @@ tests:
     expect:
       compute: {rule: cpu}
       preview: {device: {type: cpu}}
+  - name: a machine with only an accelerator takes that
+    machine: {version: 1, devices: [{name: FPGA board, type: accelerator}]}
+    expect:
+      compute: {rule: other}

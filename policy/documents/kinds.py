@@ -37,7 +37,10 @@ _TOP_KEYS = {
 }
 _ROLE_KEYS = {"rules", "require", "prefer", "queues", "programs", "apart_from", "count", "lease"}
 _CASE_KEYS = {"machine", "expect"}
-_CLINFO = re.compile(r'(?m)^[ \t>`]*(Number of platforms|#PLATFORMS)\b|"CL_PLATFORM_NAME"')
+_CLINFO = re.compile(
+    r"(?m)^[ \t>`]*(Number of (platforms|devices)|#PLATFORMS|Device (Name|Type|#[0-9]+))\b"
+    r'|"CL_PLATFORM_NAME"'
+)
 _SKIPPED_FOLDERS = ("node_modules", "site-packages", "__pycache__")
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..facts.table import Facts
+from ..facts.values import leading_version
 from ..frozen import frozen
 from ..language.conditions import Condition, is_one_of, tests_in
 from ..language.model import OVERRIDE, Lease, Policy, Preference, Role, Rule
@@ -24,6 +25,7 @@ class SortKey(NamedTuple):
     rule: int
     layered: bool
     negated_score: float
+    superseded: bool  # a newer driver of the same name shows the same hardware
     id: str
 
 
@@ -91,13 +93,14 @@ def rank(
     if pin and pin.is_off:
         return Ranking((), tuple((d, (f"{pin.origin} leaves the role unplaced",)) for d in devices))
     options: list[Option] = []
+    superseded = _superseded(devices)
     rejected = []
     for device in devices:
         reasons = barred[device.id] + [f"require: {r}" for r in role.require.failures(device)]
         if any(queue.out_of_order for queue in role.queues):
             reasons += [f"queues: {reason}" for reason in OUT_OF_ORDER.failures(device)]
         rules = (_pinned_rule(role, pin, device),) if pin else role.rules
-        matched = list(_options(role, rules, device, favoured))
+        matched = list(_options(role, rules, device, favoured, device.id in superseded))
         if not matched:
             reasons += [
                 f"{pin.origin if pin else rule.label}: {reason}"
@@ -111,6 +114,15 @@ def rank(
     return Ranking(tuple(sorted(options, key=lambda option: option.sort_key)), tuple(rejected))
 
 
+def _superseded(devices: Sequence[Facts]) -> set[str]:
+    """Return the views through an old driver that an update has left beside the new one."""
+    versions = [
+        ((d.hardware, d.platform), leading_version(d.driver_version or "")) for d in devices
+    ]
+    newest = dict(sorted(versions, key=lambda pair: pair[1]))
+    return {d.id for d, (key, own) in zip(devices, versions, strict=True) if () < own < newest[key]}
+
+
 def _pinned_rule(role: Role, pin: Selection, device: Facts) -> Rule:
     """A pin takes the settings and the lease of the first rule that the device matches."""
     if rule := next((rule for rule in role.rules if rule.match.holds(device)), None):
@@ -119,7 +131,7 @@ def _pinned_rule(role: Role, pin: Selection, device: Facts) -> Rule:
 
 
 def _options(
-    role: Role, rules: Sequence[Rule], device: Facts, favoured: frozenset[str]
+    role: Role, rules: Sequence[Rule], device: Facts, favoured: frozenset[str], is_superseded: bool
 ) -> Iterator[Option]:
     unwanted_emulator = False  # stays set, so that falling to a later rule is never a gain
     for position, rule in enumerate(rules):
@@ -133,6 +145,7 @@ def _options(
             position,
             bool(device.layered),
             -score,
+            is_superseded,
             device.id,
         )
         apart_from = frozenset(other.name for other in role.apart_from + rule.apart_from)

@@ -57,6 +57,7 @@ def flag(name: str, code: int, *labels: str, **only: str) -> Query:
 
 
 NVIDIA, AMD = "cl_nv_device_attribute_query", "cl_amd_device_attribute_query"
+INTEL = "cl_intel_device_attribute_query"
 
 # `machines/answers.py` makes facts of these.
 OTHER_QUERIES = (
@@ -109,6 +110,8 @@ OTHER_QUERIES = (
         extension="cl_intel_required_subgroup_size",
     ),
     Query("GLOBAL_FREE_MEMORY_AMD", 0x4039, Encoding.NUMBERS, extension=AMD),
+    number("IP_VERSION_INTEL", 0x4250, "Device IP (Intel)", extension=INTEL),
+    number("ID_INTEL", 0x4251, "Device ID (Intel)", extension=INTEL),
     number("COMPUTE_CAPABILITY_MAJOR_NV", 0x4000, extension=NVIDIA),
     number("COMPUTE_CAPABILITY_MINOR_NV", 0x4001, extension=NVIDIA),
     number("PCI_BUS_ID_NV", 0x4008, extension=NVIDIA),

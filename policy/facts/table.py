@@ -215,20 +215,20 @@ class Facts:
             "MAX_WORK_ITEM_SIZES",
             0x1005,
             Encoding.NUMBERS,
-            ("Max work item sizes", "Max work items[0]"),
+            ("Max work item sizes", "Max work items[0]:"),
         ),
         whole=True,
     )
     image2d_max_width: int | None = _fact(
         Kind.NUMBER,
         "in pixels; unknown without images",
-        number("IMAGE2D_MAX_WIDTH", 0x1011, "Max 2D image size", "Max image 2D width"),
+        number("IMAGE2D_MAX_WIDTH", 0x1011, "Max 2D image size", "Max image 2D width:"),
         whole=True,
     )
     image2d_max_height: int | None = _fact(
         Kind.NUMBER,
         "likewise",
-        number("IMAGE2D_MAX_HEIGHT", 0x1012, "Max image 2D height"),
+        number("IMAGE2D_MAX_HEIGHT", 0x1012, "Max image 2D height:"),
         whole=True,
     )
     image_pitch_alignment: int | None = _fact(
@@ -269,7 +269,9 @@ class Facts:
     constant_memory: int | None = _fact(
         Kind.SIZE,
         "the largest constant buffer",
-        number("MAX_CONSTANT_BUFFER_SIZE", 0x1020, "Max constant buffer size"),
+        number(
+            "MAX_CONSTANT_BUFFER_SIZE", 0x1020, "Max constant buffer size", "Constant buffer size:"
+        ),
     )
     base_alignment: int | None = _fact(
         Kind.SIZE,
@@ -278,7 +280,7 @@ class Facts:
             "MEM_BASE_ADDR_ALIGN",
             0x1019,
             "Alignment of base address",
-            "Alignment (bits) of base address",
+            "Alignment (bits) of base address:",
         ),
     )
     cache_size: int | None = _fact(
@@ -307,6 +309,7 @@ class Facts:
     )
     compute_capability: str | None = _fact(Kind.VERSION, "NVIDIA's architecture number")
 
+    ip_version: str | None = _fact(Kind.VERSION, "Intel's architecture number")
     opencl_c_version: tuple[str, ...] | None = _fact(Kind.VERSIONS, "versions of OpenCL C")
     spirv_version: tuple[str, ...] | None = _fact(Kind.VERSIONS, "versions of SPIR-V")
 
@@ -318,6 +321,9 @@ class Facts:
     )
     pci: str | None = _fact(Kind.IDENTITY, "the PCI address, with its domain")
 
+    pci_id: str | None = _fact(
+        Kind.IDENTITY, "the chip's PCI device id, which Intel's driver gives"
+    )
     hardware: str = ""  # equal for the views of one physical device
     platform_index: int | None = None
     derived: tuple[str, ...] = ()  # the names of what was not reported

@@ -81,6 +81,10 @@ def read_identity(name: str, text: str) -> str:
         if not (match := re.fullmatch(hexes, text.lower())):
             raise BadValueError(f"{quote(text)} is not a PCI address", "write it like 0000:65:00.0")
         return format_pci(*(int(part or "0", 16) for part in match.groups()))
+    if name == "pci_id":
+        if not (digits4 := re.fullmatch(r"(?:0x)?([0-9a-f]{4})", text.lower())):
+            raise BadValueError(f"{quote(text)} is not a PCI device id", 'write it like "0x56a0"')
+        return f"0x{digits4[1]}"
     if name == "uuid":
         digits = re.sub(r"^gpu|[-{}]", "", text.lower())  # nvidia-smi writes GPU-...
         if not re.fullmatch(r"[0-9a-f]{32}", digits):

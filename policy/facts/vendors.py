@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 
 _SIGNS = {
-    "nvidia": "geforce quadro tesla titan rtx gtx tegra jetson orin xavier nv nvc nvd nve nvf",
+    "nvidia": "geforce quadro tesla titan rtx gtx tegra jetson orin xavier nv nvc nvd nve nvf nvk",
     "intel": "genuineintel xeon iris uhd hd",
-    "amd": "authenticamd advanced ati radeon firepro instinct ryzen epyc gfx",
+    "amd": "authenticamd advanced ati radeon firepro instinct ryzen epyc gfx radv",
     "apple": "",
     "arm": "mali immortalis cortex neoverse",
-    "qualcomm": "adreno snapdragon fd",
-    "broadcom": "videocore",
+    "qualcomm": "adreno snapdragon fd turnip",
+    "broadcom": "videocore v3d v3dv",
     "samsung": "xclipse",
     "imagination": "powervr",
     "vivante": "verisilicon",
@@ -28,5 +28,5 @@ _MAKERS = {sign: maker for maker, signs in _SIGNS.items() for sign in (maker, *s
 
 def vendor_in(text: str | None) -> str | None:
     """The maker that the text names first: a processor's name goes on to name its graphics."""
-    words = re.findall("[a-z]+", (text or "").lower())
+    words = re.findall("v3dv?|[a-z]+", (text or "").lower())
     return next((_MAKERS[word] for word in words if word in _MAKERS), None)

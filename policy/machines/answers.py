@@ -63,6 +63,7 @@ def facts_from(answers: Answers, platform_index: int) -> Facts:
         opencl_c_version=_opencl_c_versions(answers),
         compute_capability=_compute_capability(answers),
         pci=_pci(answers),
+        **_intels_numbers(answers),
         platform_index=platform_index,
         **values,
     )
@@ -75,6 +76,7 @@ def _limits(answers: Answers, values: Mapping[str, Any], version: str | None) ->
         found["little_endian"] = order[1] == "Little"
     if size := re.match(r"[0-9]+x([0-9]{1,18})", answers.get("IMAGE2D_MAX_WIDTH", "")):
         found["image2d_max_height"] = int(size[1])
+    found |= {f: None for f in ("image2d_max_width", "image2d_max_height") if values.get(f) == 0}
     if values.get("images") is False:  # then clinfo does not ask, and drivers answer anything
         found |= dict.fromkeys(("image2d_max_width", "image2d_max_height", "image_pitch_alignment"))
     if values.get("base_alignment"):
@@ -120,6 +122,20 @@ def _opencl_c_versions(answers: Answers) -> tuple[str, ...] | None:
 def _compute_capability(answers: Answers) -> str | None:
     parts = (answers.get(f"COMPUTE_CAPABILITY_{part}_NV", "") for part in ("MAJOR", "MINOR"))
     return _version(answers.get("COMPUTE_CAPABILITY_NV") or ".".join(parts))
+
+
+def _intels_numbers(answers: Answers) -> dict[str, Any]:
+    def whole(query: str) -> int:
+        digits = re.match(r"0x[0-9a-f]{1,8}\b|[1-9][0-9]{0,9}\b", answers.get(query, ""))
+        return int(digits[0], 0) if digits else 0
+
+    # The fields have 10, 8, 8 and 6 bits, which clinfo splits as if they were an OpenCL version.
+    # Older drivers give a smaller number with another meaning.
+    ip, id = whole("IP_VERSION_INTEL"), whole("ID_INTEL")
+    return {
+        "ip_version": f"{ip >> 22}.{ip >> 14 & 0xFF}.{ip & 0x3F}" if ip >> 22 else None,
+        "pci_id": f"0x{id:04x}" if 0 < id < 2**16 else None,
+    }
 
 
 def _pci(answers: Answers) -> str | None:

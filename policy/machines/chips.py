@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
-from typing import TypeVar
 
 from ..facts.table import Facts
-
-T = TypeVar("T")
+from .intel import intel_generation
+from .names import first_match, plain_name
 
 # Code names and their ISA numbers, which the chips before GCN lack. The first match wins.
 _AMD_CODE_NAMES = {
@@ -66,19 +64,18 @@ _AMD_PRODUCTS = {
     r"(rx |pro w)7[0-9]{3}": "gfx1100",
     r"(rx |pro w?)6[0-9]{3}": "gfx1030",
     r"(rx |pro w?)5[0-9]{3}": "gfx1010",
-    r"vega (3|6|7|8|9|10|11)\b|^(amd )?radeon graphics": "gfx90c",
-    r"vega": "gfx900",
+    r"vega (3|6|7|8|9|10|11)\b(?! x)|^(amd )?radeon graphics": "gfx90c",
+    r"vega|pro wx [89][0-9]{3}": "gfx900",
     r"(rx|pro) [45][0-9]0|pro wx": "gfx803",
     r"firepro d[57]00": "gfx600",
 }
 
 _AMD_APUS = r".*-apu|gfx(70[035]|801|810|90[29c]|1013|103[3567]|1103|11[57].)"
 
-# Execution units in a subslice: 8 before Xe, and again from Xe2.
-_INTEL_SUBSLICES = {
-    r"bmg|lnl|ptl|arc (pro )?b[0-9]|\b1[34]0v\b": 8,
-    r"\bxe\b|\barc\b|tgl|rkl|adl|rpl|mtl|arl|dg[12]": 16,
-}
+# The boards whose names tell a chip for certain, and so outweigh a gfx name.
+_CERTAIN_AMD_BOARDS = r"radeon (\w+ )?([6-8][0-9]0m|80[0-9]0s)\b|\brx [5679][0-9]{3}"
+_AMD_OVERRIDE_TARGETS = ("gfx1030", "gfx1100")  # no real one has as few units as an APU
+_MOST_APU_WORK_GROUP_PROCESSORS = 8
 
 _NVIDIA_PRODUCTS = {
     # Nouveau names the chip.
@@ -89,6 +86,10 @@ _NVIDIA_PRODUCTS = {
     r"^nv1[12]": "5.2",
     r"^nv(e|f|10)": "3.0",
     r"^nv[cd]": "2.1",
+    r"tegra x1|jetson nano": "5.3",
+    r"tegra x2": "6.2",
+    r"tegra k1|gk20a": "3.2",
+    r"\bthor\b": "11.0",
     r"\bg?b300": "10.3",
     r"\bg?b[12]00": "10.0",
     r"rtx 50[5-9]0|rtx pro|blackwell|\bgb10\b": "12.0",
@@ -111,31 +112,40 @@ _NVIDIA_PRODUCTS = {
 }
 
 
-def first_match(table: dict[str, T], text: str) -> T | None:
-    return next((value for pattern, value in table.items() if re.search(pattern, text)), None)
-
-
-@lru_cache(maxsize=1024)
-def plain_name(name: str | None) -> str:
-    """In lower case, without trade marks, or the wrapping of Vulkan on Direct3D."""
-    folded = (name or "")[:300].lower().removeprefix("microsoft direct3d12 (")
-    return " ".join(re.sub(r"\((r|tm)\)", " ", folded).split())
-
-
 def amd_chip(device: Facts, guess: bool = True) -> str | None:
-    """The ISA number. With `guess`, a product name gives one of its family."""
+    """Return the ISA number. With `guess`, a product name gives one of its family."""
     name = plain_name(device.name)
     if number := re.search(r"gfx(?!804)[0-9]{2,3}[0-9a-f]", name):
-        return number[0]
+        return _behind_an_override(number[0], device)
     chip = first_match(_AMD_CODE_NAMES, name)
     return chip or (first_match(_AMD_PRODUCTS, name) if guess else None)
 
 
+def _behind_an_override(reported: str, device: Facts) -> str:
+    """Under HSA_OVERRIDE_GFX_VERSION the driver gives another chip's name, but the true board's."""
+    board, chip = plain_name(device.board), None
+    if re.search(_CERTAIN_AMD_BOARDS, board):
+        chip = first_match(_AMD_PRODUCTS, board)
+    elif _is_apu(named := first_match(_AMD_CODE_NAMES, board) or ""):
+        chip = named
+    elif board in ("amd radeon graphics", "radeon graphics") and reported in _AMD_OVERRIDE_TARGETS:
+        is_small = 0 < (device.compute_units or 0) <= _MOST_APU_WORK_GROUP_PROCESSORS
+        chip = {"gfx1030": "gfx1035", "gfx1100": "gfx1103"}[reported] if is_small else None
+    is_alike = chip and chip[:-2] == reported[:-2] and _is_apu(chip) == _is_apu(reported)
+    return reported if is_alike or not chip else chip
+
+
+def _is_apu(chip: str) -> bool:
+    return bool(re.fullmatch(_AMD_APUS, chip))
+
+
 def is_amd_apu(device: Facts) -> bool:
-    return bool(re.fullmatch(_AMD_APUS, amd_chip(device) or ""))
+    return _is_apu(amd_chip(device) or "")
 
 
 def nvidia_capability(device: Facts) -> str | None:
+    if target := re.search(r"cuda-sm_([0-9]{1,2})([0-9])", plain_name(device.version_text)):
+        return device.compute_capability or f"{target[1]}.{target[2]}"  # as PoCL gives it
     return device.compute_capability or first_match(_NVIDIA_PRODUCTS, plain_name(device.name))
 
 
@@ -144,14 +154,17 @@ def is_mesa(device: Facts) -> bool:
 
 
 def real_units(device: Facts) -> int | None:
-    """Compute units as the maker's data sheets count them, or None if the figure is false."""
+    """Return compute units as data sheets count them, or None if the figure is false."""
     units, name = device.compute_units, plain_name(device.name)
     if not units or units >= 9999 or (units == 1 and device.layered):
-        return None  # placeholders, of freedreno and of the layers
+        cores = re.search(r"\bm[cp]([0-9]{1,2})\b", name) if device.vendor == "arm" else None
+        return int(cores[1]) if cores else None  # placeholders, of freedreno and of the layers
     if device.vendor == "amd" and re.match(r"gfx1[0-9]{3}", name) and not is_mesa(device):
         return 2 * units  # AMD's own driver counts RDNA's work-group processors, of two each
     if device.vendor == "amd" and name.startswith("gfx902") and units > 11:
         return units - 20 if units > 20 else 8  # ROCm reports 26 to 28 for Renoir's 6 to 8
     if device.vendor == "intel" and is_mesa(device):  # which counts subslices
-        return units * (first_match(_INTEL_SUBSLICES, name) or 8)
+        return units * intel_generation(device).units_in_a_subslice
+    if plain_name(device.platform).startswith("experiment intel gen") and units > 48:
+        return None  # the first releases of Beignet count threads
     return units

@@ -8,7 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from ..facts.table import Facts, PlatformKey, platform_of
-from .chips import amd_chip, plain_name, real_units
+from .chips import amd_chip, real_units
+from .names import plain_name
 
 _HOST = "host"
 _NOISE = r"^mesa |^zink .*?\(|^d3d12 \(|\b(nvidia|amd|intel)\b|\(.*|\)| compute engine| series"

@@ -29,6 +29,9 @@ from .machine import Machine
 from .machine_file import MOST_DEVICES, TOO_MANY_DEVICES, read_machine_file
 
 _MOST_LINES = 500_000
+_LIST_OF_NAMES = re.compile(  # plain, raw and as JSON
+    r'(?m)^\W{0,20}(Platform|Device) #[0-9]+: |^[0-9]+\.[0-9]+: \S|"online"\s*:\s*\[\s*"'
+)
 
 
 def load_machine(path: str | os.PathLike[str] | Mapping[str, Any]) -> Machine:
@@ -79,11 +82,17 @@ def read_machine(text: str, path: str) -> tuple[Machine | None, list[Finding]]:
     if text.count("\n") > _MOST_LINES:
         return None, [start.error("limit", f"more than the limit of {_MOST_LINES:,} lines")]
     lines = unquoted_lines(text)
-    if dump := read_json_dump(lines, path) or read_text_dump(lines, path):
-        devices, findings = dump
+    dump = read_json_dump(lines, path) or read_text_dump(lines, path)
+    if not (dump and dump.devices) and _LIST_OF_NAMES.search(text):
+        message = "this is the output of `clinfo -l`, which has only names"
+        return None, [start.error("clinfo", message, "run it with no option: clinfo > clinfo.txt")]
+    if dump:
+        devices, problems, findings = dump
         if len(devices) > MOST_DEVICES:
             findings.append(start.error("limit", TOO_MANY_DEVICES))
-        return None if errors_in(findings) else Machine(complete(devices)), findings
+        return None if errors_in(findings) else Machine(
+            complete(devices), tuple(problems)
+        ), findings
 
     if not re.search(r"""(?i)\b(version|devices)["']? *:""", text):
         help = "make one with `clpolicy devices --format json` or `clinfo`"

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from ..facts.table import Facts
 from .architectures import Architecture, architecture_of
-from .chips import plain_name, real_units
+from .chips import real_units
+from .names import plain_name
 
 _CLOVER_SHARE = 0.5  # its compiler was never tuned for compute
 _RUSTICL_SHARE = 0.97  # just enough that the maker's own driver wins for the same card
@@ -17,6 +18,8 @@ _FASTEST_MHZ = 10_000  # above this the driver has mixed up its units
 
 
 class Estimate(NamedTuple):
+    """A device's peak, and how it was worked out."""
+
     gflops: float
     fp64_ratio: int
     method: str

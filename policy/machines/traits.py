@@ -6,7 +6,9 @@ import re
 
 from ..facts.table import Facts
 from ..facts.vendors import vendor_in
-from .chips import amd_chip, is_amd_apu, plain_name
+from .chips import amd_chip, is_amd_apu
+from .intel import Generation, intel_generation
+from .names import plain_name
 
 _EMULATORS = (
     r"oclgrind|emulat|simulator"  # Oclgrind, and the emulators of FPGA tool chains
@@ -17,7 +19,6 @@ _LAYER_NAMES = r"^(zink|d3d12)\b"  # Mesa on top of Vulkan or Direct3D
 
 _ONLY_IN_SYSTEMS_ON_A_CHIP = ("apple", "arm", "broadcom", "qualcomm", "samsung", "vivante")
 _NVIDIA_INTEGRATED = r"\btegra|orin|xavier|jetson|\bthor\b|\bgb10\b|\bion\b"
-_INTEL_DISCRETE = r"arc (pro )?[ab][0-9]|data center|xe max|dg[12]|0x(56|e2|0bd|490[5-9])"
 
 
 def vendor(device: Facts) -> str | None:
@@ -48,6 +49,13 @@ def integrated(device: Facts) -> bool | None:
         return is_amd_apu(device)  # which often report no unified memory
     if device.vendor == "nvidia":
         return bool(re.search(_NVIDIA_INTEGRATED, name))
-    if device.vendor == "intel" and (device.unified_memory is None or "hd graphics" in name):
-        return not re.search(_INTEL_DISCRETE, name)
+    if device.vendor == "intel":
+        generation = intel_generation(device)
+        # That generation also stands for any name that is not known, which a new card may have.
+        if (
+            generation is not Generation.GEN9
+            or device.unified_memory is None
+            or "hd graphics" in name
+        ):
+            return not generation.is_discrete
     return device.unified_memory

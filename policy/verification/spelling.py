@@ -8,12 +8,12 @@ from functools import lru_cache
 from itertools import islice
 
 from ..documents.findings import Code, Finding, Severity
+from ..facts.extensions import EXTENSIONS, FEATURES
 from ..facts.values import split_tokens
 from ..facts.vendors import VENDORS, vendor_in
 from ..language.conditions import tests_in
 from ..language.model import Policy, policy_conditions
 from ..text import nearest, quote
-from .names import EXTENSIONS, FEATURES
 
 _MOST_FINDINGS = 200  # each one searches all known names
 _KNOWN: dict[str, tuple[str, Collection[str], str]] = {

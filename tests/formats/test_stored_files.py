@@ -8,6 +8,7 @@ from clpolicy.machines.machine import machine_data
 from clpolicy.runtime.store.measurements import with_measurements
 
 from clpolicy import load_machine
+from tests.helpers import gpu, machine_of
 
 V1 = Path(__file__).with_name("v1")
 
@@ -23,6 +24,18 @@ def test_a_written_machine_loads_whole():
     assert loaded["problems"] == stored["problems"]
     for before, now in zip(stored["devices"], loaded["devices"], strict=True):
         assert {key: now[key] for key in before} == before
+
+
+def test_ids_are_those_of_the_first_release():
+    """Twins that differ only in facts which came later are still told apart by number."""
+    twins = [gpu("A", platform="p", ecc=ecc, sub_group_size=32) for ecc in (True, False)]
+    cards = [gpu("B", platform="p", global_memory=size, pci_id="0x56a0") for size in (1, 2)]
+    assert [device.id for device in machine_of(*twins, *cards).devices] == [
+        "gpu-1ba26d",
+        "gpu-1ba26d-2",
+        "gpu-3111f3",
+        "gpu-162b1b",
+    ]
 
 
 def test_ids_and_measurements_are_found_again(tmp_path, monkeypatch):

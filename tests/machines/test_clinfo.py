@@ -1,11 +1,14 @@
 """The dumps beside this file are typed for these tests, in the shapes that clinfo prints."""
 
 import json
+import random
+import re
 import textwrap
 import warnings
 from pathlib import Path
 
 import pytest
+from clpolicy.facts.table import FACTS
 
 from clpolicy import InvalidMachineError, PolicyWarning, evaluate, load_machine
 from tests.helpers import (
@@ -78,14 +81,14 @@ def test_a_paste_gives_the_same_machine(tmp_path, dump, paste):
 
 
 @pytest.mark.parametrize("form", ["plain", "raw", "json"])
-def test_a_dump_cut_anywhere_gives_whole_devices_and_says_so(tmp_path, form):
+def test_a_dump_cut_anywhere_gives_no_wrong_fact_and_says_so(tmp_path, form):
     text, path = (DUMPS / f"{form}.txt").read_text(), tmp_path / "cut"
     whole = load_machine(DUMPS / f"{form}.txt").devices
     for end in range(200, text.rindex("cl_khr_fp64") + 8, 5):
         path.write_text(text[:end])
         devices, complaints = outcome(path)
         assert "cut short" in complaints
-        assert devices[:1] in ((), whole[:1])
+        assert_no_wrong_fact(devices, whole)
 
 
 def test_lines_that_a_terminal_wrapped_are_rejoined(tmp_path):
@@ -103,6 +106,94 @@ def outcome(path):
             return load_machine(path).devices, " ".join(str(w.message) for w in caught)
         except InvalidMachineError as error:
             return (), str(error)
+
+
+def assert_no_wrong_fact(devices, whole):
+    def reported(device):
+        own = {name: getattr(device, name) for name in FACTS if name not in device.derived}
+        return {name: value for name, value in own.items() if value is not None}
+
+    for device in devices:
+        differences = (
+            {k: v for k, v in reported(device).items() if getattr(other, k) != v} for other in whole
+        )
+        assert min(differences, key=len) == {}
+
+
+def with_lines_dropped(text, rng):
+    """Drop single lines, every line of some labels, or the end. An answer's lines stay together."""
+    lines = re.split(r"\n(?!\s*(?:OpenCL C +0x|__opencl))", text)
+    share, kind = rng.choice([0.02, 0.1, 0.3]), rng.choice(["lines", "labels", "end"])
+    if kind == "end":
+        return text[: rng.randrange(len(text))].rpartition(rng.choice("\n0e"))[0]
+    labels = [re.sub(r"^\W*(\w+/\w+\])?\s*", "", line)[:14] for line in lines]
+    keys = labels if kind == "labels" else range(len(lines))
+    dropped = {key for key in dict.fromkeys(keys) if rng.random() < share}
+    return "".join(f"{line}\n" for key, line in zip(keys, lines, strict=True) if key not in dropped)
+
+
+def whole_dumps():
+    public = [CORPUS / "machines" / name for name, known in INDEX.items() if "devices" in known]
+    return [pytest.param(path, id=path.name) for path in (*sorted(DUMPS.iterdir()), *public)]
+
+
+@pytest.mark.parametrize("path", whole_dumps())
+def test_lines_dropped_from_a_dump_never_give_a_wrong_fact(tmp_path, path):
+    rng, whole = random.Random(path.name), outcome(path)[0]
+    for _ in range(8):
+        (tmp_path / "part").write_text(with_lines_dropped(path.read_text(errors="replace"), rng))
+        assert_no_wrong_fact(outcome(tmp_path / "part")[0], whole)
+
+
+def grep(form, pattern):
+    lines = (DUMPS / f"{form}.txt").read_text().splitlines()
+    return "".join(" ".join(line.split()) + "\n" for line in lines if re.search(pattern, line))
+
+
+@pytest.mark.parametrize(
+    ("form", "expected"),
+    [("plain", [("Tesla T4", 40), ("Quadro P400", 2)]), ("amd", [("gfx1035", 6)]),
+     ("raw", [("Tesla T4", 40), ("Quadro P400", 2)])],
+)  # fmt: skip
+def test_a_filtered_listing_with_its_spaces_collapsed(tmp_path, form, expected):
+    (tmp_path / "part").write_text(grep(form, "(?i)name|device.type|compute.units"))
+    with pytest.warns(PolicyWarning, match="lacks opencl_version, global_memory and ext") as caught:
+        devices = load_machine(tmp_path / "part").devices
+    assert [facts(device, "name", "compute_units") for device in devices] == expected
+    assert (len(caught), devices[0].global_memory, devices[0].type) == (1, None, ("gpu",))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (grep("plain", "Device Name|compute units"), "`Tesla T4` has no device type"),
+        (grep("plain", "Device Type|compute units"), "no name for 2 devices"),
+        (grep("plain", "Device Name") + grep("plain", "Device Type"), "names stand apart"),
+        ("Platform #0: Clover\n `-- Device #0: x\n", "`clinfo -l`, which has only names"),
+    ],
+)
+def test_what_cannot_be_told_is_refused_with_its_cause(tmp_path, text, cause):
+    (tmp_path / "part").write_text(text)
+    with pytest.raises(InvalidMachineError, match=cause):
+        load_machine(tmp_path / "part")
+
+
+def test_a_test_kernel_that_failed_is_a_problem(tmp_path):
+    failure = "=== CL_PROGRAM_BUILD_LOG ===\nfatal error: no libclc\n"
+    failure += "  Preferred work group size multiple (kernel) <getWGsizes:1: build : error -11>\n"
+    text = (DUMPS / "plain.txt").read_text().replace("    float", f"{failure}    float", 1)
+    (tmp_path / "dump").write_text(text)
+    (problem,) = load_machine(tmp_path / "dump").problems
+    assert problem == "clinfo could not build its test kernel on Tesla T4: fatal error: no libclc"
+
+
+@needs_corpus
+def test_the_public_listings():
+    folder = CORPUS / "faults/listings"
+    for name, known in json.loads((folder / "index.json").read_text()).items():
+        devices, complaints = outcome(folder / name)
+        assert [[d.name, d.compute_units] for d in devices] == known.get("devices", [])
+        assert known.get("refusal_names", "cut short or trimmed") in complaints
 
 
 @pytest.mark.parametrize(

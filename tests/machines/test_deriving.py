@@ -160,3 +160,78 @@ def test_corrections_match_the_uncorrected_facts_and_the_rest_is_derived_again()
     facts = evaluate(policy_of("a:", corrections=corrections), machine)["a"].chosen[0].facts
     assert (facts.gflops, facts.fp64, facts.global_memory) == (2560, True, None)
     assert facts.id == machine.devices[0].id
+
+
+INTEL = "Intel(R) OpenCL Graphics"
+
+
+@pytest.mark.parametrize(
+    ("card", "ratio"),
+    [
+        (device("NVIDIA H800 PCIe", NVIDIA, 114, 1755), 64),
+        (device("NVIDIA H20", NVIDIA, 78, 1980), 64),
+        (device("NVIDIA H200", NVIDIA, 132, 1980), 2),
+        (device("GeForce GTX 580", NVIDIA, 16, 1544), 8),
+        (device("Tesla C2070", NVIDIA, 14, 1150), 2),
+        (device("GeForce GTX 560", NVIDIA, 7, 1620), 12),
+        (device("Quadro K5200", NVIDIA, 12, 771, compute_capability="3.5"), 24),
+        (device("Tesla K40c", NVIDIA, 15, 745), 3),
+        (device("Hawaii", AMD, 44, 930, board="AMD FirePro W9100"), 2),
+        (device("Hawaii", AMD, 44, 1000, board="AMD Radeon R9 200 Series"), 8),
+    ],
+)
+def test_double_precision_follows_the_product_line(card, ratio):
+    (found,) = machine_of(card).devices
+    assert round(found.gflops / found.gflops_fp64) == ratio
+
+
+@pytest.mark.parametrize(
+    ("name", "facts", "lanes", "integrated"),
+    [
+        ("Intel(R) Graphics", {}, 8, True),
+        ("Intel(R) Graphics", {"ip_version": "30.1.0"}, 16, True),
+        ("Intel(R) Graphics", {"ip_version": "20.2.0"}, 16, False),
+        ("Intel(R) Graphics", {"pci_id": "0x6420"}, 16, True),
+        ("Intel(R) Graphics [0xb0b0]", {}, 16, True),
+        ("Intel(R) Arc(TM) Graphics", {"pci_id": "7D55"}, 8, True),
+        ("Intel(R) Arc(TM) B370 GPU", {"unified_memory": False}, 16, True),
+        ("Intel(R) Arc(TM) Pro B50 Graphics", {}, 16, False),
+        ("Intel(R) Iris(R) Xe Graphics", {"pci_id": "0x4908"}, 8, False),
+    ],
+)
+def test_intels_generations(name, facts, lanes, integrated):
+    (found,) = machine_of(device(name, INTEL, 64, 1000, **facts)).devices
+    assert (found.gflops, found.integrated) == (64 * lanes * 2, integrated)
+
+
+@pytest.mark.parametrize(
+    ("name", "board", "units", "integrated"),
+    [
+        ("gfx1100", "AMD Radeon 780M", 6, True),
+        ("gfx1030", "AMD Radeon Graphics", 6, True),
+        ("gfx900", "Renoir", 8, True),
+        ("gfx1030", "AMD Radeon Graphics", 40, False),
+        ("gfx1030", "AMD Radeon RX 6500 XT", 8, False),
+        ("gfx900", "Vega 10 XL/XT [Radeon RX Vega 56/64]", 64, False),
+    ],
+)
+def test_a_board_outweighs_an_overridden_gfx_name(name, board, units, integrated):
+    assert machine_of(device(name, AMD, units, board=board)).devices[0].integrated == integrated
+
+
+def test_a_layered_device_of_unknown_vendor_is_told_by_its_name():
+    cards = [
+        gpu(n, platform="clvk", vendor_name="Unknown vendor") for n in ("V3D 4.2.14", "RADV X")
+    ]
+    assert [found.vendor for found in machine_of(*cards).devices] == ["broadcom", "amd"]
+
+
+@pytest.mark.parametrize("versions", [("3679.0", "3652.0"), ("99.1", "100.0"), ("1.10", "1.9")])
+def test_of_two_views_on_platforms_of_one_name_the_newer_driver_wins_a_tie(versions):
+    views = [
+        ROCM | {"pci": "03:00.0", "platform_index": index, "driver_version": version}
+        for index, version in enumerate(versions)
+    ]
+    winner, loser = evaluate(policy_of("a:"), machine_of(*views))["a"].candidates
+    assert winner.facts.driver_version == max(versions, key=lambda v: [*map(int, v.split("."))])
+    assert loser.reasons

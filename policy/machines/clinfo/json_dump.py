@@ -7,40 +7,68 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ...documents.findings import Finding, Position
-from ...facts.table import Facts
-from ..answers import facts_from, query_name
-from .lines import answer_in
+from ...documents.findings import Position
+from .devices import Dump, ListedDevice, dump_of, refusal
+from .lines import answer_in, raw_query
+
+_DEVICE_DEPTH = 5  # of a device's members: {"devices": [{"online": [{
+_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"?|[][{},]')
+_CLOSERS = {"{": "}", "[": "]"}
+# Objects become tuples of pairs: clinfo gives each version of OpenCL C under the same key.
+_DECODER = json.JSONDecoder(object_pairs_hook=tuple, strict=False)
 
 
-def read_json_dump(lines: Sequence[str], path: str) -> tuple[list[Facts], list[Finding]] | None:
-    """The devices, and what is amiss. None if the lines are no such dump."""
+def read_json_dump(lines: Sequence[str], path: str) -> Dump | None:
+    """Return None if the lines are no such dump. It is read as far as it is JSON."""
     text = "\n".join(lines)
     start = re.search(r'\{\s*"(platforms|devices)"\s*:\s*\[', text)
-    if not start or (start[1] == "devices" and '"online"' not in text):
+    if not start or not re.search(r'"online"|"CL_PLATFORM_', text):
         return None
-    at = Position(path, text.count("\n", 0, start.start()) + 1, 1)
-    # Objects become tuples of pairs: clinfo gives each version of OpenCL C under the same key.
-    decoder = json.JSONDecoder(object_pairs_hook=tuple, strict=False)
+    at, gaps = Position(path, text.count("\n", 0, start.start()) + 1, 1), []
     try:
-        dump = dict(decoder.raw_decode(text, start.start())[0])
-        sections = zip(dump["platforms"], dump.get("devices", ()), strict=True)
-        return [
-            facts_from(_answers(platform) | _answers(device), index)
-            for index, (platform, devices) in enumerate(sections)
-            for device in dict(devices).get("online", ())
-        ], []
-    except json.JSONDecodeError as error:
-        message = f"the dump is cut short or damaged: {error.msg.lower()}"
-        help = "ask for all of it: clinfo --json > clinfo.json"
-        return [], [at._replace(line=error.lineno).error("cut-short", message, help)]
+        try:
+            root = _DECODER.raw_decode(text, start.start())[0]
+        except json.JSONDecodeError as error:
+            at, gaps = at._replace(line=error.lineno), ["the JSON breaks off here"]
+            root = _DECODER.decode(_closed(text[start.start() : error.pos]))
+        dump = dict(root)
+        platforms, sections = dump["platforms"], dump.get("devices", [])
+        is_in_step = len(sections) <= len(platforms) if gaps else len(sections) == len(platforms)
+        listed = [
+            ListedDevice(
+                (_answers(platforms[index]) if is_in_step else {}) | _answers(device), index
+            )
+            for index, section in enumerate(sections)
+            for device in next((value for key, value in section if key == "online"), ())
+        ]
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
-        return [], [at.error("clinfo", "this JSON does not have the shape of `clinfo --json`")]
+        return refusal(at.error("clinfo", "this JSON does not have the shape of `clinfo --json`"))
+    return dump_of(
+        listed, gaps or ["its platforms do not match its devices"] * (not is_in_step), at
+    )
 
 
-def _answers(pairs: Any) -> dict[str, str]:
-    answers = ((query_name(key), answer_in(_as_raw(value))) for key, value in pairs)
-    return {query: answer for query, answer in answers if answer is not None}
+def _closed(text: str) -> str:
+    """Return the start of a JSON text up to its last whole answer, with its brackets closed."""
+    open: list[str] = []
+    end, closers = 0, '{"platforms": []}'
+    for token in _TOKEN.finditer(text):
+        if token[0] in _CLOSERS:
+            open.append(_CLOSERS[token[0]])
+        elif token[0] in ("}", "]") and open:
+            open.pop()
+        if token[0] in ("}", "]", ",") and len(open) <= _DEVICE_DEPTH:
+            end, closers = token.end() - (token[0] == ","), "".join(reversed(open))
+    return text[:end] + closers
+
+
+def _answers(pairs: Any) -> dict[str, str | None]:
+    answers: dict[str, str | None] = {}
+    for key, value in pairs:
+        if (query := raw_query(key)) in ("NAME", "VENDOR", "VERSION") and query in answers:
+            break  # the brackets before the next device are lost
+        answers.setdefault(query, answer_in(query, _as_raw(value)))
+    return answers
 
 
 def _as_raw(value: Any) -> str:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from ...facts.table import QUERIES
 from ..answers import query_name
 
 PLATFORMS, DEVICES, END = "#PLATFORMS", "#DEVICES", "#END"
+BUILD = "#BUILD"  # its answer says why clinfo's own test kernel failed
+HOST_QUEUE, DEVICE_QUEUE = "#HOST_QUEUE", "#DEVICE_QUEUE"  # headings over lines of one label
+PROFILING = "#PROFILING"  # the last line under each of those
 
 _LABELS = {
     "Number of platforms": PLATFORMS,
@@ -20,7 +24,19 @@ _LABELS = {
     # clinfo makes each of these from several queries.
     "Device Topology (NV)": "TOPOLOGY_NV",
     "Compute Capability (NV)": "COMPUTE_CAPABILITY_NV",
-    # Others that start like one above.
+    "Preferred work group size multiple": BUILD,
+    "Preferred work group size multiple (kernel)": BUILD,
+    "ERROR: clBuildProgram": BUILD,
+    "Queue properties": HOST_QUEUE,
+    "Queue properties (on host)": HOST_QUEUE,
+    "Queue on Host properties:": HOST_QUEUE,
+    "Queue properties (on device)": DEVICE_QUEUE,
+    "Queue on Device properties:": DEVICE_QUEUE,
+    "Profiling": PROFILING,
+    "Profiling timer resolution": "",
+    # Others that start like one above, or look like more of its answer.
+    "Preferred work group size multiple (device)": "",
+    "Platform Profile": "",
     "Platform Extensions with Version": "",
     "Platform Extensions function suffix": "",
     "Device Extensions with Version": "",
@@ -30,7 +46,8 @@ _LABELS = {
 }
 _QUERIES = {label.lower(): query for label, query in _LABELS.items()}
 _LABELLED = re.compile(
-    rf"({'|'.join(map(re.escape, sorted(_LABELS, key=len, reverse=True)))}):?(?:\s+|$)(.*)",
+    f"({'|'.join(map(re.escape, sorted(_LABELS, key=len, reverse=True)))})"
+    r":?(?:\s+|$|(?=\(-[0-9]))(.*)",
     re.IGNORECASE | re.ASCII,
 )
 # Copying from a terminal can lose a line break. Where it was before a device's fact, nothing else
@@ -38,12 +55,14 @@ _LABELLED = re.compile(
 _JOINT = re.compile(r"(?<=\S)[ \t]{2,}(?=(?!Number of)[A-Z][A-Za-z -]{3,45}:(?:\s|$))")
 _MARKS = re.compile(
     r"\x1b\[[0-9;]*m|\x00|\[/?code\]|</?(?:pre|code)>"
+    r"|^[0-9]{1,6}[:-](?=\s|\[|Number of)"  # grep -n
     r"|^[0-9-]{10}T[0-9:.]+Z |^[\w.-]{1,60} +\| "  # the logs of CI and of containers
     r"|^.{0,200}(?:```|\[code\]|<pre>|<code>|clinfo(?: --raw)?) *(?=Number of plat|#PLATFORMS)",
     re.MULTILINE | re.IGNORECASE,
 )
 _TERMINAL_WIDTHS = range(60, 300)
-_RAW = re.compile(r"(?:\[[^]]*\]\s*)?(CL_[A-Z0-9_]+|#PLATFORMS|#DEVICES)(?:\s+|$)(.*)")
+_RAW = re.compile(r"(?:(\[[^]]*\])\s*)?(CL_[A-Z0-9_]+|#PLATFORMS|#DEVICES)(?:\s+|$)(.*)")
+_BUILD_LOG = "=== CL_PROGRAM_BUILD_LOG ==="
 _CONTINUATIONS = {
     "OPENCL_C_ALL_VERSIONS": r"OpenCL C\s+0x.*",
     "OPENCL_C_FEATURES": r"(__|cl_)\w+\s+0.*",
@@ -54,9 +73,12 @@ _CONTINUATIONS = {
 
 
 class Entry(NamedTuple):
-    line: int
+    """One answer in a dump."""
+
+    line: int  # the last, of an answer that has several
     query: str
     answer: str | None  # None where clinfo printed an error
+    label: str  # as the table of queries has it; in a raw dump, the tag such as [NV/0]
 
 
 def unquoted_lines(text: str) -> list[str]:
@@ -80,32 +102,51 @@ def _unwrapped(lines: list[str]) -> list[str]:
     return [line for group in groups for line in ("".join(group), *[""] * (len(group) - 1))]
 
 
-def answer_in(text: str) -> str | None:
-    if text.startswith("<") and "error" in text:
-        return None
-    return "" if text == "(n/a)" else text
+def answer_in(query: str, text: str) -> str | None:
+    is_error = text.startswith("<") and "error" in text
+    if query == BUILD:
+        return text.strip("<>") if is_error else f"clBuildProgram{text}" * text.startswith("(-")
+    return None if is_error else "" if text == "(n/a)" else text
+
+
+def raw_query(constant: str) -> str:
+    is_build = constant == "CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE"
+    return BUILD if is_build else query_name(constant)
 
 
 def entries(lines: Sequence[str]) -> Iterator[Entry]:
-    for number, query, pieces in _gathered(lines):
-        answer = answer_in("".join(pieces))
+    for number, query, label, pieces in _gathered(lines):
+        answer = answer_in(query, "".join(pieces))
         if query.startswith("NATIVE_VECTOR_WIDTH") and answer:
             answer = answer.rpartition("/")[2]  # of "preferred / native"
+        if query == "PLATFORM_NAME" and answer:
+            answer = answer.partition("  Number of")[0].rstrip()  # where a line break was lost
+        if query == BUILD and answer and (log := _log_above(lines, number)):
+            answer = log
         if query and (query not in (PLATFORMS, DEVICES) or re.match(r"[0-9]{1,6}\b", answer or "")):
-            yield Entry(number, query, answer)
+            yield Entry(number, query, answer, label)
 
 
-def _gathered(lines: Sequence[str]) -> list[tuple[int, str, list[str]]]:
-    found: list[tuple[int, str, list[str]]] = []
+def _log_above(lines: Sequence[str], number: int) -> str | None:
+    """Return the first line of the build log that clinfo has printed just before this line."""
+    above = [line for line in lines[max(number - 12, 0) : number - 1] if line]
+    after_heading = (log for heading, log in pairwise(above) if heading.endswith(_BUILD_LOG))
+    return next((log for log in after_heading if not _LABELLED.match(log)), None)
+
+
+def _gathered(lines: Sequence[str]) -> list[tuple[int, str, str, list[str]]]:
+    found: list[tuple[int, str, str, list[str]]] = []
     more = None
     for number, whole in enumerate(lines, start=1):
         for line in _JOINT.split(whole):
             if raw := _RAW.match(line):
-                found.append((number, query_name(raw[1]), [raw[2]]))
+                found.append((number, raw_query(raw[2]), raw[1] or "[]", [raw[3]]))
             elif labelled := _LABELLED.match(line):
-                found.append((number, _QUERIES[labelled[1].lower()], [labelled[2]]))
+                label = labelled[1].lower()
+                found.append((number, _QUERIES[label], label, [labelled[2]]))
             elif more and re.fullmatch(more, line):
-                found[-1][2].append(" " * line.startswith(("cl_", "__", "OpenCL")) + line)
+                found[-1] = number, *found[-1][1:]
+                found[-1][3].append(" " * line.startswith(("cl_", "__", "OpenCL")) + line)
             else:
                 more = None if line else more
                 continue

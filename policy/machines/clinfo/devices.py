@@ -1,0 +1,121 @@
+"""From the answers that a dump holds for each device to facts, and to what is amiss."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...documents.findings import Finding, Position
+from ...facts.table import DEVICE_TYPES, Facts
+from ...text import counted, printable, quote, series
+from ..answers import facts_from
+from .lines import BUILD
+
+_MAIN_FACTS = {
+    "VERSION": "opencl_version",
+    "MAX_COMPUTE_UNITS": "compute_units",
+    "GLOBAL_MEM_SIZE": "global_memory",
+    "EXTENSIONS": "extensions",
+}
+_ONLY_IN_OPENCL_3 = {"OPENCL_C_ALL_VERSIONS", "OPENCL_C_FEATURES", "NON_UNIFORM_WORK_GROUP_SUPPORT"}
+_MOST_NAMED = 4
+
+
+class ListedDevice(NamedTuple):
+    """What a dump says of one device and its platform. An answer is None where clinfo got none."""
+
+    answers: Mapping[str, str | None]
+    platform_index: int
+
+    @property
+    def name(self) -> str | None:
+        return self.answers.get("NAME")
+
+    @property
+    def has_a_type(self) -> bool:
+        words = re.findall("[a-z]+", (self.answers.get("TYPE") or "").lower())
+        return any(word in (*DEVICE_TYPES, "default") for word in words)
+
+    @property
+    def missing(self) -> list[str]:
+        """The main facts that it lacks, if it has lost lines."""
+        if {"MAX_COMPUTE_UNITS", "EXTENSIONS"} <= self.answers.keys():
+            return []
+        return [fact for query, fact in _MAIN_FACTS.items() if query not in self.answers]
+
+
+class Dump(NamedTuple):
+    """The devices that could be told. There is no machine if the findings hold an error."""
+
+    devices: list[Facts]
+    problems: list[str]
+    findings: list[Finding]
+
+
+def refusal(finding: Finding) -> Dump:
+    return Dump([], [], [finding])
+
+
+def dump_of(listed: Sequence[ListedDevice], gaps: Sequence[str], at: Position) -> Dump:
+    """`gaps` say what the dump's structure shows to be missing."""
+    told = [device for device in listed if "NAME" in device.answers and device.has_a_type]
+    names = {device.name for device in told}
+    # A lone name may be prose, or one of those that clinfo repeats at its end.
+    untyped = [
+        d.name
+        for d in listed
+        if d.name and not d.has_a_type and (len(d.answers) > 5 or (gaps and d.name not in names))
+    ]
+    nameless = sum(device.has_a_type and "NAME" not in device.answers for device in listed)
+    problems = [
+        printable(f"clinfo could not build its test kernel on {d.name or 'a device'}: {failure}")
+        for d in listed
+        if (failure := d.answers.get(BUILD))
+        and d.answers.get("COMPILER_AVAILABLE") not in ("No", "CL_FALSE", "False")
+    ]
+    gaps = [
+        *gaps,
+        *(
+            f"{quote(name)} has no device type"
+            for name in list(dict.fromkeys(untyped))[:_MOST_NAMED]
+        ),
+        *[f"there is no name for {counted(nameless, 'device')}"] * bool(nameless),
+        *[f"{quote(d.name or '')} lacks {series(d.missing)}" for d in told if d.missing][
+            :_MOST_NAMED
+        ],
+    ]
+    devices = list(map(_facts, told))
+    if not gaps:
+        return Dump(devices, problems, [])
+    help = "ask for all of it: clinfo > clinfo.txt"
+    if not devices:
+        message = "the dump is cut short or trimmed, and no device has both a name and a type"
+        return refusal(at.error("cut-short", f"{message}: {'; '.join(gaps + problems)}", help))
+    message = f"the dump is cut short or trimmed: {'; '.join(gaps)}"
+    return Dump(devices, problems, [at.warning("cut-short", message, help)])
+
+
+def _facts(device: ListedDevice) -> Facts:
+    answers = {query: answer for query, answer in device.answers.items() if answer is not None}
+    facts = facts_from(answers, device.platform_index)
+    asked = device.answers.keys()
+    if facts.images is None:
+        facts = replace(facts, image_pitch_alignment=facts.image_pitch_alignment or None)
+    # A clinfo that knows OpenCL 3 gives the versions of OpenCL C in two answers.
+    if asked & _ONLY_IN_OPENCL_3 and not asked >= {"OPENCL_C_VERSION", "OPENCL_C_ALL_VERSIONS"}:
+        facts = replace(facts, opencl_c_version=None)
+    was_asked = "SVM_CAPABILITIES" in asked and (facts.platform_version or "2") >= "2"
+    may_have_svm = was_asked or "cl_arm_shared_virtual_memory" in (facts.extensions or ())
+    if may_have_svm and "SVM_CAPABILITIES" not in answers:
+        facts = replace(facts, svm=None)
+    if not device.missing:
+        return facts
+    # These take several lines each, or count on the absence of one.
+    return replace(
+        facts,
+        opencl_c_features=None,
+        opencl_c_version=facts.opencl_c_version if (facts.opencl_version or "3") < "3" else None,
+        svm=facts.svm if "SVM_CAPABILITIES" in answers else None,
+    )
