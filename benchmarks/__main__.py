@@ -9,7 +9,7 @@ from pathlib import Path
 
 import clpolicy
 
-NAMES = ("estimates", "linting", "startup", "lookups", "mapping")
+NAMES = ("estimates", "linting", "startup", "steering", "sharing", "tuning", "lookups", "mapping")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))

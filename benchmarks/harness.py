@@ -50,3 +50,10 @@ def duration(seconds):
         if seconds * scale >= 1:
             return f"{seconds * scale:.3g} {unit}"
     return f"{seconds * 1e9:.3g} ns"
+
+
+def paired_ratio(name, times, against, relation, target):
+    """Take the ratio round by round: a shared machine changes speed by more than is measured."""
+    value = statistics.median(ours / theirs for ours, theirs in zip(times, against, strict=True))
+    medians = statistics.median(times), statistics.median(against)
+    return Figure(name, value, relation, target, " against ".join(map(duration, medians)))

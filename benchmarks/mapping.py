@@ -137,10 +137,36 @@ def on_gpu(roles, source, target, out):
     yield ratio("pinned arrays: one queue / the copies alone", times["one"], copies, ">=", None)
     yield ratio("pinned arrays: one queue / map", times["one"], times["map"], ">=", 2.2)
     yield ratio("pinned arrays: map / best loop", times["map"], times[best], "<=", 1.1)
+    yield from locked(gpu, job, pinned)
     if out:
         pinned.mapped(gpu, timeline=out / "timeline.json")()
     if "both" in roles and "cpu" in roles["both"].members[1].facts.type:
         yield from together(roles, job, pinned)
+
+
+def locked(gpu, ordinary, pinned):
+    """Ordinary arrays inside `page_locked`, against twins of theirs that stay unlocked."""
+    job = Job(ordinary.source.copy(), np.zeros_like(ordinary.target), ordinary.rounds)
+
+    def lock_and_release():
+        with gpu.page_locked(job.source, job.target):
+            pass
+
+    cost = medians(3, cost=lock_and_release)["cost"]
+    with gpu.page_locked(job.source, job.target):
+        job.timed(1, locked=job.mapped(gpu))
+        times = medians(
+            ROUNDS,
+            locked=job.mapped(gpu),
+            pinned=pinned.mapped(gpu),
+            staged=ordinary.mapped(gpu),
+            one=ordinary.by_hand(gpu, queues=1, chunks=1),
+        )
+    yield ratio("locked arrays: one queue, unlocked / map", times["one"], times["locked"], ">=", 8)
+    yield ratio("locked arrays: map / map, pinned", times["locked"], times["pinned"], "<=", 1.1)
+    calls = cost / (times["staged"] - times["locked"])
+    detail = f"locking and releasing 2 GiB takes {duration(cost)}"
+    yield Figure("calls after which locking has paid", calls, "<=", None, detail)
 
 
 def together(roles, ordinary, pinned):

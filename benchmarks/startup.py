@@ -1,5 +1,6 @@
-"""A whole process that binds a policy, against one that lets pyopencl choose."""
+"""Whole processes that bind a policy, against ones that let pyopencl choose."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,30 +8,79 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from clpolicy.documents.files import shipped
+import yaml
+from clpolicy.language.loading import shipped_policies
+from clpolicy.runtime.isolation.jobs import health_check
 
-from benchmarks.harness import Figure, duration, timings
+from benchmarks.harness import Figure, duration, paired_ratio, timings
 
-BARE = "import pyopencl as cl; cl.CommandQueue(cl.create_some_context(interactive=False))"
+BARE = "import pyopencl as cl; queue = cl.CommandQueue(cl.create_some_context(interactive=False))"
+BARE_KERNEL = f"""{BARE}
+import numpy as np
+values = np.zeros(64, np.int32)
+buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
+cl.Program(queue.context, {health_check(None).source!r}).build().squares(queue, (64,), None, buffer)
+cl.enqueue_copy(queue, values, buffer)
+"""
 BOUND = "import sys, clpolicy; clpolicy.bind_roles(sys.argv[1])['compute'].queue"
+# Two percent of a start is below the noise of a whole process, so these time only what differs.
+BOUND_TIMED = f"import pyopencl, time; began = time.perf_counter(); {BOUND}"
+BOUND_TIMED += "; print(time.perf_counter() - began)"
+CACHES = ("CLPOLICY_CACHE_DIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH")
+CHECK = {"source": "kernel void k(global int *n) { atomic_inc(n); }", "global_size": 8, "expect": 8}
 
 
 def run(_out):
     with tempfile.TemporaryDirectory() as folder:
+        kept = os.environ | {"CLPOLICY_CACHE_DIR": folder, "CLPOLICY_LEASE_DIR": folder}
 
-        def process(code, cache):
-            environ = os.environ | {"CLPOLICY_CACHE_DIR": str(cache)}
-            policy = shipped("policies") / "fastest-gpu.yaml"
-            subprocess.run([sys.executable, "-c", code, policy], env=environ, check=True)
+        def process(*arguments, is_cold=False):
+            cold = dict.fromkeys(CACHES, tempfile.mkdtemp(dir=folder)) if is_cold else {}
+            command = [sys.executable, "-W", "ignore", *arguments]
+            return subprocess.run(command, env=kept | cold, check=True, stdout=-1).stdout
 
         times = timings(
-            51,
-            bare=lambda: process(BARE, folder),
-            kept=lambda: process(BOUND, Path(folder, "kept")),
-            first=lambda: process(BOUND, tempfile.mkdtemp(dir=folder)),
+            41,
+            bare=lambda: process("-c", BARE),
+            kept=lambda: process("-c", BOUND, "fastest-gpu"),
+            run=lambda: process("-m", "clpolicy", "run", "fastest-gpu", "--", "true"),
         )
-    for name, key, target in (("with verdicts kept", "kept", 1.25), ("on first use", "first", 1.6)):
-        # Round by round: a shared machine changes speed by more than is being measured.
-        value = median(ours / bare for ours, bare in zip(times[key], times["bare"], strict=True))
-        detail = f"{duration(median(times[key]))} against {duration(median(times['bare']))}"
-        yield Figure(f"start {name} / bare", value, "<=", target, detail)
+        yield paired_ratio("warm start / bare", times["kept"], times["bare"], "<=", 1.15)
+        yield paired_ratio("warm `run -- true` / bare", times["run"], times["bare"], "<=", 1)
+        cold = timings(
+            7,
+            bare=lambda: process("-c", BARE_KERNEL, is_cold=True),
+            first=lambda: process("-c", BOUND, "fastest-gpu", is_cold=True),
+        )
+        yield paired_ratio(
+            "first start / bare with a kernel", cold["first"], cold["bare"], "<=", 1.6
+        )
+
+        files = _variants_of_the_policy(Path(folder))
+        rounds = [
+            {k: float(process("-c", BOUND_TIMED, f)) for k, f in files.items()} for _ in range(32)
+        ]
+        for key, name in (("lease", "a free lease"), ("check", "a check with a kept verdict")):
+            added = median(seconds[key] - seconds["plain"] for seconds in rounds[1:])
+            value = 1 + added / median(times["kept"])
+            yield Figure(
+                f"warm start with {name} / without",
+                value,
+                "<=",
+                1.02,
+                f"{duration(abs(added))} apart",
+            )
+
+
+def _variants_of_the_policy(folder):
+    policy = yaml.safe_load(shipped_policies()["fastest-gpu"].read_text())
+    role = policy["roles"]["compute"]
+    variants = {
+        "plain": policy,
+        "lease": policy | {"roles": {"compute": role | {"lease": "wait"}}},
+        "check": policy
+        | {"checks": {"x": CHECK}, "roles": {"compute": role | {"require": {"passes": "x"}}}},
+    }
+    for name, variant in variants.items():
+        (folder / f"{name}.yaml").write_text(json.dumps(variant))
+    return {name: folder / f"{name}.yaml" for name in variants}

@@ -96,3 +96,8 @@ def test_the_examples_policies_are_clean(cli):
     assert cli("lint", "--strict", *(p for p in ROOT.glob("examples/*") if p.name != "variants"))[
         :2
     ] == (0, "")
+
+
+def test_the_examples_test_files_pass_and_cover_every_rule(cli):
+    status, output, _ = cli("test", "--coverage", ROOT / "examples")
+    assert (status, "every rule won at least once" in output) == (0, True)

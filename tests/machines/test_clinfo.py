@@ -122,7 +122,7 @@ def assert_no_wrong_fact(devices, whole):
 
 def with_lines_dropped(text, rng):
     """Drop single lines, every line of some labels, or the end. An answer's lines stay together."""
-    lines = re.split(r"\n(?!\s*(?:OpenCL C +0x|__opencl))", text)
+    lines = re.split(r"\n(?!\s*(?:OpenCL C +0x|__opencl)|[a-z0-9]\w* cl_)", text)
     share, kind = rng.choice([0.02, 0.1, 0.3]), rng.choice(["lines", "labels", "end"])
     if kind == "end":
         return text[: rng.randrange(len(text))].rpartition(rng.choice("\n0e"))[0]

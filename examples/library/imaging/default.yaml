@@ -3,4 +3,5 @@ name: imaging  # so it reads CLPOLICY_IMAGING_FILE and CLPOLICY_IMAGING_ROLE_FIL
 
 roles:
   filters:
+    require: {opencl_version: ">=1.2"}
     rules: [{name: gpu, match: {type: gpu}}, {name: cpu, match: {type: cpu}}]
