@@ -14,12 +14,13 @@ from clpolicy.runtime.isolation.jobs import health_check
 
 from benchmarks.harness import Figure, duration, paired_ratio, timings
 
-BARE = "import pyopencl as cl; queue = cl.CommandQueue(cl.create_some_context(interactive=False))"
+BARE = "import pyopencl as cl; context = cl.create_some_context(interactive=False)"
+BARE += "; queue = cl.CommandQueue(context)"
 BARE_KERNEL = f"""{BARE}
 import numpy as np
 values = np.zeros(64, np.int32)
-buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
-cl.Program(queue.context, {health_check(None).source!r}).build().squares(queue, (64,), None, buffer)
+buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
+cl.Program(context, {health_check(None).source!r}).build().squares(queue, (64,), None, buffer)
 cl.enqueue_copy(queue, values, buffer)
 """
 BOUND = "import sys, clpolicy; clpolicy.bind_roles(sys.argv[1])['compute'].queue"

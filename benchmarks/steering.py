@@ -10,9 +10,10 @@ from benchmarks.harness import paired_ratio
 
 LOOP = """
 import sys, time, pyopencl as cl
-queue = cl.CommandQueue(cl.create_some_context(interactive=False))
-kernel = cl.Program(queue.context, "kernel void k(global int *a) { *a = 1; }").build().k
-buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4)
+context = cl.create_some_context(interactive=False)
+queue = cl.CommandQueue(context)
+kernel = cl.Program(context, "kernel void k(global int *a) { *a = 1; }").build().k
+buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
 kernel.set_args(buffer)
 for _ in sys.stdin:
     began = time.perf_counter()

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .isolation.settings import isolation_in
@@ -40,9 +44,8 @@ def bind_roles(
     isolation = isolation_in(os.environ if environ is None else environ)
     for_drivers = isolation if context is None else isolation._replace(why_no_child=ALREADY_CALLED)
     with Startup(for_drivers) as startup:  # children try the drivers while this block runs
-        from .binding.binder import Binder
-        from .binding.roles import Roles
-        from .isolation.devices import DeviceTrials
+        import pyopencl  # noqa: F401
+
         from .live.request import Request, checked_timeout, current_folder, variables_in
 
         request = Request(
@@ -56,7 +59,13 @@ def bind_roles(
             follows_os_environ=environ is None,
         )
         policy = request.read_policy()
-        vetted = startup.finish()
+        with _importing_meanwhile(f"{__package__}.binding.roles"):
+            vetted = startup.finish()
+
+    from .binding.binder import Binder
+    from .binding.roles import Roles
+    from .isolation.devices import DeviceTrials
+
     return Roles(Binder(DeviceTrials(vetted, isolation), context), request, policy)
 
 
@@ -80,3 +89,17 @@ def guard_drivers() -> None:
     from .launching.guard import guard
 
     guard(isolation_in(os.environ))
+
+
+@contextmanager
+def _importing_meanwhile(module: str) -> Iterator[None]:
+    """Import a module on another thread. Drivers take as long to load, and need no interpreter."""
+    thread = threading.Thread(target=import_module, args=[module], name="clpolicy-import")
+    if module not in sys.modules:
+        with suppress(RuntimeError):  # no thread can be had, so the caller will import it
+            thread.start()
+    try:
+        yield
+    finally:
+        if thread.is_alive():
+            thread.join()
