@@ -1,10 +1,11 @@
-"""Write the JSON Schemas beside this file, from the table of facts: `python schemas/generate.py`.
+"""Write the JSON Schemas beside this file, and the table in docs/facts.md, from the table of facts.
 
 A `title` finishes the sentence "this must be ...", in editors and in clpolicy's own messages.
 The schemas use no `anyOf`: keywords side by side each apply to their own type, and fail clearly.
 """
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -279,6 +280,18 @@ def texts() -> dict[str, str]:
     }
 
 
+def with_table_of_facts(page: str) -> str:
+    def row(fact: Fact) -> str:
+        words = f": {', '.join(fact.words)}" if fact.words else ""
+        return f"| `{fact.name}` | {fact.kind.value} | {fact.meaning}{words} |\n"
+
+    rows = map(row, FACTS.values())
+    table = "| Fact | Kind | Meaning |\n|---|---|---|\n" + "".join(rows)
+    return re.sub(r"\| Fact \| Kind .*\n(\|.*\n)*", lambda _: table, page)
+
+
 if __name__ == "__main__":
+    page = Path(__file__).parents[1] / "docs/facts.md"
+    page.write_text(with_table_of_facts(page.read_text("utf-8")), encoding="utf-8")
     for name, text in texts().items():
         Path(__file__).with_name(f"{name}.json").write_text(text, encoding="utf-8")

@@ -12,7 +12,7 @@ from clpolicy.documents.findings import Code
 from clpolicy.facts.table import FACTS
 
 import clpolicy
-from tests.helpers import ROOT, python, run, write
+from tests.helpers import ROOT, need, python, run, write
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RUNNABLE = r"```(python|console)\n"
@@ -35,6 +35,7 @@ def test_a_pages_code_runs(page, folder):
             python("-W", "error::UserWarning", "-c", body)
         elif language == "console":
             for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", body):
+                need(*re.findall("clinfo", command))
                 path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
                 status = 1 if shlex.split(command)[1] == "diff" else 0
                 result = run("sh", "-c", command, environ={"PATH": path}, status=status)
