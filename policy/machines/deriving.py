@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -67,4 +68,6 @@ def _derive(device: Facts) -> Facts:
 def _filled(device: Facts, name: str, value: Any) -> Facts:
     if value == getattr(device, name):
         return device
-    return replace(device, **{name: value}, derived=tuple(dict.fromkeys((*device.derived, name))))
+    filled = copy(device)  # `replace` is ten times as slow for so many fields, and start-up counts
+    vars(filled).update({name: value, "derived": tuple(dict.fromkeys((*device.derived, name)))})
+    return filled
