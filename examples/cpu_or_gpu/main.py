@@ -8,15 +8,16 @@ import numpy as np
 from clpolicy import bind_roles
 
 
-def orbit(compute, start, steps):
-    """The whole job, with its copies: they are what a small one cannot pay for."""
-    there = compute.take(start)
-    compute.kernel("orbit")(compute.queue, start.shape, None, there.data, np.int32(steps))
-    assert abs(there.get()[-1] - 0.6) < 1e-3  # a device that gets it wrong is dropped
+def advance(compute, seeds, steps):
+    """Advance a random-number generator for each seed. The copies are part of the job."""
+    states = compute.take(seeds)
+    compute.kernel("xorshift")(compute.queue, seeds.shape, None, states.data, np.int32(steps))
+    return states.get()
 
 
 roles = bind_roles(Path(__file__).with_name("policy.yaml"))
+# One generator keeps one lane of a GPU busy, and a CPU's core is faster than that.
 for size, steps in ((1, 50_000), (2**18, 500)):
-    work = partial(orbit, start=np.full(size, 0.3, np.float32), steps=steps)
-    compute = roles.tune("compute", work, key=f"{size} orbits of {steps} steps")
-    print(f"{size:,} orbits of {steps:,} steps: {compute.facts.name}")
+    work = partial(advance, seeds=np.arange(1, size + 1, dtype=np.uint32), steps=steps)
+    compute = roles.tune("compute", work, key=f"{size} generators, {steps} steps")
+    print(f"{size:,} x {steps:,} steps on {compute.facts.name}: {work(compute)[0]}")

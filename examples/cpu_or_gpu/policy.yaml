@@ -2,15 +2,19 @@
 version: 1
 
 programs:
-  orbit:
+  xorshift:
     - source: |
-        kernel void orbit(global float *x, int steps) {
-            float value = x[get_global_id(0)];
-            for (int i = 0; i < steps; i++) value = 2.5f * value * (1 - value);
-            x[get_global_id(0)] = value;
+        kernel void xorshift(global uint *states, int steps) {
+            uint x = states[get_global_id(0)];
+            for (int i = 0; i < steps; i++) {
+                x ^= x << 13;
+                x ^= x >> 17;
+                x ^= x << 5;
+            }
+            states[get_global_id(0)] = x;
         }
 
 roles:
   compute:
-    programs: [orbit]
+    programs: [xorshift]
     rules: [{name: gpu, match: {type: gpu}}, {name: cpu, match: {type: cpu}}]

@@ -14,7 +14,7 @@ from .. import process
 from ..sharing.marks import LeaseFolder, Mark, Purpose
 from .occupancy import NO_TICKET, Observer
 
-_POLL_SECONDS = 0.04
+_POLL_SECONDS = 0.06  # short of 100 ms, and under 1% of a core even where system calls are slow
 _QUEUE = "queue"  # the key under which every waiter's ticket is also marked
 # How long a waiter goes without placing again, if none of its devices has changed hands.
 _SECONDS_AFTER_A_CHANGE, _SECONDS_AT_REST = 0.2, 5.0
