@@ -8,14 +8,18 @@ import sys
 from argparse import Namespace
 
 from ..runtime.launching.steps import variables_for
-from ..runtime.launching.variables import undoing
+from ..runtime.launching.variables import variables_to_restore
 from ..text import to_json
 from .output import drivers_printing_to_stderr
 
 
 def run(options: Namespace) -> bool:
     with drivers_printing_to_stderr():
-        variables = undoing() if options.unset else variables_for(options.policies, options.role)
+        variables = (
+            variables_to_restore()
+            if options.unset
+            else variables_for(options.policies, options.role)
+        )
     if options.format == "json":
         print(to_json(variables))
         return True

@@ -17,13 +17,13 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from ..errors import PolicyError
+from .isolation.crash_markers import crash_marker
 from .isolation.settings import Isolation, NoChildError
 from .isolation.steering import Steering, set_variables
 from .isolation.vetting import Vetted, Vetting, expected_drivers
-from .isolation.watch import watched
 from .opencl.capi import Api, loaded_library
 from .opencl.listing import DeviceHandle
-from .opencl.loader import is_inherited, loader_library
+from .opencl.loader import loader_library, was_loaded_before_fork
 from .sharing.claims import Claims
 from .sharing.holders import Holders
 from .store.records import is_writable, user_cache_folder
@@ -53,8 +53,8 @@ class _State:
         # Contexts are never freed, so that a notebook cell that is run again keeps its arrays.
         self.contexts: dict[tuple[str | None, frozenset[int]], SharedContext] = {}
         self.application_contexts: WeakValueDictionary[int, SharedContext] = WeakValueDictionary()
-        self.holders = Holders()
-        self.claims = Claims()
+        self.thread_holders = Holders()  # which threads have which devices, under `acquire`
+        self.claims = Claims()  # the locks behind this process's leases
         self.locked_pages: list[range] = []  # the addresses under `Binding.page_locked`
         self.pages_lock = threading.Lock()
 
@@ -82,12 +82,12 @@ def why_not_isolated(isolation: Isolation) -> str | None:
     """Say why drivers can no longer be kept out of this process, if they cannot."""
     refuse_if_forked()
     if sys.platform != "linux":
-        return isolation.why_no_child or "this system's OpenCL loader cannot be steered"
+        return isolation.why_no_child or "this system's loader cannot be told which drivers to load"
     if state.vetted:
         return ALREADY_CALLED
     if "pyopencl" in sys.modules:
         loaded = [d.library for d in expected_drivers()[0] if loaded_library(d.library)]
-        if any(map(is_inherited, loaded)):
+        if any(map(was_loaded_before_fork, loaded)):
             state.is_forked_too_late = True
             refuse_if_forked()
         if loaded:
@@ -145,11 +145,12 @@ def _load(vetted: Vetted) -> Vetted:
     try:
         variables = vetted.steering.variables()
     except OSError as error:
-        variables, why = {}, f"the loader cannot be steered: {error}"
-        vetted = vetted._replace(steering=Steering(), drivers=(), why_not_isolated=why)
+        variables, why = {}, f"the loader cannot be told which drivers to load: {error}"
+        in_use = tuple(fault._replace(is_used=True) for fault in vetted.failed)
+        vetted = Vetted(vetted.environ, failed=in_use, why_not_isolated=why)
     before = set_variables(variables)
     try:
-        with watched(vetted.step):
+        with crash_marker(vetted.marker_key):
             Api(loader_library()).platforms()
     finally:
         set_variables(before)
@@ -157,11 +158,11 @@ def _load(vetted: Vetted) -> Vetted:
 
 
 def context_over(
-    handles: Sequence[DeviceHandle], name: str | None, step_of: Callable[[DeviceHandle], str]
+    handles: Sequence[DeviceHandle], name: str | None, marker_key: Callable[[DeviceHandle], str]
 ) -> SharedContext:
     """Return the process's context of this name over these devices, and make it if need be.
 
-    `step_of` gives the key under which a death on each device is noticed.
+    `marker_key` names the file that tells later processes if this one dies on a device.
     """
     from .opencl.contexts import new_context
 
@@ -169,8 +170,8 @@ def context_over(
     with state.context_lock:
         if key not in state.contexts:
             with ExitStack() as stack:
-                for step in set(map(step_of, handles)):
-                    stack.enter_context(watched(step))
+                for marker in set(map(marker_key, handles)):
+                    stack.enter_context(crash_marker(marker))
                 state.contexts[key] = new_context(handles)
         return state.contexts[key]
 

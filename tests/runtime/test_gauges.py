@@ -41,3 +41,24 @@ def test_a_role_waits_for_a_card_that_its_holder_has_filled():
     assert evaluate(policy, machine)["a"].chosen[0].facts.name == "cpu"
     outcome = Evaluator(load_policy(policy), machine, {}).run(occupancy=Occupancy({card: "leased"}))
     assert (outcome.plan.ok, outcome.awaited) == (False, {card})
+
+
+def test_a_busy_card_counts_as_leased_for_a_moment_after_each_lease(host):
+    write(host.folder / "0000:01:00.0" / "gpu_busy_percent", "100\n")
+    code = """
+        import time
+        from pathlib import Path
+        from clpolicy.evaluation.leasing import Occupancy
+        from clpolicy.runtime.live import gauges
+        gauges._PCI_DEVICES = Path(os.environ["SYSFS"])
+        role = {"lease": "skip", "require": {"utilization": ">=0"}}
+        roles = clpolicy.bind_roles({"version": 1, "roles": {"a": role}})
+        chooser, card, seen = roles._now.result.chooser, roles["a"].facts.id, []
+        for _ in range(2):
+            for pause, leased in ((0, {card: "leased"}), (0, {}), (1.1, {})):
+                time.sleep(pause)
+                chooser._occupancy = chooser._settled(Occupancy(leased))
+                seen.append(card in chooser._occupancy.leased)
+        print(json.dumps(seen))
+    """
+    assert in_child(code, **host.environ, SYSFS=str(host.folder)) == [True, True, False] * 2

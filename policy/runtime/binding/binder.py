@@ -49,25 +49,27 @@ class _DeviceFailedError(Exception):
 
 
 class Binder:
-    """Carries out placements for one `Roles`. With the application's context, it makes none."""
+    """Carries out placements for one `Roles`. It makes the contexts, unless one was given."""
 
     def __init__(self, trials: DeviceTrials, context: cl.Context | None) -> None:
         self.resources = Resources()
         self._trials = trials
-        self._given = context and process.application_context(context)
+        self._application_context = context and process.application_context(context)
 
     def bind_afresh(
         self, request: Request, policy: Policy, changes: Changes = NO_CHANGES
     ) -> BindResult:
         """List the devices again, and bind the policy's roles."""
-        if self._given:
-            platform = self._given.context.devices[0].platform.int_ptr
-            live = probe_here(self._trials, platform, self._given.devices)
+        if self._application_context:
+            platform = self._application_context.context.devices[0].platform.int_ptr
+            live = probe_here(self._trials, platform, self._application_context.devices)
         else:
             live = probe_here(self._trials)
         for problem in live.machine.problems:
             warn(problem)
-        result = self.bind(Chooser(request, policy, live, checks_health=not self._given), changes)
+        result = self.bind(
+            Chooser(request, policy, live, checks_health=not self._application_context), changes
+        )
         for warning in result.outcome.plan.warnings:
             warn(warning)
         return result
@@ -91,7 +93,9 @@ class Binder:
                 subject = printable(f"{device.name} ({device.id})")
                 warn(f"{subject} is struck off for role {quote(role)}: {failure.reason}")
 
-    def attempt(self, chooser: Chooser, changes: Changes, fixed: NamedContexts) -> BindResult:
+    def bind_without_fallback(
+        self, chooser: Chooser, changes: Changes, fixed: NamedContexts
+    ) -> BindResult:
         """Bind as `bind` does, but wait for no lease, and raise the first error of any device."""
         changes = changes.excluding(_outside(fixed, chooser))
         outcome = chooser.choose(changes, self.resources.lessee_for(chooser.policy))
@@ -117,7 +121,7 @@ class Binder:
     ) -> NamedContexts:
         users = defaultdict[str, list[tuple[str, Option]]](list)
         for name, role in chooser.policy.roles.items():
-            if role.context and role.context not in fixed and not self._given:
+            if role.context and role.context not in fixed and not self._application_context:
                 users[role.context] += [(name, option) for option in outcome.chosen[name]]
         contexts = dict(fixed)
         for context, placed in users.items():
@@ -132,7 +136,7 @@ class Binder:
 
     def _own_context(self, chooser: Chooser, role: str, option: Option) -> SharedContext:
         try:
-            return self._given or self._context(chooser, [option])
+            return self._application_context or self._context(chooser, [option])
         except cl.Error as error:
             raise _DeviceFailedError(role, option, "making a context", error) from error
 
@@ -140,7 +144,7 @@ class Binder:
         self, chooser: Chooser, options: Sequence[Option], name: str | None = None
     ) -> SharedContext:
         handles = [chooser.live.handles[option.device.id] for option in options]
-        return process.context_over(handles, name, self._trials.context_step)
+        return process.context_over(handles, name, self._trials.context_marker_key)
 
     def _binding(
         self, chooser: Chooser, role: Role, chosen: Sequence[Option], named: NamedContexts
@@ -172,13 +176,16 @@ def _outside(fixed: NamedContexts, chooser: Chooser) -> ExcludedDevices:
 
 
 def _raise_if_unplaced(outcome: Outcome, build_errors: Mapping[str, list[BuildError]]) -> None:
-    """A typo in a kernel must not look like missing hardware, so it fails an optional role too."""
+    """Raise if a required role has no device, or if build errors left any role without one.
+
+    That includes an optional role, since a typo in a kernel must not look like missing hardware.
+    """
     for name, errors in build_errors.items():
         role = outcome.plan[name]
-        was_tried = not all(isinstance(error, NoVariantError) for error in errors)
-        if not role.chosen and (role.required or was_tried):
+        build_failed = not all(isinstance(error, NoVariantError) for error in errors)
+        if not role.chosen and (role.required or build_failed):
             logs = "\n".join(map(str, errors))
             message = f"role {quote(name)} is left with no device:\n{logs}"
-            raise BuildError(message) if was_tried else NoVariantError(message, name)
+            raise BuildError(message) if build_failed else NoVariantError(message, name)
     if not outcome.plan.ok:
         raise NoDeviceError(outcome.plan)

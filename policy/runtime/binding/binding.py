@@ -204,7 +204,9 @@ class Lane(Channel):
 
 @contextmanager
 def _acquired(members: Sequence[Binding], timeout: float | None) -> Iterator[Binding | None]:
-    with process.state.holders.holding([m.facts.hardware for m in members], timeout) as index:
+    with process.state.thread_holders.holding(
+        [m.facts.hardware for m in members], timeout
+    ) as index:
         try:
             yield None if index is None else members[index]
         finally:

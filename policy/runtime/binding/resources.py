@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ...evaluation.ranking import Option
 from ...language.model import Policy, Role
-from ..isolation.watch import watched
+from ..isolation.crash_markers import crash_marker
 from ..programs.library import Library
 from ..programs.target import Target
 from .binding import Binding, Spares
@@ -48,7 +48,7 @@ class Resources:
         key = reading, (place, rule.name, repr(rule.settings))
         if key not in self._bindings:
             if place not in self._queues:
-                with watched(target.trials.context_step(target.handle)):
+                with crash_marker(target.trials.context_marker_key(target.handle)):
                     queues = Queues(target.shared.context, target.device, role.queues)
                 self._queues[place] = queues, Spares()
             if (library_key := (reading, (place, repr(rule.settings)))) not in self._libraries:

@@ -121,7 +121,7 @@ class Tuner:
     def _bind(self, id: str, combination: int, timings: Sequence[Timing] = ()) -> BindResult:
         tuning = Tuning(id, self._combinations[combination], list(map(self._worded, timings)))
         changes = self._now.changes.tuning(self._role, tuning)
-        return self._binder.attempt(self._now.chooser, changes, self._now.contexts)
+        return self._binder.bind_without_fallback(self._now.chooser, changes, self._now.contexts)
 
     def _worded(self, timing: Timing) -> str:
         values = ", ".join(f"{k}={v}" for k, v in self._combinations[timing.combination].items())

@@ -1,4 +1,8 @@
-"""Running jobs on single devices in child processes, or recalling how they went before."""
+"""Running jobs on single devices in child processes, or recalling how they went before.
+
+A job says what to do, and a trial is a job with its device. The child's report holds all that
+happened; the verdict is the part of it that is kept on disk for later processes.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from . import verdicts
 from .jobs import DeviceJob, KernelTest, health_check
 from .settings import Isolation, NoChildError
 from .steering import changed
-from .verdicts import BUILD_PATIENCE, Report, Verdict
+from .verdicts import BUILD_TIMEOUT_FACTOR, Report, Verdict
 from .vetting import Vetted
 
 if TYPE_CHECKING:
@@ -49,33 +53,39 @@ class DeviceTrials:
         self.vetted, self.isolation = vetted, isolation
 
     def key(self, job: DeviceJob) -> str:
-        """Return the key of the job's verdict, which also names its step to `watch.py`."""
+        """Return the key of the job's verdict, which is also that of its crash marker."""
         return verdicts.verdict_key(job, self.vetted.environ)
 
-    def context_step(self, handle: DeviceHandle) -> str:
-        """Return the key under which making a context or a queue on the device is watched."""
+    def context_marker_key(self, handle: DeviceHandle) -> str:
+        """Return the key of the crash marker for making a context or a queue on the device."""
         return self.key(health_check(handle.key))
 
     def recall(self, job: DeviceJob) -> TrialResult | None:
         verdict = verdicts.recall(job, self.key(job), self.isolation.timeout)
         return verdict and _result_of(verdict)
 
-    def run(self, trials: Sequence[Trial], renew: bool = False) -> list[TrialResult]:
+    def run(self, trials: Sequence[Trial], ignore_kept: bool = False) -> list[TrialResult]:
         """Run the trials side by side, but for those with a kept verdict.
 
         Of processes that want one trial at the same time, one runs it and the others wait.
         """
-        results = {t.job: known for t in trials if not renew and (known := self.recall(t.job))}
+        results = {
+            t.job: known for t in trials if not ignore_kept and (known := self.recall(t.job))
+        }
         pending = {trial.job: trial for trial in trials if trial.job not in results}
         timeout = self.isolation.timeout
-        deadline = time.monotonic() + timeout * (BUILD_PATIENCE + _SHORT_STAGES)
+        deadline = time.monotonic() + timeout * (BUILD_TIMEOUT_FACTOR + _SHORT_STAGES)
         while pending:
             with ExitStack() as stack:
-                is_impatient = renew or time.monotonic() > deadline
+                ignores_locks = ignore_kept or time.monotonic() > deadline
                 ours = [
-                    j for j in pending if stack.enter_context(_turn(self.key(j))) or is_impatient
+                    j
+                    for j in pending
+                    if stack.enter_context(_try_lock(self.key(j))) or ignores_locks
                 ]
-                results |= {job: known for job in ours if not renew and (known := self.recall(job))}
+                results |= {
+                    job: known for job in ours if not ignore_kept and (known := self.recall(job))
+                }
                 results |= self._run_now(
                     [pending[job] for job in ours if job not in results], stack
                 )
@@ -118,7 +128,8 @@ class DeviceTrials:
 
     def _conclude(self, job: DeviceJob, report: Report) -> TrialResult:
         if report.device != job.device:
-            return TrialResult(why_untried="a child process does not find the device")
+            what = report.faults[0] if report.faults else "does not find the device"
+            return TrialResult(why_untried=f"a child process {what}")
         report.faults = [fault for fault in report.faults if fault.device == job.device]
         return _result_of(verdicts.keep(job, self.key(job), report))
 
@@ -128,7 +139,7 @@ def _result_of(verdict: Verdict) -> TrialResult:
 
 
 @contextmanager
-def _turn(key: str) -> Iterator[bool]:
+def _try_lock(key: str) -> Iterator[bool]:
     """Give False if another process is running this trial. Where locks fail, all go ahead."""
     is_ours = True
     with ExitStack() as stack:

@@ -34,7 +34,7 @@ from .protocol import (
     decode,
 )
 from .settings import NoChildError
-from .verdicts import BUILD_PATIENCE, Report
+from .verdicts import BUILD_TIMEOUT_FACTOR, Report
 
 _BOOTSTRAP = (
     "import sys; sys.path.append(sys.argv[1]);"
@@ -158,7 +158,7 @@ class Child:
     def _patience(self) -> float:
         if self._worker is None:
             return max(self._timeout, _LEAST_START_SECONDS)
-        return self._timeout * (BUILD_PATIENCE if self._report.stage in _LONG_STAGES else 1)
+        return self._timeout * (BUILD_TIMEOUT_FACTOR if self._report.stage in _LONG_STAGES else 1)
 
     def _clock(self) -> float:
         """Return the time, less what the child spent waiting for a processor: that is no hang."""

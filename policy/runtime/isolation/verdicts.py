@@ -15,7 +15,7 @@ from ..opencl.loader import loader_library
 from ..store import records
 from .jobs import Job, ProgramLoad
 
-BUILD_PATIENCE = 6  # a build may take this many times the timeout of other steps
+BUILD_TIMEOUT_FACTOR = 6  # a build may take this many times the timeout of other steps
 
 _GOOD_SECONDS = 30 * 24 * 3600
 _FAILED_SECONDS = 3600

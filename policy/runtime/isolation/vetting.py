@@ -17,16 +17,16 @@ from ..opencl.listing import PlatformListing
 from ..opencl.loader import Driver, embedded_drivers, installed_drivers, possible_files
 from ..store.records import stamp
 from . import verdicts
+from .crash_markers import earlier_crash_or_hang
 from .jobs import Survey
 from .steering import Steering, changed
 from .verdicts import Report, Verdict
-from .watch import suspicion
 
 if TYPE_CHECKING:
     from .runner import Child
 
 _SUSPICIOUS_SILENCE = 1.0
-_AS_FOUND = Steering()
+_LOADER_DEFAULT = Steering()
 
 
 class DriverFault(NamedTuple):
@@ -36,10 +36,10 @@ class DriverFault(NamedTuple):
     faults: tuple[Fault, ...]
     is_used: bool = False
     clashes_with: tuple[Driver, ...] = ()
-    shortage: str | None = None
+    shortage: str | None = None  # what the host lacked, such as disk space
 
     @property
-    def account(self) -> str:
+    def description(self) -> str:
         """What happened, in words that follow the driver's name."""
         text = "; ".join(dict.fromkeys(map(str, self.faults)))
         if self.clashes_with:
@@ -49,17 +49,19 @@ class DriverFault(NamedTuple):
     def __str__(self) -> str:
         layers = f"a layer of OPENCL_LAYERS={os.environ.get('OPENCL_LAYERS')}"
         subject = f"the driver {self.driver}" if self.driver else layers
-        return printable(f"{subject} {self.account}{'' if self.is_used else '; it is not used'}")
+        return printable(
+            f"{subject} {self.description}{'' if self.is_used else '; it is not used'}"
+        )
 
 
 class Vetted(NamedTuple):
     """How OpenCL is to be started, and what was found wrong on the way."""
 
-    environ: Mapping[str, str]  # drivers read theirs once, as they load
-    steering: Steering = _AS_FOUND
+    environ: Mapping[str, str]  # as it was when the drivers loaded, which is when they read it
+    steering: Steering = _LOADER_DEFAULT
     drivers: tuple[Driver, ...] = ()  # those that are known to load; none without isolation
     failed: tuple[DriverFault, ...] = ()
-    step: str = "unvetted"  # the key under which loading and listing are watched
+    marker_key: str = "unvetted"  # of the crash marker for loading and listing
     why_not_isolated: str | None = None
 
     def without_busy_devices(self) -> Vetted:
@@ -80,7 +82,7 @@ class Vetting(ExitStack):
     Raises `NoChildError` or `OSError` where drivers cannot be tried.
     """
 
-    def __init__(self, timeout: float, renew: bool = False) -> None:
+    def __init__(self, timeout: float, ignore_kept: bool = False) -> None:
         super().__init__()
         self._timeout, self._environ = timeout, dict(os.environ)
         installed, self._embedded = expected_drivers()
@@ -88,24 +90,26 @@ class Vetting(ExitStack):
         self._verdicts: dict[Steering, Verdict | None] = {}
         self._children: dict[Steering, Child] = {}
         self._listings: dict[Steering, Sequence[PlatformListing]] = {}
-        self._step = self._key(_AS_FOUND)
-        self._renew = self.enter_context(suspicion(self._step)) or renew
+        self._marker_key = self._key(_LOADER_DEFAULT)
+        self._ignores_kept = (
+            self.enter_context(earlier_crash_or_hang(self._marker_key)) or ignore_kept
+        )
         if not self._has_a_fatal_driver():
-            self._begin(_AS_FOUND)
+            self._begin(_LOADER_DEFAULT)
 
     def finish(self) -> Vetted:
         if not self._has_a_fatal_driver():
-            child = self._children.get(_AS_FOUND)
+            child = self._children.get(_LOADER_DEFAULT)
             if child and not child.wait(min(_SUSPICIOUS_SILENCE, self._timeout / 4)):
                 self._try_each_alone()
         if self._has_a_fatal_driver():
             return self._without_the_faulty()
-        verdict = self._verdict(_AS_FOUND)
+        verdict = self._verdict(_LOADER_DEFAULT)
         self.drivers += tuple(Driver(name, name) for name in dict.fromkeys(verdict.unexpected))
         if verdict.faults:
             return self._without_the_faulty()
-        steering = _only(self.drivers) if self._embedded else _AS_FOUND
-        return Vetted(self._environ, steering, self.drivers, step=self._step)
+        steering = _only(self.drivers) if self._embedded else _LOADER_DEFAULT
+        return Vetted(self._environ, steering, self.drivers, marker_key=self._marker_key)
 
     def listing(self, steering: Steering) -> Sequence[PlatformListing]:
         """Return the platforms as a process that is steered so will list them."""
@@ -138,8 +142,8 @@ class Vetting(ExitStack):
             failed |= clashes
         if deaths := self._new_deaths(_only(safe), alone):
             faults = (*failed.values(), DriverFault(None, deaths))
-            return Vetted(self._environ, self._unlayered(safe), safe, faults, self._step)
-        return Vetted(self._environ, _only(safe), safe, tuple(failed.values()), self._step)
+            return Vetted(self._environ, self._unlayered(safe), safe, faults, self._marker_key)
+        return Vetted(self._environ, _only(safe), safe, tuple(failed.values()), self._marker_key)
 
     def _without_clashes(
         self, drivers: Sequence[Driver], alone: Mapping[Driver, Verdict]
@@ -194,7 +198,7 @@ class Vetting(ExitStack):
         return verdicts.verdict_key(job, self._environ, steering, files)
 
     def _known(self, steering: Steering) -> Verdict | None:
-        if steering not in self._verdicts and not self._renew:
+        if steering not in self._verdicts and not self._ignores_kept:
             job, key = self._job(steering), self._key(steering)
             self._verdicts[steering] = verdicts.recall(job, key, self._timeout)
         return self._verdicts.get(steering)
@@ -208,7 +212,7 @@ class Vetting(ExitStack):
 
         environ = changed(self._environ, steering.variables())
         if len(job.drivers) == 1:
-            # To sort, the loader lists devices as it loads, which would blur the stages.
+            # To sort, the loader lists devices, and a crash there would look like one in loading.
             environ["OCL_ICD_PLATFORM_SORT"] = "none"
         child = Child(job, environ, self._timeout)
         self.callback(child.close)

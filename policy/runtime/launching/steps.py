@@ -17,7 +17,7 @@ from ..isolation.steering import Variables, changed
 from ..live.chooser import Chooser
 from ..live.commands import live_chooser
 from .command import keep_open_until_exit
-from .variables import showing_only
+from .variables import variables_to_show_only
 
 
 def variables_for(policies: Sequence[str], role: str | None) -> Variables:
@@ -26,7 +26,7 @@ def variables_for(policies: Sequence[str], role: str | None) -> Variables:
     outcome = chooser.choose()
     if outcome.awaited and not outcome.plan.ok:
         warn("`env` waits for no lease, so it names a device that another process holds")
-        chooser.heed_no_lease()
+        chooser.ignore_leases()
         outcome = chooser.choose()
     return _showing_only(_devices(outcome, role), chooser)
 
@@ -70,7 +70,7 @@ def _chooser(
 
 def _showing_only(devices: list[Facts], chooser: Chooser, holds_leases: bool = False) -> Variables:
     live = chooser.live._replace(machine=chooser.evaluator.corrected)
-    return showing_only(devices, live, holds_leases)
+    return variables_to_show_only(devices, live, holds_leases)
 
 
 def _devices(outcome: Outcome, role: str) -> list[Facts]:

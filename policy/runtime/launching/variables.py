@@ -1,4 +1,9 @@
-"""The variables under which any OpenCL program sees only some devices."""
+"""The variables under which any OpenCL program sees only some devices.
+
+The loader is told to load only their drivers, and our layer in C hides the other devices of those.
+The layer knows a device by a token: a hash of its answers, and its index among identical devices.
+`outer` is what an enclosing `clpolicy run` or `clpolicy env` has chosen.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +30,7 @@ _NAMES = (
 _SELECTOR_VARIABLE = re.compile(r"CLPOLICY_(DEVICES|(\w+_)?ROLE_\w+)", re.ASCII)
 
 
-def showing_only(
+def variables_to_show_only(
     devices: Sequence[Facts], live: LiveMachine, holds_leases: bool = False
 ) -> Variables:
     """Return the changes to this process's environment. Warns of what may stay visible."""
@@ -40,8 +45,8 @@ def showing_only(
     except NoLayerError as error:
         why_visible = str(error)
 
-    about = [handle.key for handle in live.handles.values()]
-    views = views_under(changed(os.environ, changes), tokens, live.trials.isolation, about)
+    keys = [handle.key for handle in live.handles.values()]
+    views = views_under(changed(os.environ, changes), tokens, live.trials.isolation, keys)
     _warn_of_mismatches(views, devices, live, why_visible)
     if views and (places := [place for place in views[0].places if place]):
         changes["PYOPENCL_CTX"] = pyopencl_ctx(places)
@@ -63,8 +68,8 @@ def showing_only(
     return {name: new for name, new in changes.items() if new is not None or name in os.environ}
 
 
-def undoing() -> Variables:
-    """Return the changes that bring back the variables as they were before any `env`."""
+def variables_to_restore() -> Variables:
+    """Return the changes that bring back the variables as they were before `clpolicy env`."""
     outer = inherited()
     before = outer.before if outer else {}
     ours = [name for name in before if _SELECTOR_VARIABLE.fullmatch(name)]
@@ -81,7 +86,7 @@ def _steering(devices: Sequence[Facts], live: LiveMachine) -> Steering:
 
 
 def _tokens(live: LiveMachine, steering: Steering, outer: Inherited | None) -> dict[str, Token]:
-    """Return the token of each id. The layer counts twins among all devices that it is shown."""
+    """Return the token of each id. Identical devices are counted among those that will load."""
     if outer:
         return {device.id: token for token, device in outer.devices.items()}
     loaded = set(steering.libraries or ())
@@ -103,7 +108,7 @@ def _layer(tokens: Sequence[Token], layers: str) -> dict[str, str]:
 
 
 def _cuda(devices: Sequence[Facts], live: LiveMachine) -> dict[str, str]:
-    """On a machine with no NVIDIA card the variable is left alone, since HIP reads it too."""
+    """Return CUDA_VISIBLE_DEVICES. It is left alone with no NVIDIA card, since HIP reads it too."""
     uuids = [d.uuid for d in devices if d.vendor == "nvidia"]
     if not all(uuids) or not any(d.vendor == "nvidia" for d in live.machine.devices):
         return {}
@@ -113,7 +118,7 @@ def _cuda(devices: Sequence[Facts], live: LiveMachine) -> dict[str, str]:
 
 
 def _selectors_as_ids(live: LiveMachine) -> dict[str, str]:
-    """Inside, the devices are counted anew, so a selector `P:D` would name another one."""
+    """Rewrite selectors `P:D` as ids, because the command will number the devices anew."""
     selectors = {n: v for n, v in os.environ.items() if _SELECTOR_VARIABLE.fullmatch(n)}
     ids = {
         name: id_at_indices(value, live.machine.ids_by_indices) for name, value in selectors.items()
@@ -122,7 +127,10 @@ def _selectors_as_ids(live: LiveMachine) -> dict[str, str]:
 
 
 def _pyopencl_ctx_by_name(devices: Sequence[Facts], live: LiveMachine, steering: Steering) -> str:
-    """With no layer a device keeps its index, but its platform moves once drivers are dropped."""
+    """Return PYOPENCL_CTX for when there is no layer.
+
+    A device then keeps its index, but its platform's changes once drivers are dropped.
+    """
     first, *_ = handles = [live.handles[device.id] for device in devices]
     index, _, _ = live.machine.indices_by_id[devices[0].id].partition(":")
     platform = first.key.platform if steering.libraries else index

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from .lessee import Lessee
     from .occupancy import Observer
 
-_SETTLING_SECONDS = 1.0  # the gauges of a device can lag this far behind the end of its lease
+# The gauges, `free_memory` and `utilization`, can lag this far behind the end of a lease.
+_SETTLING_SECONDS = 1.0
 
 
 class Chooser:
@@ -42,7 +43,7 @@ class Chooser:
     ) -> None:
         self.request, self.policy, self.live = request, policy, live
         self._known = Knowledge(request, policy, live, checks_health)
-        self._pins = {role: self._as_plain(pin) for role, pin in request.pins.items()}
+        self._pins = {role: self._device_as_id(pin) for role, pin in request.pins.items()}
         self._warned_of: set[str] = set()
         self._occupancy = UNOCCUPIED  # as of the last placement
         self._released: dict[str, float] = {}  # by id, when a lease was seen to have ended
@@ -59,7 +60,11 @@ class Chooser:
     def choose(
         self, changes: Changes = NO_CHANGES, lessee: Lessee | None = None, deadline: float = 0
     ) -> Outcome:
-        """A lessee takes the leases, and may wait for them. With none, leases are only heeded."""
+        """Return a placement whose devices have passed the health check and the policy's checks.
+
+        A lessee takes the leases, and waits for them until `deadline`, a monotonic time. With no
+        lessee, devices that others have leased are avoided, but no lease is taken.
+        """
         while True:
             outcome = self.place(changes, lessee, deadline)
             lacks_its_leases = lessee and self._observer and not outcome.plan.ok
@@ -74,17 +79,17 @@ class Chooser:
         return outcome
 
     def place(self, changes: Changes, lessee: Lessee | None = None, deadline: float = 0) -> Outcome:
-        """Place the roles by what is known so far, and try nothing."""
+        """Place the roles as `choose` does, but by what is known so far, with no new check."""
 
-        def around(occupancy: Occupancy) -> Outcome:
+        def evaluate_with(occupancy: Occupancy) -> Outcome:
             self._occupancy = self._settled(occupancy)
             return self.evaluator.run(changes, self._occupancy)
 
         if self._observer and lessee:
-            return lessee.place(self._observer, around, deadline)
-        return around(self._observer.occupancy() if self._observer else UNOCCUPIED)
+            return lessee.place(self._observer, evaluate_with, deadline)
+        return evaluate_with(self._observer.occupancy() if self._observer else UNOCCUPIED)
 
-    def heed_no_lease(self) -> None:
+    def ignore_leases(self) -> None:
         self._observer = None
 
     def selector(self, selector: Selector | cl.Device) -> Selector:
@@ -92,14 +97,14 @@ class Chooser:
         if names_a_gauge([selector]):
             self._known.has_gauges = True
             self._read_gauges()
-        return self._as_plain(selector)
+        return self._device_as_id(selector)
 
     def forget_busy_devices(self) -> None:
         if (health := self._known.health) and health.forget_busy_devices():
             self._warned_of &= health.faults.keys()
             self.evaluator = self._evaluator(self._known.machine())
 
-    def _as_plain(self, selector: Selector | cl.Device) -> Selector:
+    def _device_as_id(self, selector: Selector | cl.Device) -> Selector:
         if not hasattr(selector, "int_ptr"):
             return selector
         for id, handle in self.live.handles.items():
@@ -118,11 +123,11 @@ class Chooser:
     def _settled(self, occupancy: Occupancy) -> Occupancy:
         """Count a device as leased for a moment longer, while the gauges still show its holder."""
         ended = self._occupancy.leased.keys() - occupancy.leased.keys()
+        now = time.monotonic()
+        self._released = {id: self._released.get(id, now) for id in ended}
         if not self._known.has_gauges or not ended:
             return occupancy
         self._read_gauges()
-        now = time.monotonic()
-        self._released = {id: self._released.get(id, now) for id in ended}
         settling = {
             device.id: self._occupancy.leased[device.id]
             for device in self._known.listed.devices
@@ -169,7 +174,9 @@ class Chooser:
     def _passed_over(self, outcome: Outcome, changes: Changes) -> set[str]:
         """Return the devices that a role would have preferred, had they all worked."""
         ids = set()
-        hoped = self._evaluator(self._known.machine(is_healthy=True)).run(changes, self._occupancy)
+        hoped = self._evaluator(self._known.machine(ignore_faults=True)).run(
+            changes, self._occupancy
+        )
         for name, role in hoped.plan.items():
             placed = {option.device.id for option in outcome.chosen[name]}
             ids.update({candidate.facts.id for candidate in role.chosen} - placed)

@@ -44,7 +44,7 @@ def examine(timeout: float) -> list[DriverHealth]:
         raise PolicyError(f"drivers cannot be tried: {why}; try `clpolicy devices`")
     if sys.platform != "linux":
         return [_examine_together(timeout)]
-    with Vetting(timeout, renew=True) as vetting:
+    with Vetting(timeout, ignore_kept=True) as vetting:
         vetted = vetting.finish()
         listings = vetting.listings_alone()
     trials = DeviceTrials(vetted, Isolation(timeout))
@@ -55,7 +55,7 @@ def examine(timeout: float) -> list[DriverHealth]:
     ]
     if layers := failed.get(None):
         name = os.environ["OPENCL_LAYERS"]
-        found.append(DriverHealth("OPENCL_LAYERS", name, True, [], layers.account, "unset it"))
+        found.append(DriverHealth("OPENCL_LAYERS", name, True, [], layers.description, "unset it"))
     return found
 
 
@@ -80,7 +80,7 @@ def _examine(
     to_check = [
         handle for handle in handles if can_be_checked(handle) and handle.key not in results
     ]
-    checked = trials.run([Trial(health_check(h.key), h) for h in to_check], renew=True)
+    checked = trials.run([Trial(health_check(h.key), h) for h in to_check], ignore_kept=True)
     results.update(zip((handle.key for handle in to_check), checked, strict=True))
     if faults := tuple(result.fault for result in checked if result.fault):
         shortage = next(filter(None, (result.shortage for result in checked)), None)
@@ -92,7 +92,9 @@ def _examine(
     ]
     if failed:
         loads = bool(listing) or all(fault.stage is not Stage.LOADING for fault in failed.faults)
-        return DriverHealth(*driver, loads, devices, failed.account, fix_for_driver(driver, failed))
+        return DriverHealth(
+            *driver, loads, devices, failed.description, fix_for_driver(driver, failed)
+        )
     fixes = (fix_for_empty_platform(platform.name) for platform in listing if not handles)
     return DriverHealth(*driver, True, devices, None, next(filter(None, fixes), None))
 

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from ...errors import warn
 from ...text import printable
 from .. import process
+from ..isolation.crash_markers import earlier_crash_or_hang
 from ..isolation.devices import Trial, TrialResult
 from ..isolation.jobs import health_check
-from ..isolation.watch import suspicion
 from ..opencl.faults import Fault, FaultKind, Stage
 from ..opencl.listing import DeviceHandle
 from .advice import fix_for_device
@@ -60,10 +60,12 @@ class Health:
         self._checked.update(new)
         before = len(self.faults), len(self.notes)
         with ExitStack() as stack:
-            steps = {id: self._trials.context_step(self._live.handles[id]) for id in new}
-            suspects = [id for id in new if stack.enter_context(suspicion(steps[id]))]
-            self._run(suspects, renew=True)
-        self._run([id for id in new if id not in (*suspects, *self._passed_before)], renew=False)
+            steps = {id: self._trials.context_marker_key(self._live.handles[id]) for id in new}
+            suspects = [id for id in new if stack.enter_context(earlier_crash_or_hang(steps[id]))]
+            self._run(suspects, ignore_kept=True)
+        self._run(
+            [id for id in new if id not in (*suspects, *self._passed_before)], ignore_kept=False
+        )
         return (len(self.faults), len(self.notes)) != before
 
     def forget_busy_devices(self) -> bool:
@@ -78,9 +80,9 @@ class Health:
         is_new = id not in self._checked and id not in self.faults
         return is_new and not self._why_skipped and can_be_checked(self._live.handles[id])
 
-    def _run(self, ids: list[str], renew: bool) -> None:
+    def _run(self, ids: list[str], ignore_kept: bool) -> None:
         handles = [self._live.handles[id] for id in ids]
-        results = self._trials.run([Trial(health_check(h.key), h) for h in handles], renew)
+        results = self._trials.run([Trial(health_check(h.key), h) for h in handles], ignore_kept)
         for id, handle, result in zip(ids, handles, results, strict=True):
             if why := result.why_untried or self._why_inconclusive(handle, result):
                 self.notes.append(printable(f"the health check of {id} was skipped: {why}"))

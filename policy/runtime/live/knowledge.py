@@ -47,11 +47,13 @@ class Knowledge:
         self.listed = under_sites(self._sites, machine)
 
     def machine(
-        self, supposing: Iterable[tuple[str, str]] = (), is_healthy: bool = False
+        self, supposing: Iterable[tuple[str, str]] = (), ignore_faults: bool = False
     ) -> Machine:
-        """`supposing` adds failures of checks, each an id and a name. `is_healthy` omits faults."""
+        """Return the machine. `supposing` adds failures of checks, each an id and a check's name."""
         machine = self.checks.applied_to(self.listed, supposing) if self.checks else self.listed
-        return machine if is_healthy or not self.health else self._with_faults(machine, self.health)
+        return (
+            machine if ignore_faults or not self.health else self._with_faults(machine, self.health)
+        )
 
     def _with_faults(self, machine: Machine, health: Health) -> Machine:
         machine = replace(machine, notes=(*machine.notes, *health.notes))

@@ -35,7 +35,9 @@ class Observer:
         own = {(mark.purpose, mark.key) for mark in process.state.claims.marks(self.folder)}
         leased, users = {}, {}
         for id, keys in self.keys.items():
-            is_ours = any((Purpose.LEASE, key) in own for key in keys) or self.is_inherited(id)
+            is_ours = any(
+                (Purpose.LEASE, key) in own for key in keys
+            ) or self.is_leased_by_launcher(id)
             if not is_ours and (pids := self.holders(id)):
                 leased[id] = f"leased by process {series(map(str, pids))}"
             elif not is_ours and self._has_mark(Purpose.TICKET, id, ticket):
@@ -52,7 +54,7 @@ class Observer:
         """Return the ids of the other processes that hold a lease on the device."""
         return sorted({pid_in(number) for number in self._marks(Purpose.LEASE, id)})
 
-    def is_inherited(self, id: str) -> bool:
+    def is_leased_by_launcher(self, id: str) -> bool:
         """Whether the `clpolicy run` that started this process holds the device."""
         return bool(self._launchers) and any(pid in self._launchers for pid in self.holders(id))
 

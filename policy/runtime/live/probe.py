@@ -15,10 +15,10 @@ from ...text import printable
 from .. import process
 from ..hiding.inherited import Inherited, inherited
 from ..hiding.tokens import recognized
+from ..isolation.crash_markers import crash_marker
 from ..isolation.devices import DeviceTrials
 from ..isolation.settings import Isolation, NoChildError
 from ..isolation.vetting import Vetted, Vetting
-from ..isolation.watch import watched
 from ..opencl.capi import Api
 from ..opencl.faults import Progress
 from ..opencl.listing import DeviceHandle, Lister, PlatformListing, devices_in
@@ -55,7 +55,7 @@ def probe_here(
     process.refuse_if_forked()
     api, progress, vetted = Api(loader_library()), Progress(), trials.vetted
     lister = Lister(api, QUERIES, [driver.library for driver in vetted.drivers], progress)
-    with process.state.listing_lock, watched(vetted.step):
+    with process.state.listing_lock, crash_marker(vetted.marker_key):
         listing = (
             [lister.list_one(platform, [*only])] if platform else lister.list_all(api.platforms())
         )

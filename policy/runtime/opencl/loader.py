@@ -157,7 +157,7 @@ def _named_by(icd: Path) -> list[Driver]:
     return []
 
 
-def is_inherited(name: str) -> bool:
+def was_loaded_before_fork(name: str) -> bool:
     """Whether a loaded driver came to this process through a fork, and has not run in it since.
 
     A fork does not copy the page tables of a library's code, and loading one runs some of it.

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...errors import BuildError, warn
+from ..isolation.crash_markers import crash_marker, earlier_crash_or_hang
 from ..isolation.devices import Trial, TrialResult
 from ..isolation.jobs import ProgramLoad
-from ..isolation.watch import suspicion, watched
 from ..opencl.faults import FaultKind
 from .target import Target
 
@@ -25,9 +25,9 @@ def screened(job: ProgramLoad, target: Target) -> Iterator[None]:
         yield
         return
     step = trials.key(job)
-    with suspicion(step) as is_suspect:
+    with earlier_crash_or_hang(step) as is_suspect:
         if is_suspect or not is_source:
-            (result,) = trials.run([Trial(job, target.handle)], renew=is_suspect)
+            (result,) = trials.run([Trial(job, target.handle)], ignore_kept=is_suspect)
         else:
             result = trials.recall(job) or TrialResult()
     fault = result.fault
@@ -37,5 +37,5 @@ def screened(job: ProgramLoad, target: Target) -> Iterator[None]:
         warn(f"a program is loaded without a trial in a child process: {why}")
     elif fault and (fault.is_fatal or not is_source):  # the build here will give the whole log
         raise BuildError(f"the driver {fault}")
-    with watched(step):
+    with crash_marker(step):
         yield

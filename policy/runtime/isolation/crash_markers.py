@@ -1,7 +1,8 @@
 """Noticing that a process died or hung in a driver, though the driver's verdict was good.
 
 A driver can break with no change to its files, as when a GPU wedges. So a process leaves a marker
-on disk for as long as it is inside a step. Whoever finds an old marker tries that step in a child.
+on disk for as long as it is inside a driver. Whoever finds an old marker tries that step in a
+child. A marker's key says which step it is: loading these drivers, or using this device.
 """
 
 from __future__ import annotations
@@ -20,9 +21,9 @@ _PROCESS = os.urandom(4).hex()  # containers reuse process ids
 
 
 @contextmanager
-def watched(step: str) -> Iterator[None]:
-    """Leave a marker for the step with this key until the block ends."""
-    marker = cache_folder() / "starts" / f"{step}-{time.time_ns()}-{_this_process()}"
+def crash_marker(key: str) -> Iterator[None]:
+    """Leave a marker with this key until the block ends."""
+    marker = cache_folder() / "starts" / f"{key}-{time.time_ns()}-{_this_process()}"
     with suppress(OSError):
         marker.parent.mkdir(parents=True, exist_ok=True)
         marker.touch()
@@ -33,12 +34,12 @@ def watched(step: str) -> Iterator[None]:
 
 
 @contextmanager
-def suspicion(step: str) -> Iterator[bool]:
-    """Give whether another process died in this step, or seems to hang in it.
+def earlier_crash_or_hang(key: str) -> Iterator[bool]:
+    """Give whether another process died in the step with this key, or seems to hang in it.
 
     The markers stay until the block ends, so that processes which start meanwhile see them too.
     """
-    stale = [marker for marker in _markers(step) if _outlasts_a_healthy_step(marker)]
+    stale = [marker for marker in _markers(key) if _outlasts_a_healthy_step(marker)]
     yield bool(stale)
     _remove(stale)
 
@@ -47,12 +48,10 @@ def _this_process() -> str:
     return f"{_PROCESS}.{os.getpid()}"
 
 
-def _markers(step: str) -> list[Path]:
+def _markers(key: str) -> list[Path]:
     with suppress(OSError):
         found = (cache_folder() / "starts").iterdir()
-        return [
-            m for m in found if m.name.startswith(step) and not m.name.endswith(_this_process())
-        ]
+        return [m for m in found if m.name.startswith(key) and not m.name.endswith(_this_process())]
     return []
 
 
