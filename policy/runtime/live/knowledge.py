@@ -49,7 +49,7 @@ class Knowledge:
     def machine(
         self, supposing: Iterable[tuple[str, str]] = (), ignore_faults: bool = False
     ) -> Machine:
-        """Return the machine. `supposing` adds failures of checks, each an id and a check's name."""
+        """Return the machine. `supposing` adds failures of checks, each an id and a name."""
         machine = self.checks.applied_to(self.listed, supposing) if self.checks else self.listed
         return (
             machine if ignore_faults or not self.health else self._with_faults(machine, self.health)
