@@ -25,6 +25,7 @@ class _Choice(NamedTuple):
     role: str
     device: str | None
     why_none: str = ""
+    needs_several: bool = False  # devices, as the policy has the role
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -81,7 +82,8 @@ def role_binding(request: pytest.FixtureRequest) -> Iterator[Binding | None]:
         return
     with roles, pytest.MonkeyPatch.context() as patch:
         # A library that binds this policy for itself must get the same device.
-        patch.setenv(role_variable(choice.policy, choice.role), choice.device)
+        if not choice.needs_several:
+            patch.setenv(role_variable(choice.policy, choice.role), choice.device)
         yield roles[choice.role]
 
 
@@ -110,4 +112,5 @@ def _choices(config: pytest.Config, role: str, policy: object = None) -> list[_C
     plan = Chooser(request, alone, config.stash[_MACHINE]).evaluator.run().plan
     devices = [candidate.facts for candidate in plan[role].candidates]
     ids = sorted(d.id for d in devices if all(expected_variants(alone, role, d).values()))
-    return [_Choice(alone, role, id) for id in ids] or [_Choice(alone, role, None, plan.explain())]
+    choices = [_Choice(alone, role, id, needs_several=whole.roles[role].devices > 1) for id in ids]
+    return choices or [_Choice(alone, role, None, plan.explain())]

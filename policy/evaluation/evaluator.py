@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..errors import warn
 from ..facts.table import Facts
-from ..language.layers import requiring
+from ..language.layers import by_role, requiring
 from ..language.loading import Source, policy_in_force
 from ..language.model import Policy
 from ..language.selectors import Selector
@@ -39,8 +39,8 @@ def evaluate(
     A role without a device is no error here: see `plan.ok`.
     """
     environ = environ or {}
-    in_force = requiring(policy_in_force(policy, environ), require)
-    plan = Evaluator(in_force, machine, environ, pins, local_rank).run().plan
+    in_force = requiring(policy_in_force(policy, environ), by_role(require, "require"))
+    plan = Evaluator(in_force, machine, environ, by_role(pins, "pins"), local_rank).run().plan
     for message in plan.warnings:
         warn(message)
     return plan

@@ -77,7 +77,7 @@ def read_overrides(
 
     visible = None
     if text := variables.get("CLPOLICY_DEVICES"):
-        visible = select(text, f"CLPOLICY_DEVICES={text}", machine)
+        visible = select(policy, text, f"CLPOLICY_DEVICES={text}", machine)
         notes.append(f"{visible.origin} hides all other devices")
 
     favoured = frozenset[str]()
@@ -101,8 +101,10 @@ def read_overrides(
     )
 
 
-def select(selector: Selector, origin: str, machine: Machine) -> Selection:
+def select(policy: Policy, selector: Selector, origin: str, machine: Machine) -> Selection:
     condition = read_selector(selector, origin, machine.devices, machine.ids_by_indices)
+    if errors := list(undefined_checks(policy, condition)):
+        raise InvalidPolicyError(errors)
     return Selection(condition, origin)
 
 
@@ -112,10 +114,7 @@ def pin_of(
     """Read a role's pin. Unlike other selectors it can be `off`, if the role is optional."""
     if is_off(selector) and policy.roles[role].optional:
         return Selection(AnyOf(()), origin, is_off=True)
-    pin = select(selector, origin, machine)
-    if errors := list(undefined_checks(policy, pin.condition)):
-        raise InvalidPolicyError(errors)
-    return pin
+    return select(policy, selector, origin, machine)
 
 
 def _local_rank(variables: Mapping[str, str], given: int | None) -> tuple[int, str | None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from ..documents.findings import Finding, InvalidPolicyError, errors_in
 from ..errors import PolicyError
@@ -13,6 +14,8 @@ from .conditions import AllOf
 from .model import Policy, Role
 from .references import check_references
 from .selectors import Selector, read_selector
+
+_T = TypeVar("_T")
 
 # The keys that an extending role simply replaces, each with the fields that it is read into.
 _REPLACED = {
@@ -27,7 +30,10 @@ def merge(layers: Sequence[Policy]) -> Policy:
     """Make one policy of several. The first name counts, so a library keeps its variables."""
     roles: dict[str, Role] = {}
     for name, role in (item for layer in layers for item in layer.roles.items()):
-        roles[name] = _extended(roles[name], role) if role.extends and name in roles else role
+        if role.extends and name in roles:
+            roles[name] = _extended(roles[name], role)
+        elif name not in roles or not roles[name].extends:  # one that came too early is reported
+            roles[name] = role
     merged = Policy(
         name=next((layer.name for layer in layers if layer.name), None),
         roles=roles,
@@ -66,6 +72,15 @@ def requiring(policy: Policy, conditions: Mapping[str, Selector] | None) -> Poli
         condition = read_selector(given, f"require[{name!r}]")
         roles[name] = roles[name]._replace(require=AllOf((roles[name].require, condition)))
     return checked(replace(policy, roles=roles))
+
+
+def by_role(argument: Mapping[str, _T] | None, name: str) -> dict[str, _T]:
+    """Return a copy of an argument that maps roles to selectors."""
+    try:
+        return dict(argument or {})
+    except (TypeError, ValueError):
+        example = "{'compute': 'gpu'}"
+        raise PolicyError(f"`{name}` maps roles to selectors, as in {example}") from None
 
 
 def require_role(policy: Policy, name: str) -> None:

@@ -13,6 +13,7 @@ from ..documents.files import POLICY_LIMITS, Resource, read_text, shipped
 from ..documents.findings import Finding, InvalidPolicyError, Position, UnreadableError, errors_in
 from ..documents.nodes import from_data
 from ..documents.trees import Tree, Trees, tree_of
+from ..text import did_you_mean
 from .layers import checked, merge
 from .model import Policy, variable_form, variants_in
 from .reader import read_policy
@@ -106,7 +107,11 @@ def locate_policy(name: str | os.PathLike[str], folder: Path) -> Path:
     """A file of that name goes before a shipped policy."""
     is_name = isinstance(name, str) and re.fullmatch(r"[\w-]{1,100}", name)
     if is_name and not (folder / name).is_file():
-        return shipped_policies().get(str(name).lower(), folder / name)
+        policies = shipped_policies()
+        if (shipped_name := str(name).lower()) in policies:
+            return policies[shipped_name]
+        if help := did_you_mean(shipped_name, policies):
+            raise UnreadableError(Position(str(name)).error("unreadable", "no such file", help))
     return folder / name
 
 

@@ -42,6 +42,10 @@ def read_selector(
     word = text.lower()
     if _INDICES.fullmatch(text) or re.fullmatch("[0-9]", text):
         return _read_indices(text, origin, devices, ids)
+    if re.fullmatch(r"[0-9]+:[0-9]+(,[0-9]+)+", text):
+        raise PolicyError(
+            printable(f"{origin}: `P:D` names one device; use `id: [...]` for several")
+        )
     if is_off(text):
         raise PolicyError(printable(f"{origin}: `off` can only pin a role that is optional"))
     if text.startswith("{"):
@@ -81,6 +85,8 @@ def pyopencl_ctx(indices: Sequence[Sequence[int]]) -> str:
 def _read_indices(text: str, origin: str, devices: Sequence[Facts], ids: IdsByIndices) -> Condition:
     if id := id_at_indices(text, ids):
         return is_one_of("id", id)
+    if not devices and ids is None:
+        raise PolicyError(printable(f"{origin}: give a condition, such as 'gpu', not a number"))
     if ":" not in text:
         cause = "programs disagree on what one number counts"
     elif ids is None:

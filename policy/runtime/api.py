@@ -46,15 +46,16 @@ def bind_roles(
     with Startup(for_drivers) as startup:  # children try the drivers while this block runs
         import pyopencl  # noqa: F401
 
+        from ..language.layers import by_role
         from .live.request import Request, checked_timeout, current_folder, variables_in
 
         request = Request(
             source,
             variables_in(environ),
             current_folder(),
-            dict(pins or {}),
+            by_role(pins, "pins"),
             local_rank,
-            dict(require or {}),
+            by_role(require, "require"),
             checked_timeout(timeout),
             follows_os_environ=environ is None,
         )

@@ -24,6 +24,7 @@ from ..language.layers import merge
 from ..language.loading import load_policy, locate_policy
 from ..language.model import Policy
 from ..language.reader import read_policy, read_settings
+from ..language.references import undefined_checks
 from ..machines.loading import locate_machine, read_machine, warn_of
 from ..machines.machine import Machine
 from ..machines.machine_file import read_machine_file
@@ -93,6 +94,8 @@ class _Reader:
         expected = {role: self._expectation(outcome) for role, outcome in node["expect"].items()}
         if policy is None or machine is None:
             return None
+        for expectation in filter(None, expected.values()):
+            self.findings += undefined_checks(policy, expectation.device)
         environ = {name: value.text or "" for name, value in node["environ"].items()}
         name = node["name"].text or ""
         return Case(name, node.at, policy, machine, environ, self._folder, expected or None)
@@ -101,7 +104,11 @@ class _Reader:
         layers: list[Policy | Path] = []
         for layer in source.each():
             if layer.text is not None:
-                layers.append(locate_policy(layer.text, self._folder))
+                try:
+                    layers.append(locate_policy(layer.text, self._folder))
+                except UnreadableError as error:
+                    self.findings.append(_placed(error.finding, layer))
+                    return None
                 continue
             name = f"{layer.at.path}:{layer.at.line}"
             policy, findings = read_policy(tree_of(layer, name), name, self._folder.absolute())

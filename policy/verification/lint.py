@@ -22,7 +22,7 @@ from .constraints import check_constraints
 from .pitfalls import check_pitfalls
 from .programs import check_programs
 from .reachability import check_reachability
-from .replacing import check_replacing
+from .replacing import check_extending, check_replacing
 from .spelling import check_spelling
 
 _SILENCER = re.compile(r"#\s*clpolicy:\s*ignore\[([^][]*)\]", re.IGNORECASE)
@@ -44,10 +44,15 @@ def lint_files(paths: Sequence[Path], named: Container[Path] = ()) -> dict[Path,
     results = {path: lint_file(path) for path in paths}
     bases = {path: r.policy for path, r in results.items() if r.policy and not r.policy.layer}
     for path, (findings, lines, layer) in list(results.items()):
-        for other, base in bases.items() if layer and layer.layer else ():
-            if layer and (other.is_relative_to(path.parent) or (other in named and path in named)):
-                findings = _unsilenced([*findings, *check_replacing(base, layer)], lines)
-        results[path] = Linted(findings, lines, layer)
+        if layer and layer.layer:
+            near = [
+                base
+                for other, base in bases.items()
+                if other.is_relative_to(path.parent) or (other in named and path in named)
+            ]
+            more = [finding for base in near for finding in check_replacing(base, layer)]
+            more += check_extending(near, layer)
+            results[path] = Linted(_unsilenced([*findings, *more], lines), lines, layer)
     return results
 
 

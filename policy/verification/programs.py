@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 
 from ..documents.findings import Finding
 from ..evaluation.variants import Form, form_of, head_of
-from ..language.model import SETTING_IN_OPTIONS, Policy, Role, Variant
+from ..language.model import FACT_IN_OPTIONS, SETTING_IN_OPTIONS, Policy, Role, Variant
 from ..text import did_you_mean, quote
 from .logic import is_impossible
+
+_MEANT_AS_A_FACT = re.compile(r"\{ ?(?i:facts?|device)\.([\w-]+) ?\}")
 
 
 def check_programs(policy: Policy) -> Iterator[Finding]:
     for name, variants in policy.programs.items():
         users = [r for r in policy.roles.values() if any(p.name == name for p in r.programs)]
         for variant in variants:
-            yield from _check_files(variant)
+            yield from (*_check_files(variant), *_check_braces(variant))
             for role in users:
                 yield from () if role.extends else _check_settings(variant, role)
     for check in policy.checks.values():
-        yield from _check_files(check.kernel)
+        yield from (*_check_files(check.kernel), *_check_braces(check.kernel))
         for setting in SETTING_IN_OPTIONS.findall(" ".join(check.kernel.options)):
             message = f"a check belongs to no role, so there is no setting {quote(setting)}"
             yield check.kernel.options_at.error("unknown-setting", message)
@@ -37,6 +40,14 @@ def _check_files(variant: Variant) -> Iterator[Finding]:
         elif len(variant.files) > 1 and form_of(file, head_of(file)) is not Form.SOURCE:
             message = f"only sources can be joined, and {quote(file.name)} is none"
             yield variant.at.error("invalid-value", message, "make it a variant of its own")
+
+
+def _check_braces(variant: Variant) -> Iterator[Finding]:
+    for match in _MEANT_AS_A_FACT.finditer(" ".join(variant.options)):
+        if not FACT_IN_OPTIONS.fullmatch(match[0]):
+            message = f"{quote(match[0])} reaches the compiler as it stands"
+            help = f"write {quote(f'{{facts.{match[1]}}}')}"
+            yield variant.options_at.warning("misspelt", message, help)
 
 
 def _check_settings(variant: Variant, role: Role) -> Iterator[Finding]:

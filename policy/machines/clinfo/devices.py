@@ -34,6 +34,12 @@ class ListedDevice(NamedTuple):
         return self.answers.get("NAME")
 
     @property
+    def goes_by_board(self) -> bool:
+        """Whether it has a board's name but none of the last lines, where AMD's has the name."""
+        is_cut = self.answers.keys().isdisjoint(("NAME", "VENDOR", "VERSION", "EXTENSIONS"))
+        return is_cut and self.has_a_type and bool(self.answers.get("BOARD_NAME_AMD"))
+
+    @property
     def has_a_type(self) -> bool:
         words = re.findall("[a-z]+", (self.answers.get("TYPE") or "").lower())
         return any(word in (*DEVICE_TYPES, "default") for word in words)
@@ -60,6 +66,17 @@ def refusal(finding: Finding) -> Dump:
 
 def dump_of(listed: Sequence[ListedDevice], gaps: Sequence[str], at: Position) -> Dump:
     """`gaps` say what the dump's structure shows to be missing."""
+    by_board = [device.answers["BOARD_NAME_AMD"] or "" for device in listed if device.goes_by_board]
+    gaps = [
+        *gaps,
+        *[f"only the board's name is given for {series(map(quote, by_board))}"] * bool(by_board),
+    ]
+    listed = [
+        d._replace(answers={**d.answers, "NAME": d.answers["BOARD_NAME_AMD"]})
+        if d.goes_by_board
+        else d
+        for d in listed
+    ]
     told = [device for device in listed if "NAME" in device.answers and device.has_a_type]
     names = {device.name for device in told}
     # A lone name may be prose, or one of those that clinfo repeats at its end.

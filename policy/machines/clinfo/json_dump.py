@@ -5,14 +5,17 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from ...documents.findings import Position
 from .devices import Dump, ListedDevice, dump_of, refusal
-from .lines import answer_in, raw_query
+from .lines import Entry, answer_in, raw_query
+from .splitting import DEVICE_ORDER, answers_of, split
 
 _DEVICE_DEPTH = 5  # of a device's members: {"devices": [{"online": [{
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"?|[][{},]')
+_MEMBER = re.compile(r'"(CL_(?:DEVICE|DRIVER)_[A-Z0-9_]+)" ?: ?')
 _CLOSERS = {"{": "}", "[": "]"}
 # Objects become tuples of pairs: clinfo gives each version of OpenCL C under the same key.
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, strict=False)
@@ -23,7 +26,7 @@ def read_json_dump(lines: Sequence[str], path: str) -> Dump | None:
     text = "\n".join(lines)
     start = re.search(r'\{\s*"(platforms|devices)"\s*:\s*\[', text)
     if not start or not re.search(r'"online"|"CL_PLATFORM_', text):
-        return None
+        return _loose_members(text, path)
     at, gaps = Position(path, text.count("\n", 0, start.start()) + 1, 1), []
     try:
         try:
@@ -46,6 +49,26 @@ def read_json_dump(lines: Sequence[str], path: str) -> Dump | None:
     return dump_of(
         listed, gaps or ["its platforms do not match its devices"] * (not is_in_step), at
     )
+
+
+def _loose_members(text: str, path: str) -> Dump | None:
+    """Read the members that `grep` or `tail` has left. Nothing tells their platforms."""
+    members = list(_MEMBER.finditer(text))
+    if not members:
+        return None
+    found = []
+    for member, end in zip(members, [*(m.start() for m in members[1:]), len(text)], strict=True):
+        query, rest = raw_query(member[1]), text[member.end() : end]
+        if query == "TYPE":  # its words may be all that is left of it
+            answer = " ".join(re.findall(r"CL_DEVICE_TYPE_\w+", rest))
+            found.append(Entry(0, query, answer, "json"))
+        elif query and not re.fullmatch(r"[0-9]+", rest):  # a number at the very end may be cut
+            with suppress(TypeError, ValueError, RecursionError):
+                answer = _as_raw(_DECODER.raw_decode(rest)[0])
+                found.append(Entry(0, query, answer_in(query, answer), "json"))
+    listed = [ListedDevice(answers_of(part), 0) for part in split(found, DEVICE_ORDER)]
+    at = Position(path, text.count("\n", 0, members[0].start()) + 1, 1)
+    return dump_of(listed, ["its start is missing"], at)
 
 
 def _closed(text: str) -> str:

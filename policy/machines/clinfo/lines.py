@@ -60,6 +60,7 @@ _MARKS = re.compile(
     r"|^.{0,200}(?:```|\[code\]|<pre>|<code>|clinfo(?: --raw)?) *(?=Number of plat|#PLATFORMS)",
     re.MULTILINE | re.IGNORECASE,
 )
+_PROSE = re.compile(r"(?i:device|platform) (name|type)s? [a-z]+ [a-z]+\b")
 _TERMINAL_WIDTHS = range(60, 300)
 _RAW = re.compile(r"(?:(\[[^]]*\])\s*)?(CL_[A-Z0-9_]+|#PLATFORMS|#DEVICES)(?:\s+|$)(.*)")
 _BUILD_LOG = "=== CL_PROGRAM_BUILD_LOG ==="
@@ -141,7 +142,7 @@ def _gathered(lines: Sequence[str]) -> list[tuple[int, str, str, list[str]]]:
         for line in _JOINT.split(whole):
             if raw := _RAW.match(line):
                 found.append((number, raw_query(raw[2]), raw[1] or "[]", [raw[3]]))
-            elif labelled := _LABELLED.match(line):
+            elif (labelled := _LABELLED.match(line)) and not _PROSE.match(line):
                 label = labelled[1].lower()
                 found.append((number, _QUERIES[label], label, [labelled[2]]))
             elif more and re.fullmatch(more, line):

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from ...documents.findings import Position
 from ...facts.extensions import EXTENSIONS
@@ -16,7 +16,7 @@ from .devices import Dump, ListedDevice, dump_of, refusal
 from .lines import DEVICES, END, PLATFORMS, Entry, entries
 
 _Answers = dict[str, str | None]
-_SIGNS_OF_A_DUMP = (PLATFORMS, DEVICES, "TYPE", "MAX_COMPUTE_UNITS")
+_COMMAND = re.compile(r"(^|[$#%>] ?)(sudo )?[\w./\\]*clinfo(\.exe)?( -[\w-]+)* ?\|")
 
 
 @dataclass
@@ -37,7 +37,7 @@ def read_text_dump(lines: Sequence[str], path: str) -> Dump | None:
         first, second = (found[index].line for index in starts[:2])
         message = f"a second dump starts here, after the one on line {first}"
         return refusal(Position(path, second, 1).error("clinfo", message, "keep one of them"))
-    if not any(e.query in _SIGNS_OF_A_DUMP or e.label == "device name" for e in found):
+    if not any(map(_is_a_sign_of_a_dump, found)):
         return None
     at = Position(path, found[-1].line, 1)
     announced = _number(found[starts[0]]) if starts else None
@@ -50,12 +50,17 @@ def read_text_dump(lines: Sequence[str], path: str) -> Dump | None:
 
     platforms, sections = _structure(found, announced, is_amds)
     parts = [_devices(section, is_amds) for section in sections]
-    if any(map(_has_names_apart_from_facts, parts)):
+    if any(map(_has_names_apart_from_facts, parts)) or _joins_two_commands(lines, found, parts):
         message = "the names stand apart from the other lines, so no line can be given to a device"
         return refusal(at.error("cut-short", message, "ask for all of it: clinfo > clinfo.txt"))
     listed = list(_with_platforms(platforms, sections, parts, announced))
     gaps += _missing_parts(sections, parts, announced)
     return dump_of(listed, gaps, at)
+
+
+def _is_a_sign_of_a_dump(entry: Entry) -> bool:
+    is_a_name = entry.query == "NAME" and entry.label != "name:"  # which YAML has too
+    return is_a_name or entry.query in (PLATFORMS, DEVICES, "TYPE", "MAX_COMPUTE_UNITS")
 
 
 def _number(entry: Entry) -> int:
@@ -134,12 +139,26 @@ def _devices(section: _Section, is_amds: bool) -> list[_Answers]:
 
 
 def _has_names_apart_from_facts(devices: Sequence[_Answers]) -> bool:
-    """Whether this is one `grep` for the names, and then another for something else."""
-    return (
-        len(devices) > 2
-        and devices[0].keys() == {"NAME"}
-        and "NAME" not in devices[-1]
-        and any("NAME" in device and len(device) > 1 for device in devices)
+    """Whether this is one `grep` with the names, and then another for something else.
+
+    The first answers of the second then seem to be the last named device's, and of that one alone.
+    """
+    named = [device for device in devices if "NAME" in device]
+    if len(named) < 2 or "NAME" in devices[-1]:
+        return False
+    earlier = {query for device in named[:-1] for query in device}
+    return devices[-1].keys() <= named[-1].keys() - earlier
+
+
+def _joins_two_commands(
+    lines: Sequence[str], found: Sequence[Entry], parts: Sequence[Sequence[_Answers]]
+) -> bool:
+    """Whether a prompt stands before a line that is not a device's first, among several devices."""
+    of_devices = [e for e in found if not e.query.startswith(("PLATFORM_", "#"))]
+    return len({device.get("NAME") for part in parts for device in part}) > 1 and any(
+        later.query != of_devices[0].query
+        and any(map(_COMMAND.search, lines[earlier.line : later.line - 1]))
+        for earlier, later in pairwise(of_devices)
     )
 
 

@@ -144,7 +144,9 @@ class Roles(Mapping[str, Binding]):
             machine = now.chooser.evaluator.corrected
             failed = [chosen.facts for chosen in self.plan[role].chosen]
             if device is not None:
-                selection = select(now.chooser.selector(device), f"device={device!r}", machine)
+                selection = select(
+                    now.chooser.policy, now.chooser.selector(device), f"device={device!r}", machine
+                )
                 failed = list(filter(selection.condition.holds, failed))
             if not failed:
                 raise PolicyError(f"role {quote(role)} has no such device to fail")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from itertools import product
 from time import perf_counter
@@ -18,6 +18,7 @@ from ...evaluation.variants import Form, form_of_variant
 from ...language.model import Variant
 from ...progress import clear_progress, show_progress
 from ...text import printable, quote
+from ..programs.options import without_folders
 from ..programs.sources import source_of
 from ..store.measurements import measurement_key
 from ..store.records import digest
@@ -52,7 +53,7 @@ class Tuner:
             )
         self._binder, self._now, self._role, self._key = binder, now, role, str(key)
         self._combinations = _combinations(settings)
-        self._errors: list[Exception] = []
+        self._errors: dict[tuple[str, int], Exception] = {}  # of the tries that were dropped
 
     def recall(self) -> BindResult | None:
         """Bind the stored winner, if there is one and it can still be bound."""
@@ -64,18 +65,21 @@ class Tuner:
 
     def measure(self, work: Work) -> BindResult:
         """Time everything, store the times, and bind the winner."""
-        keys = {self._record_key()}
+        key_before = self._record_key()
         try:
             timings = self._timings(work)
         finally:
             clear_progress()
         if not timings:
-            unbound = (error for error in self._errors if not isinstance(error, NoDeviceError))
-            raise next(unbound, None) or next(
-                iter(self._errors), NoDeviceError(self._now.outcome.plan)
+            unbound = (
+                error for error in self._errors.values() if not isinstance(error, NoDeviceError)
             )
+            unplaced = PolicyError(f"role {quote(self._role)} has no device to tune on")
+            raise next(unbound, None) or next(iter(self._errors.values()), unplaced)
         result = self._bind(timings[0].id, timings[0].combination, timings)
-        keys.add(self._record_key())  # the next process will not count a device that has failed
+        # The next process may or may not know of a device that has just failed. It must not take
+        # these times for those of a device that was only busy.
+        keys = {self._record_key()} | (set() if self._now.chooser.busy_devices else {key_before})
         try:
             for key in keys:
                 store_timings(key, {"role": self._role, "key": self._key}, timings)
@@ -115,18 +119,29 @@ class Tuner:
                 times.append(_run(work, binding))
             seconds[pair] = min(*times, seconds.get(pair, math.inf))
         except (NoDeviceError, *_DROPPING) as error:
-            self._errors.append(error)
+            self._errors[pair] = error
             seconds.pop(pair, None)
 
     def _bind(self, id: str, combination: int, timings: Sequence[Timing] = ()) -> BindResult:
-        tuning = Tuning(id, self._combinations[combination], list(map(self._worded, timings)))
+        tuning = Tuning(
+            id, self._combinations[combination], self._notes(timings) if timings else ()
+        )
         changes = self._now.changes.tuning(self._role, tuning)
         return self._binder.bind_without_fallback(self._now.chooser, changes, self._now.contexts)
 
-    def _worded(self, timing: Timing) -> str:
-        values = ", ".join(f"{k}={v}" for k, v in self._combinations[timing.combination].items())
-        subject = f"{self._role} on {timing.id}" + (f" with {values}" if values else "")
-        return f"tune timed {subject} at {timing.seconds * 1000:.4g} ms"
+    def _notes(self, timings: Sequence[Timing]) -> list[str]:
+        def subject(id: str, combination: int) -> str:
+            values = ", ".join(f"{k}={v}" for k, v in self._combinations[combination].items())
+            return f"{self._role} on {id}" + (f" with {values}" if values else "")
+
+        notes = [
+            f"tune timed {subject(t.id, t.combination)} at {t.seconds * 1000:.4g} ms"
+            for t in timings
+        ]
+        for pair, error in self._errors.items():
+            reason = str(error).partition("\n")[0].rstrip(":") or type(error).__name__
+            notes.append(f"tune dropped {subject(*pair)}: {reason}")
+        return notes
 
     def _candidates(self) -> list[Candidate]:
         found = self._now.chooser.place(self._now.changes).plan[self._role].candidates
@@ -137,17 +152,22 @@ class Tuner:
         names = [program.name for program in policy.roles[self._role].programs] or policy.programs
         variants = [variant for name in names for variant in policy.programs[name]]
         return digest(
-            (policy.name, self._role, self._key, self._combinations),
+            (policy.name, self._role, self._key),
+            [{name: _lasting_name(value) for name, value in c.items()} for c in self._combinations],
             sorted((measurement_key(c.facts), ascii(c.settings)) for c in candidates),
-            [(_text_of(variant, candidates), variant.options) for variant in variants],
+            [(_content_of(v, candidates), without_folders(v.options)) for v in variants],
         )
 
 
 def _combinations(settings: Mapping[str, Iterable[object]]) -> list[dict[str, object]]:
+    if not isinstance(settings, Mapping):
+        raise PolicyError("`settings` maps each name to a list of values, as in {'tile': [8, 16]}")
     choices = {}
     for name, values in settings.items():
         is_several = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
         choices[name] = list(values) if is_several else []
+        if isinstance(values, Set):  # whose order differs from one process to the next
+            choices[name].sort(key=ascii)
         if not choices[name]:
             raise PolicyError(f"`tune` needs a list of values for the setting {quote(str(name))}")
     if (count := math.prod(map(len, choices.values()))) > MOST_COMBINATIONS:
@@ -157,13 +177,18 @@ def _combinations(settings: Mapping[str, Iterable[object]]) -> list[dict[str, ob
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
-def _text_of(variant: Variant, candidates: Sequence[Candidate]) -> str | bytes:
-    """Return a variant's content, with a digest of its headers; nothing if it cannot be read."""
+def _lasting_name(value: object) -> object:
+    """A function stands by its name, since its `repr` holds an address."""
+    return getattr(value, "__qualname__", value)
+
+
+def _content_of(variant: Variant, candidates: Sequence[Candidate]) -> str | bytes:
+    """Return what stands for a variant's files and headers; nothing if they cannot be read."""
     with suppress(BuildError, OSError, IndexError):
         if form_of_variant(variant) is not Form.SOURCE:
             return variant.files[0].read_bytes()
         folders = tuple(word for word in variant.options if "{" not in word)
-        return source_of(variant._replace(options=folders), candidates[0].facts, {}, {})[0]
+        return source_of(variant._replace(options=folders), candidates[0].facts, {}, {}).fingerprint
     return ""
 
 

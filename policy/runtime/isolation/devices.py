@@ -54,6 +54,8 @@ class DeviceTrials:
 
     def key(self, job: DeviceJob) -> str:
         """Return the key of the job's verdict, which is also that of its crash marker."""
+        if isinstance(job, KernelTest) and job.fingerprint:
+            job = job._replace(source="", options="")
         return verdicts.verdict_key(job, self.vetted.environ)
 
     def context_marker_key(self, handle: DeviceHandle) -> str:

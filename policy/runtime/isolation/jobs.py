@@ -23,6 +23,7 @@ class KernelTest(NamedTuple):
     global_size: int
     expected: tuple[int, ...]
     options: str = ""
+    fingerprint: str = ""  # stands for the source and the options, whose paths can differ each run
 
 
 class ProgramLoad(NamedTuple):

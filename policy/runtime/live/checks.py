@@ -60,7 +60,7 @@ class Checks:
             try:
                 trials[id, name] = Trial(self._job(id, name), self._live.handles[id])
             except BuildError as error:
-                fault = Fault(FaultKind.ERROR, Stage.BUILDING, None, str(error), str(error))
+                fault = Fault(FaultKind.ERROR, Stage.BUILDING, None, str(error))
                 self._results[id, name] = TrialResult(fault)
         results = self._live.trials.run(list(trials.values()))
         for (pair, trial), result in zip(trials.items(), results, strict=True):
@@ -88,6 +88,8 @@ class Checks:
 
     def _job(self, id: str, name: str) -> KernelTest:
         check = self._checks[name]
-        source, words = source_of(check.kernel, self._devices[id], {}, {})
+        text, words, fingerprint = source_of(check.kernel, self._devices[id], {}, {})
         key = self._live.handles[id].key
-        return KernelTest(key, source, check.global_size, (check.expect,), " ".join(words))
+        return KernelTest(
+            key, text, check.global_size, (check.expect,), " ".join(words), fingerprint
+        )

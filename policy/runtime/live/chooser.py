@@ -99,6 +99,10 @@ class Chooser:
             self._read_gauges()
         return self._device_as_id(selector)
 
+    @property
+    def busy_devices(self) -> list[str]:
+        return self._known.health.busy_devices if self._known.health else []
+
     def forget_busy_devices(self) -> None:
         if (health := self._known.health) and health.forget_busy_devices():
             self._warned_of &= health.faults.keys()

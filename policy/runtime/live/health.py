@@ -68,9 +68,13 @@ class Health:
         )
         return (len(self.faults), len(self.notes)) != before
 
+    @property
+    def busy_devices(self) -> list[str]:
+        return [id for id, fault in self.faults.items() if fault.kind is FaultKind.BUSY]
+
     def forget_busy_devices(self) -> bool:
         """Give the devices that were busy another chance. Returns whether there were any."""
-        busy = [id for id, fault in self.faults.items() if fault.kind is FaultKind.BUSY]
+        busy = self.busy_devices
         for id in busy:
             del self.faults[id]
             self._checked.discard(id)

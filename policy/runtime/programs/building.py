@@ -58,7 +58,7 @@ def build(
     kind = form_of_variant(variant)
     code: str | bytes
     if kind is Form.SOURCE:
-        code, words = source_of(variant, target.facts, settings, defines)
+        code, words, _ = source_of(variant, target.facts, settings, defines)
     else:
         code = _binary(variant.files)
         words = build_options(variant.options, target.facts, settings, defines).words

@@ -15,8 +15,7 @@ from ...text import printable, quote
 
 # Drivers split their options at spaces, and each has its own idea of quoting.
 _UNSAFE = re.compile(r"""[\s"'\\\x00]""")
-
-
+_FOLDER = re.compile(r"(?:^| )-I ?(\S+)")
 _NOT_IN_C = (type(None), list, tuple, set, Mapping, bytes, complex)
 _NUMPY_KINDS_IN_C = "biufU"
 _PLACEHOLDER = re.compile(f"{SETTING_IN_OPTIONS.pattern}|{FACT_IN_OPTIONS.pattern}")
@@ -67,7 +66,11 @@ def include_options(folders: Iterable[Path]) -> tuple[str, ...]:
 
 
 def included_folders(words: Sequence[str]) -> list[Path]:
-    return [Path(path) for path in re.findall(r"(?:^| )-I ?(\S+)", " ".join(words))]
+    return [Path(path) for path in _FOLDER.findall(" ".join(words))]
+
+
+def without_folders(words: Sequence[str]) -> str:
+    return _FOLDER.sub("", " ".join(words))
 
 
 def _fact_as_c(name: str, device: Facts) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from ...documents.files import MIB, read_text
 from ...documents.findings import UnreadableError
@@ -15,7 +16,7 @@ from ...errors import BuildError
 from ...facts.table import Facts
 from ...language.model import Variant
 from ..store.records import digest
-from .options import build_options, include_options, included_folders
+from .options import build_options, include_options, included_folders, without_folders
 
 _LARGEST_SOURCE = 64 * MIB
 _INCLUDE = re.compile(r'(?m)(?:^|(?<=\*/))[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]')
@@ -25,34 +26,40 @@ _HEADER_SUFFIXES = (".h", ".hpp", ".cl", ".clh", ".inc", ".inl", ".def", ".c", "
 _MOST_FILES_IN_A_FOLDER = 2000
 
 
+class ProgramSource(NamedTuple):
+    """All that a compiler is given."""
+
+    text: str
+    words: tuple[str, ...]  # of the options
+    fingerprint: str  # of the content alone, so the same wherever the files lie
+
+
 def source_of(
     variant: Variant, device: Facts, settings: Mapping[str, object], defines: Mapping[str, object]
-) -> tuple[str, tuple[str, ...]]:
-    """Return a source variant's whole text, and the words of its options. Raises `BuildError`."""
+) -> ProgramSource:
+    """Join a source variant's files, and fill in its options. Raises `BuildError`."""
     words, preamble = build_options(variant.options, device, settings, defines)
-    folders = [file.parent for file in variant.files]
-    words += include_options(folders)
-    return _joined(variant, [*folders, *included_folders(words)], preamble), words
+    files, texts = variant.files, _texts_of(variant)
+    folders = [file.parent for file in files]
+    anchored = [_anchored(text, folder) for text, folder in zip(texts, folders, strict=True)]
+    headers = digest(_headers([preamble, *anchored], [*folders, *included_folders(words)]))
+    names = (re.sub(r"[^\w. -]", "_", file.name) for file in files)
+    parts = [f'#line 1 "{name}"\n{text}\n' for name, text in zip(names, anchored, strict=True)]
+    return ProgramSource(
+        # Our cache and NVIDIA's go by the text alone, and would miss an edited header.
+        f"{preamble}{''.join(parts)}// headers: {headers}\n",
+        words + include_options(folders),
+        digest(preamble, texts, headers, without_folders(words)),
+    )
 
 
-def _joined(variant: Variant, folders: Sequence[Path], preamble: str) -> str:
-    """`folders` are where the compiler looks for headers."""
-    files = variant.files
+def _texts_of(variant: Variant) -> list[str]:
+    if variant.source:
+        return [variant.source]
     try:
-        texts = (
-            [variant.source]
-            if variant.source
-            else [read_text(f, _LARGEST_SOURCE, "replace") for f in files]
-        )
+        return [read_text(file, _LARGEST_SOURCE, "replace") for file in variant.files]
     except UnreadableError as error:
         raise BuildError(f"{error.finding.place}: {error.finding.message}") from None
-    texts = [_anchored(text, file.parent) for text, file in zip(texts, files, strict=True)]
-    names = (re.sub(r"[^\w. -]", "_", file.name) for file in files)
-    parts = [f'#line 1 "{name}"\n{text}\n' for name, text in zip(names, texts, strict=True)]
-    # Our cache and NVIDIA's go by the text alone, and would miss an edited header.
-    return (
-        f"{preamble}{''.join(parts)}// headers: {digest(_headers([preamble, *texts], folders))}\n"
-    )
 
 
 def _anchored(text: str, folder: Path) -> str:
