@@ -65,3 +65,15 @@ def test_a_library_that_binds_for_itself_follows_the_fixture(pytester):
             assert clpolicy.bind_roles()["compute"].rule == "rule-1"
     """)
     pytester.runpytest_subprocess().assert_outcomes(passed=4)
+
+
+def test_a_library_whose_role_needs_two_devices_still_binds(pytester):
+    write("policy.yaml", "{version: 1, roles: {compute: {count: 2}}}")
+    pytester.makepyfile("""
+        import clpolicy, pytest
+
+        @pytest.mark.clpolicy("compute")
+        def test_each(role_binding):
+            assert len(clpolicy.bind_roles()["compute"].members) == 2
+    """)
+    pytester.runpytest_subprocess().assert_outcomes(passed=3)

@@ -17,13 +17,21 @@ def place(
     placement = Placement({}, [])
     for group in _linked_groups(roles, options):
         role = group[0]
-        if len(group) == 1 and role.has_one_device and not (role.spread or demands.changes.staying):
-            placement.chosen[role.name] = list(options[role.name][:1])
+        if len(group) == 1 and role.has_one_device and not role.spread:
+            before = demands.changes.staying.get(role.name, ())
+            placement.chosen[role.name] = _alone(options[role.name], before)
         else:
             from .placer import Placer  # most policies need no search
 
             Placer(group, options, demands, placement).run()
     return placement
+
+
+def _alone(options: Sequence[Option], before: Sequence[Option]) -> list[Option]:
+    """A role that is linked to no other stays on its device if it can, and else takes its best."""
+    same = [option for option in options for old in before if option.device.id == old.device.id]
+    same.sort(key=lambda option: option.rule.name != before[0].rule.name)
+    return list((same or options)[:1])
 
 
 def _linked_groups(

@@ -27,6 +27,22 @@ def role_alone(policy: Policy, name: str) -> Policy:
     return replace(policy, roles={name: untied}, routes={})
 
 
+def tied_to(policy: Policy, name: str) -> set[str]:
+    """Return the role and those whose device it takes, through `same_device_as`."""
+    other = policy.roles[name].same_device_as
+    return {name} | (tied_to(policy, other.name) if other else set())
+
+
+def with_leases_only_for(policy: Policy, names: Container[str]) -> Policy:
+    roles = {
+        name: role
+        if name in names
+        else role._replace(lease=Lease.OFF, rules=tuple(r._replace(lease=None) for r in role.rules))
+        for name, role in policy.roles.items()
+    }
+    return replace(policy, roles=roles)
+
+
 def for_one_of_many(policy: Policy, dispensable: Container[str] = ()) -> Policy:
     """For a worker among others: roles of one device are spread, and some may stay unplaced."""
     roles = {

@@ -38,7 +38,7 @@ class Installation:
     def __init__(self, folder):
         self.folder = folder
         self.environ = {"POCL_DEVICES": "none", "MOCK_LOG": str(folder / "log")}
-        for variable in ("OCL_ICD_VENDORS", "CLPOLICY_CACHE_DIR", "TMPDIR"):
+        for variable in ("OCL_ICD_VENDORS", "CLPOLICY_CACHE_DIR", "CLPOLICY_LEASE_DIR", "TMPDIR"):
             (folder / variable).mkdir()
             self.environ[variable] = str(folder / variable)
 

@@ -1,5 +1,7 @@
 """`extend`, `passes` and leases, with no driver."""
 
+import json
+
 import pytest
 import yaml
 
@@ -140,3 +142,39 @@ def test_evaluate_takes_require_and_a_shipped_name():
     assert plan["compute"].chosen[0].rule == "any-gpu"
     with pytest.raises(PolicyError, match="no check `x`"):
         evaluate("fastest-gpu", load_machine("apu"), require={"compute": {"passes": "x"}})
+
+
+def test_a_layer_that_comes_before_its_base_is_an_error():
+    with pytest.raises(InvalidPolicyError, match="before this one"):
+        load_policy([policy_of("a: {extend: true, require: {fp64: true}}"), policy_of("a:")])
+
+
+@pytest.mark.parametrize(
+    ("role", "code"),
+    [
+        ("computer: {extend: true}", "unknown-role"),
+        ("compute: {extend: true, require: {passes: x}}", "unknown-check"),
+        ("compute: {extend: true, require: {fp64: false}}", "dead-role"),
+    ],
+)
+def test_lint_lays_an_extending_layer_over_its_base(cli, role, code):
+    write("policy.yaml", "{version: 1, roles: {compute: {require: {fp64: true}}}}")
+    write("layer.yaml", f"{{version: 1, layer: true, roles: {{{role}}}}}")
+    status, output, _ = cli("lint", "--strict", "policy.yaml", "layer.yaml")
+    assert (status, "over policy.yaml" in output, f"[{code}]" in output) == (1, True, True)
+
+
+def test_an_undefined_check_is_an_error_wherever_it_is_named(cli):
+    with pytest.raises(InvalidPolicyError, match="no check `x`"):
+        evaluate(policy_of("a:"), machine_of(gpu("g")), environ={"CLPOLICY_DEVICES": "passes: x"})
+    test = "{machine: apu, expect: {compute: {device: {passes: x}}}}"
+    write("tests.yaml", f"{{version: 1, policy: fastest-gpu, tests: [{test}]}}")
+    assert "[unknown-check]" in cli("lint", "tests.yaml")[1]
+
+
+def test_misspelt_names_of_facts_and_shipped_policies_get_a_suggestion(cli):
+    programs = {"p": [{"source": "x", "options": "-D N={fact.local_memory}"}]}
+    write("policy.yaml", json.dumps(policy_of("a:", programs=programs)))
+    assert "write `{facts.local_memory}`" in cli("lint")[1]
+    with pytest.raises(InvalidPolicyError, match="did you mean `fastest-gpu`"):
+        load_policy("fastest_gpu")

@@ -111,6 +111,7 @@ def outcome(path):
 def assert_no_wrong_fact(devices, whole):
     def reported(device):
         own = {name: getattr(device, name) for name in FACTS if name not in device.derived}
+        own["name"] = None if device.name == device.board else device.name  # it only stands in
         return {name: value for name, value in own.items() if value is not None}
 
     for device in devices:
@@ -169,6 +170,13 @@ def test_a_filtered_listing_with_its_spaces_collapsed(tmp_path, form, expected):
         (grep("plain", "Device Name|compute units"), "`Tesla T4` has no device type"),
         (grep("plain", "Device Type|compute units"), "no name for 2 devices"),
         (grep("plain", "Device Name") + grep("plain", "Device Type"), "names stand apart"),
+        (grep("plain", "Device (Name|Type)") + grep("plain", "compute units"), "names stand apart"),
+        (
+            "Device Name A\nDevice Name B\n$ clinfo | grep -m1 Type\nDevice Type GPU\n",
+            "stand apart",
+        ),
+        (grep("raw", "CL_DEVICE_NAME"), "`Tesla T4` has no device type"),
+        ("Device name shows up twice\nDevice Type GPU\n", "no name for 1 device"),
         ("Platform #0: Clover\n `-- Device #0: x\n", "`clinfo -l`, which has only names"),
     ],
 )
@@ -176,6 +184,23 @@ def test_what_cannot_be_told_is_refused_with_its_cause(tmp_path, text, cause):
     (tmp_path / "part").write_text(text)
     with pytest.raises(InvalidMachineError, match=cause):
         load_machine(tmp_path / "part")
+
+
+def test_amds_listing_that_is_cut_before_the_name_goes_by_the_board(tmp_path):
+    (tmp_path / "part").write_text(grep("amd", "Device Type|Board name|compute units"))
+    (device,), complaint = outcome(tmp_path / "part")
+    (whole,) = load_machine(DUMPS / "amd.txt").devices
+    assert (device.name, device.compute_units) == (whole.board, 6)
+    assert "only the board's name" in complaint
+
+
+def test_members_of_json_with_no_start(tmp_path):
+    device = '"CL_DEVICE_NAME": "{}",\n"CL_DEVICE_TYPE": {{\n"CL_DEVICE_TYPE_{}"\n'
+    units = '"CL_DEVICE_MAX_COMPUTE_UNITS": {},\n'
+    text = units.format(1) + device.format("a", "GPU") + device.format("b", "CPU") + units.format(8)
+    (tmp_path / "part").write_text(text)
+    found = [facts(d, "name", "type", "compute_units") for d in outcome(tmp_path / "part")[0]]
+    assert found == [("a", ("gpu",), None), ("b", ("cpu",), 8)]
 
 
 def test_a_test_kernel_that_failed_is_a_problem(tmp_path):

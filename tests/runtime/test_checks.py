@@ -138,3 +138,22 @@ def test_a_policy_inside_a_zip_loads_with_its_kernels_and_headers(folder, monkey
     assert bind_roles(files("zipped") / "data/policy.yaml")["a"].kernel("from_header")
     with pytest.raises(PolicyError, match="cannot read"):
         bind_roles(files("zipped") / "missing.yaml")
+
+
+def test_a_zipped_policy_keeps_its_verdicts_and_timings(folder, host):
+    check = {"source": '#include "one.h"\nkernel void k(global int *ok) { *ok = ONE; }'}
+    policy = policy_of("a: {require: {passes: x}}", checks={"x": check}, programs={"p": [check]})
+    with zipfile.ZipFile("library.zip", "w") as archive:
+        archive.writestr("zipped/__init__.py", "")
+        archive.writestr("zipped/policy.yaml", json.dumps(policy))
+        archive.writestr("zipped/one.h", "#define ONE 1")
+    code = """
+        from importlib.resources import files
+        sys.path.insert(0, "library.zip")
+        calls, settings = [], {"mode": {"x", "y"}, "step": [lambda: 0]}
+        roles = clpolicy.bind_roles(files("zipped") / "policy.yaml")
+        roles.tune("a", calls.append, settings=settings)
+        print(json.dumps(bool(calls)))
+    """
+    runs = [(in_child(code, **host.environ), bool(host.steps("launch"))) for _ in range(2)]
+    assert runs == [(True, True), (False, False)]

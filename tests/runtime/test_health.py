@@ -172,3 +172,11 @@ def test_remembered_policies_push_no_verdict_out(host):
     steps = "for n in range(1100): clpolicy.bind_roles(policy | {'description': n})\n" + BIND
     bind(host, steps=steps)
     assert bind(host)["children"] == 0
+
+
+def test_a_good_device_that_has_become_busy_is_left_out_of_one_bind_only(host):
+    bind(host)
+    steps = f"{BIND}del os.environ['TEST_FAULT']\nroles.switch('a', None)"
+    result = bind(host, "context busy", steps)
+    (warning,) = result["warnings"]
+    assert (result["device"], "is busy or full" in warning) == ("Test GPU 0", True)

@@ -64,7 +64,7 @@ class Job:
 
     def wait_for(self, roles):
         """Start a bind, and return once it is waiting."""
-        self.send(f"bind({roles})")
+        self.send(f"bind({roles}, timeout=200)")
         assert eventually(self.has_marks)
 
     def has_marks(self):
@@ -314,3 +314,34 @@ def test_thirty_two_processes_on_three_devices_while_some_are_killed(host, start
     assert all(status == 0 or w in victims for w, status in statuses.items())
     assert set(statuses.values()) == {0, -signal.SIGKILL}
     assert start(POCL_TEST_GPUS="3").bind({"a": {"lease": "skip", "count": 3}}) == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("refusals", [1, 21], ids=["for a moment", "for long"])
+def test_a_waiter_gets_a_card_that_is_still_busy_when_its_lease_ends(start, host, refusals):
+    holders, waiter = [start(), start()], start(TEST_FAULT="0 context busy")
+    assert [job.bind(WAIT) for job in holders] == [["0"], ["1"]]
+    waiter.ask("signal.signal(signal.SIGALRM, lambda *_: os.environ.pop('TEST_FAULT'))")
+    waiter.wait_for(WAIT)
+    holders[0].kill()
+    tries = []
+    assert eventually(
+        lambda: tries.extend(host.steps("context")) or tries.count((waiter.pid, 0)) >= refusals
+    )
+    os.kill(waiter.pid, signal.SIGALRM)
+    assert waiter.answer() == ["0"]
+
+
+def test_trying_the_drivers_anew_makes_no_context_on_a_leased_card(start, host):
+    assert start().bind(SKIP) == ["0"]
+    host.steps("context")
+    assert start(CUDA_CACHE_PATH="elsewhere").bind(SKIP) == ["1"]
+    assert {device for _, device in host.steps("context")} == {1}
+
+
+def test_run_does_not_wait_for_the_device_of_another_role(start, host, folder):
+    assert start().bind({"a": FIRST}) == ["0"]
+    roles = {"a": FIRST, "b": {"require": {"type": "cpu"}}, "c": {"same_device_as": "a"}}
+    write("policy.yaml", json.dumps(policy_of(roles)))
+    for role, status in (("b", 0), ("c", 125)):
+        arguments = "run", "--role", role, "--timeout", 0, "--", "true"
+        python("-m", "clpolicy", *arguments, environ=host.environ, status=status)

@@ -200,3 +200,23 @@ def test_guard_drivers_protects_the_process_and_its_children(environ):
     (warning,), seen, platforms = in_child(code, **environ)
     assert ("crashing.icd" in warning, "Test GPU 1" in seen) == (True, True)
     assert "Mock" not in platforms
+
+
+def test_what_a_job_learns_of_a_device_holds_for_the_next_run(quiet):
+    write("policy.yaml", "{version: 1, roles: {a: {require: {type: gpu}}}}")
+    job = sys.executable, "-c", "import clpolicy; print(clpolicy.bind_roles()['a'].facts.name)"
+    assert steered(quiet, "a", *job).stdout == "Test GPU 0\n"
+    wedged = quiet | {"TEST_FAULT": "0 context crash"}
+    steered(wedged, "a", *job, status=-signal.SIGSEGV)
+    assert steered(wedged, "a", *job).stdout == "Test GPU 1\n"
+
+
+def test_the_command_keeps_the_locale_that_it_was_given(quiet):
+    environ = quiet | {"LANG": "C", "LC_ALL": "", "LC_CTYPE": "C"}
+    assert steered(environ, "cpu", "printenv", "LC_CTYPE").stdout == "C\n"
+
+
+def test_the_guard_names_a_device_that_it_cannot_keep_out(quiet):
+    environ = quiet | {"TEST_FAULT": "0 context crash"}
+    result = python("-c", "import clpolicy; clpolicy.guard_drivers()", environ=environ)
+    assert "so avoid Test GPU 0" in result.stderr

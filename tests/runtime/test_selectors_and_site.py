@@ -92,3 +92,11 @@ def test_listed_site_files(folder, cli):
     write("site.yaml", "version: 1\ndeny: [{match: {not: {passes: x}}}]")
     with pytest.raises(InvalidPolicyError, match="cannot be asked for in a site's file"):
         bind_roles(ROLES, environ={"CLPOLICY_SITE": "site.yaml"})
+
+
+def test_indices_name_a_device_of_the_applications_context():
+    devices = cl.get_platforms()[0].get_devices()
+    roles = bind_roles(policy_of("a:"), context=cl.Context(devices[1:]), pins={"a": "0:2"})
+    assert roles["a"].device == devices[2]
+    with pytest.raises(PolicyError, match="no such platform and device"):
+        roles.switch("a", "0:0")

@@ -10,7 +10,7 @@ import pyopencl as cl
 import pytest
 
 from clpolicy import PolicyError, bind_roles, evaluate, load_machine
-from tests.helpers import policy_of, write
+from tests.helpers import in_child, policy_of, write
 
 SOURCE = "#if TILE > 16\n#error too large\n#endif\nkernel void k(global int *a) { *a = TILE; }"
 TILES = {"tile": [4, 8, 32]}
@@ -117,3 +117,26 @@ def test_progress_shows_on_a_terminal_only(bind, monkeypatch, capsys):
         bind().tune("a", Work(), again=True)
         assert b"2/3 tuning a" in os.read(screen, 4096)
     os.close(screen)
+
+
+def test_times_taken_without_a_busy_device_do_not_stand_for_it(host):
+    code = """
+        roles, names = clpolicy.bind_roles({"version": 1, "roles": {"a": None}}), set()
+        roles.tune("a", lambda binding: names.add(binding.facts.name))
+        print(json.dumps(len(names)))
+    """
+    faults = ["1 context busy", "", ""]
+    assert [in_child(code, **host.environ, TEST_FAULT=fault) for fault in faults] == [2, 3, 0]
+
+
+def test_the_explanation_says_what_was_dropped(bind):
+    roles = bind()
+    roles.tune("a", Work(), settings={"tile": [8, 32]})
+    assert f"tune dropped a on {roles['a'].facts.id} with tile=32: " in roles.explain()
+
+
+def test_arguments_of_the_wrong_shape_are_named(bind):
+    with pytest.raises(PolicyError, match="`settings` maps"):
+        bind().tune("a", Work(), settings=[8, 16])
+    with pytest.raises(PolicyError, match="`require` maps"):
+        bind(require="fp64: true")

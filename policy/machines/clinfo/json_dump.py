@@ -62,9 +62,12 @@ def _loose_members(text: str, path: str) -> Dump | None:
         if query == "TYPE":  # its words may be all that is left of it
             answer = " ".join(re.findall(r"CL_DEVICE_TYPE_\w+", rest))
             found.append(Entry(0, query, answer, "json"))
+        elif query.startswith("OPENCL_C_"):  # these make one fact together, over many lines
+            continue
         elif query and not re.fullmatch(r"[0-9]+", rest):  # a number at the very end may be cut
             with suppress(TypeError, ValueError, RecursionError):
-                answer = _as_raw(_DECODER.raw_decode(rest)[0])
+                # A value of several lines may have lost some, so only its first is tried.
+                answer = _as_raw(_DECODER.raw_decode(rest.partition("\n")[0])[0])
                 found.append(Entry(0, query, answer_in(query, answer), "json"))
     listed = [ListedDevice(answers_of(part), 0) for part in split(found, DEVICE_ORDER)]
     at = Position(path, text.count("\n", 0, members[0].start()) + 1, 1)

@@ -48,6 +48,10 @@ class _DeviceFailedError(Exception):
         self.reason = str(cause) if isinstance(cause, BuildError) else f"{what} failed: {cause}"
 
 
+class _DeviceBusyError(_DeviceFailedError):
+    """The device has refused a context for now. The chooser knows, and leaves it out."""
+
+
 class Binder:
     """Carries out placements for one `Roles`. It makes the contexts, unless one was given."""
 
@@ -63,6 +67,8 @@ class Binder:
         if self._application_context:
             platform = self._application_context.context.devices[0].platform.int_ptr
             live = probe_here(self._trials, platform, self._application_context.devices)
+            environ = {k: v for k, v in request.environ.items() if k != "PYOPENCL_CTX"}
+            request = request._replace(environ=environ)  # the context has had its say already
         else:
             live = probe_here(self._trials)
         for problem in live.machine.problems:
@@ -84,6 +90,8 @@ class Binder:
             _raise_if_unplaced(outcome, build_errors)
             try:
                 return self._carry_out(chooser, changes, outcome, fixed)
+            except _DeviceBusyError:
+                continue
             except _DeviceFailedError as failure:
                 role, device = failure.role, failure.device
                 summary = failure.reason.partition("\n")[0].rstrip(":")
@@ -138,7 +146,9 @@ class Binder:
         try:
             return self._application_context or self._context(chooser, [option])
         except cl.Error as error:
-            raise _DeviceFailedError(role, option, "making a context", error) from error
+            is_busy = chooser.note_refusal(option.device.id, error)
+            failure = _DeviceBusyError if is_busy else _DeviceFailedError
+            raise failure(role, option, "making a context", error) from error
 
     def _context(
         self, chooser: Chooser, options: Sequence[Option], name: str | None = None

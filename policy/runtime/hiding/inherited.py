@@ -11,6 +11,8 @@ from ...errors import PolicyError
 from ..opencl.loader import RUN_VARIABLE
 from .tokens import Token
 
+LAYER_FILE = "libclpolicy-layer.so"
+
 
 class OuterDevice(NamedTuple):
     """A visible device's names outside. With its twins hidden, it would get other ones."""
@@ -48,6 +50,23 @@ def inherited() -> Inherited | None:
         )
     except (ValueError, KeyError, TypeError, RecursionError):
         raise PolicyError(f"{RUN_VARIABLE} was not set by `clpolicy run`; unset it") from None
+
+
+def users_layers(environ: Mapping[str, str]) -> list[str]:
+    paths = environ.get("OPENCL_LAYERS", "").split(":")
+    return [path for path in paths if path and not path.endswith(LAYER_FILE)]
+
+
+def without_hiding(environ: Mapping[str, str]) -> dict[str, str]:
+    """Leave out what only hides devices, so that a verdict on one holds inside `run` and outside.
+
+    Hiding the first of two identical devices renames the second, so there the variable stays.
+    """
+    variables = dict(environ) | {"OPENCL_LAYERS": ":".join(users_layers(environ))}
+    variables.pop("CUDA_VISIBLE_DEVICES", None)
+    if (outer := inherited()) and not any(token.twin for token in outer.devices):
+        variables.pop("CLPOLICY_VISIBLE", None)
+    return variables
 
 
 def without_our_pyopencl_ctx(environ: Mapping[str, str]) -> dict[str, str]:

@@ -12,8 +12,8 @@ from pathlib import Path
 from ...errors import PolicyError
 from ..store.folders import private_folder
 from ..store.records import digest
+from .inherited import LAYER_FILE
 
-LAYER_FILE = "libclpolicy-layer.so"
 _SOURCE = Path(__file__).with_name("layer.c")
 # A loader unloads a layer at exit, while other threads may still be inside it.
 _OPTIONS = ("-std=c11", "-O2", "-shared", "-fPIC", "-pthread", "-Wl,-z,nodelete")

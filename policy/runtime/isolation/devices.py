@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
+from ..hiding.inherited import without_hiding
 from ..opencl.faults import Fault
 from ..opencl.listing import DeviceHandle
 from ..store.records import cache_folder
@@ -51,12 +52,13 @@ class DeviceTrials:
 
     def __init__(self, vetted: Vetted, isolation: Isolation) -> None:
         self.vetted, self.isolation = vetted, isolation
+        self._environ_of_keys = without_hiding(vetted.environ)
 
     def key(self, job: DeviceJob) -> str:
         """Return the key of the job's verdict, which is also that of its crash marker."""
         if isinstance(job, KernelTest) and job.fingerprint:
             job = job._replace(source="", options="")
-        return verdicts.verdict_key(job, self.vetted.environ)
+        return verdicts.verdict_key(job, self._environ_of_keys)
 
     def context_marker_key(self, handle: DeviceHandle) -> str:
         """Return the key of the crash marker for making a context or a queue on the device."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...text import printable
@@ -90,7 +91,7 @@ class Vetting(ExitStack):
         self._verdicts: dict[Steering, Verdict | None] = {}
         self._children: dict[Steering, Child] = {}
         self._listings: dict[Steering, Sequence[PlatformListing]] = {}
-        self._marker_key = self._key(_LOADER_DEFAULT)
+        self._marker_key = self._key(self._job(_LOADER_DEFAULT), _LOADER_DEFAULT)
         self._ignores_kept = (
             self.enter_context(earlier_crash_or_hang(self._marker_key)) or ignore_kept
         )
@@ -192,20 +193,33 @@ class Vetting(ExitStack):
         expected, added = (tuple(d.library for d in ds) for ds in (self._expected, self._embedded))
         return Survey(expected, added)
 
-    def _key(self, steering: Steering) -> str:
-        job = self._job(steering)
+    @cached_property
+    def _makes_contexts(self) -> bool:
+        """A card that another job has leased gets no context. The health check covers the rest."""
+        from ..sharing.marks import is_host_shared
+
+        return self._ignores_kept or not is_host_shared()
+
+    def _job_to_run(self, steering: Steering) -> Survey:
+        return self._job(steering)._replace(makes_contexts=self._makes_contexts)
+
+    def _key(self, job: Survey, steering: Steering) -> str:
         files = [stamp(file) for library in job.drivers for file in possible_files(library)]
         return verdicts.verdict_key(job, self._environ, steering, files)
 
     def _known(self, steering: Steering) -> Verdict | None:
         if steering not in self._verdicts and not self._ignores_kept:
-            job, key = self._job(steering), self._key(steering)
-            self._verdicts[steering] = verdicts.recall(job, key, self._timeout)
+            self._verdicts[steering] = self._recall(self._job(steering), steering)
+            if not self._verdicts[steering] and not self._makes_contexts:
+                self._verdicts[steering] = self._recall(self._job_to_run(steering), steering)
         return self._verdicts.get(steering)
+
+    def _recall(self, job: Survey, steering: Steering) -> Verdict | None:
+        return verdicts.recall(job, self._key(job, steering), self._timeout)
 
     def _begin(self, steering: Steering) -> None:
         if steering not in self._children and self._known(steering) is None:
-            self._children[steering] = self._start(steering, self._job(steering))
+            self._children[steering] = self._start(steering, self._job_to_run(steering))
 
     def _start(self, steering: Steering, job: Survey) -> Child:
         from .runner import Child
@@ -221,10 +235,8 @@ class Vetting(ExitStack):
     def _verdict(self, steering: Steering) -> Verdict:
         self._begin(steering)
         if child := self._children.pop(steering, None):
-            report = child.report()
-            self._verdicts[steering] = verdicts.keep(
-                self._job(steering), self._key(steering), report
-            )
+            job, report = self._job_to_run(steering), child.report()
+            self._verdicts[steering] = verdicts.keep(job, self._key(job, steering), report)
             self._listings[steering] = report.listing
         return self._verdicts[steering] or Verdict()
 

@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 
 from ..opencl.capi import Api, DriverError, platforms_of_driver
-from ..opencl.faults import FaultKind, Stage
+from ..opencl.faults import FaultKind, Stage, kind_of_error
 from ..opencl.listing import DeviceHandle, Lister, devices_in
 from ..opencl.session import Session
 from .bench import measure
@@ -15,8 +15,6 @@ from .jobs import Benchmark, DeviceJob, KernelTest, ProgramLoad, Survey
 from .protocol import Listed, Order, Reporter
 
 _CPU, _GPU = 2, 4
-_OUT_OF_MEMORY = (-4, -5, -6)  # MEM_OBJECT_ALLOCATION_FAILURE, OUT_OF_RESOURCES, OUT_OF_HOST_MEMORY
-_HELD_BY_ANOTHER = (-2, -33)  # DEVICE_NOT_AVAILABLE; INVALID_DEVICE, of NVIDIA's exclusive mode
 
 
 def perform(order: Order, reporter: Reporter) -> None:
@@ -80,9 +78,7 @@ def on_device(api: Api, handle: DeviceHandle, job: DeviceJob | None, reporter: R
                 case Benchmark():
                     measure(session, job, reporter)
     except DriverError as error:
-        is_held = reporter.stage is Stage.CONTEXT and error.status in _HELD_BY_ANOTHER
-        is_busy = is_held or error.status in _OUT_OF_MEMORY
-        reporter.fail(FaultKind.BUSY if is_busy else FaultKind.ERROR, error, error.log)
+        reporter.fail(kind_of_error(error.status, reporter.stage), error, error.log)
 
 
 def _test_kernel(session: Session, job: KernelTest, reporter: Reporter) -> None:

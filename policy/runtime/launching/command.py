@@ -36,6 +36,14 @@ def become(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
     os.execve("/bin/sh", ["sh", shutil.which(command[0]) or command[0], *command[1:]], environ)
 
 
+def locale_as_given() -> dict[str, str | None]:
+    """Return the change that takes back the LC_CTYPE which Python sets under the C locale."""
+    with suppress(OSError):
+        given = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+        return {"LC_CTYPE": dict(item.partition("=")[::2] for item in given).get("LC_CTYPE")}
+    return {}
+
+
 def keep_open_until_exit(files: Sequence[int]) -> None:
     """Have another process hold these files open for as long as this one lives, through exec too.
 

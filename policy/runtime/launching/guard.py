@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from ...errors import warn
+from ...text import printable, series
 from .. import process
 from ..isolation.settings import Isolation, NoChildError, why_no_child_here
 from ..isolation.steering import set_variables
@@ -25,7 +26,9 @@ def guard(isolation: Isolation) -> None:
 
 def _steer(vetted: Vetted, isolation: Isolation) -> None:
     for failed in vetted.failed:
-        warn(str(failed))
+        names = [fault.device.name for fault in failed.faults if fault.device and failed.is_used]
+        stays = f"; it stays loaded for its other devices, so avoid {series(names)}"
+        warn(printable(f"{failed}{stays if names else ''}"))
     if vetted.why_not_isolated:
         warn(f"drivers are not guarded: {vetted.why_not_isolated}")
     if (libraries := vetted.steering.libraries) is None:

@@ -11,12 +11,14 @@ from ...evaluation.plan import NoDeviceError
 from ...facts.table import Facts
 from ...language.layers import require_role
 from ...language.loading import DEFAULT_FILE, DEFAULT_TEMPLATE, shipped_policies
+from ...language.model import Policy
+from ...language.rewriting import tied_to, with_leases_only_for
 from ...text import quote
 from .. import process
 from ..isolation.steering import Variables, changed
 from ..live.chooser import Chooser
 from ..live.commands import live_chooser
-from .command import keep_open_until_exit
+from .command import keep_open_until_exit, locale_as_given
 from .variables import variables_to_show_only
 
 
@@ -43,12 +45,12 @@ def environment_for(
         lessee = Lessee()
     devices = _devices(chooser.choose(lessee=lessee, deadline=chooser.request.deadline()), role)
     if lessee:
-        lessee.keep([role])
+        lessee.keep(tied_to(chooser.policy, role))
     files = process.state.claims.files()
     changes = _showing_only(devices, chooser, holds_leases=bool(files))
     if files:
         keep_open_until_exit(files)
-    return changed(os.environ, changes)
+    return changed(os.environ, {**locale_as_given(), **changes})
 
 
 def _chooser(
@@ -58,14 +60,23 @@ def _chooser(
         policies or os.environ.get("CLPOLICY_FILE", "").strip() or os.path.lexists(DEFAULT_FILE)
     )
     source = list(policies) or None if has_one else shipped_policies()[DEFAULT_TEMPLATE]
-    chooser = live_chooser(source, timeout)
-    if role is None and not chooser.policy.roles:
-        raise PolicyError("the policy has no role")
-    role = next(iter(chooser.policy.roles)) if role is None else role
-    require_role(chooser.policy, role)
+
+    def adapt(policy: Policy) -> Policy:
+        """The command will not use the other roles, so it must not wait for their devices."""
+        return with_leases_only_for(policy, tied_to(policy, _role_in(policy, role)))
+
+    chooser = live_chooser(source, timeout, adapt=adapt)
     for problem in chooser.live.machine.problems:
         warn(problem)
-    return chooser, role
+    return chooser, _role_in(chooser.policy, role)
+
+
+def _role_in(policy: Policy, named: str | None) -> str:
+    if named is None and not policy.roles:
+        raise PolicyError("the policy has no role")
+    role = next(iter(policy.roles)) if named is None else named
+    require_role(policy, role)
+    return role
 
 
 def _showing_only(devices: list[Facts], chooser: Chooser, holds_leases: bool = False) -> Variables:

@@ -15,8 +15,8 @@ from ...errors import warn
 from ...facts.table import Facts
 from ...language.selectors import id_at_indices, pyopencl_ctx
 from ...text import printable, series
-from ..hiding.inherited import Inherited, OuterDevice, inherited
-from ..hiding.layer import LAYER_FILE, NoLayerError, compiled_layer
+from ..hiding.inherited import Inherited, OuterDevice, inherited, users_layers
+from ..hiding.layer import NoLayerError, compiled_layer
 from ..hiding.tokens import Token, tokens_of, with_twins_in_order
 from ..isolation.steering import Steering, Variables, changed
 from ..live.probe import LiveMachine
@@ -41,7 +41,7 @@ def variables_to_show_only(
     changes = steering.variables_for_commands() | _cuda(devices, live) | _selectors_as_ids(live)
     why_visible = None
     try:
-        changes |= _layer(tokens, changed(os.environ, changes).get("OPENCL_LAYERS", ""))
+        changes |= _layer(tokens, users_layers(changed(os.environ, changes)))
     except NoLayerError as error:
         why_visible = str(error)
 
@@ -98,9 +98,8 @@ def _tokens(live: LiveMachine, steering: Steering, outer: Inherited | None) -> d
     return dict(zip(shown, tokens_of(shown.values()), strict=True))
 
 
-def _layer(tokens: Sequence[Token], layers: str) -> dict[str, str]:
+def _layer(tokens: Sequence[Token], others: Sequence[str]) -> dict[str, str]:
     """Put our layer last, where it sees the devices as the user's own layers show them."""
-    others = [path for path in layers.split(":") if path and not path.endswith(LAYER_FILE)]
     return {
         "OPENCL_LAYERS": ":".join([*others, str(compiled_layer())]),
         "CLPOLICY_VISIBLE": ",".join(map(str, tokens)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
 
 # The gauges, `free_memory` and `utilization`, can lag this far behind the end of a lease.
 _SETTLING_SECONDS = 1.0
+# A holder's lease can end before its driver has let go of the card.
+_HANDOVER_SECONDS, _HANDOVER_PAUSE_SECONDS = 5.0, 0.25
+_BUSY_RETRY_SECONDS = 2.0  # of a process that is waiting for a lease anyway
 
 
 class Chooser:
@@ -46,10 +50,12 @@ class Chooser:
         self._pins = {role: self._device_as_id(pin) for role, pin in request.pins.items()}
         self._warned_of: set[str] = set()
         self._occupancy = UNOCCUPIED  # as of the last placement
+        self._leased: set[str] = set()  # the ids that others had leased then
         self._released: dict[str, float] = {}  # by id, when a lease was seen to have ended
         self._observer: Observer | None = None
         if policy.shares_hardware:
-            from .occupancy import Observer, lease_folder_path
+            from ..sharing.marks import lease_folder_path
+            from .occupancy import Observer
 
             folder = process.state.claims.folder(lease_folder_path(request.environ))
             self._observer = Observer(folder, live.lease_keys)
@@ -66,6 +72,7 @@ class Chooser:
         lessee, devices that others have leased are avoided, but no lease is taken.
         """
         while True:
+            self._await_handover(deadline)
             outcome = self.place(changes, lessee, deadline)
             lacks_its_leases = lessee and self._observer and not outcome.plan.ok
             has_learnt = not lacks_its_leases and self._check_health(outcome)
@@ -80,8 +87,11 @@ class Chooser:
 
     def place(self, changes: Changes, lessee: Lessee | None = None, deadline: float = 0) -> Outcome:
         """Place the roles as `choose` does, but by what is known so far, with no new check."""
+        retry_at = time.monotonic() + _BUSY_RETRY_SECONDS
 
         def evaluate_with(occupancy: Occupancy) -> Outcome:
+            if time.monotonic() > retry_at:
+                self._retry_busy_devices()
             self._occupancy = self._settled(occupancy)
             return self.evaluator.run(changes, self._occupancy)
 
@@ -104,9 +114,30 @@ class Chooser:
         return self._known.health.busy_devices if self._known.health else []
 
     def forget_busy_devices(self) -> None:
-        if (health := self._known.health) and health.forget_busy_devices():
-            self._warned_of &= health.faults.keys()
+        self._warned_of -= {*self.busy_devices}
+        self._retry_busy_devices()
+
+    def note_refusal(self, id: str, error: cl.Error) -> bool:
+        """Leave out a device that has refused a context, if it is only busy. Returns whether so."""
+        if not (self._known.health and self._known.health.note_refusal(id, error)):
+            return False
+        self.evaluator = self._evaluator(self._known.machine())
+        return True
+
+    def _retry_busy_devices(self) -> None:
+        if self._known.health and self._known.health.forget_busy_devices():
             self.evaluator = self._evaluator(self._known.machine())
+
+    def _await_handover(self, deadline: float) -> None:
+        """Try a busy device again if its lease has only just ended. Ours stays meanwhile."""
+        is_recent = any(self._free_for(id) < _HANDOVER_SECONDS for id in self.busy_devices)
+        if is_recent and time.monotonic() < deadline:
+            time.sleep(_HANDOVER_PAUSE_SECONDS)
+            self._retry_busy_devices()
+
+    def _free_for(self, id: str) -> float:
+        """Return the seconds since another process's lease on the device was seen to end."""
+        return time.monotonic() - self._released.get(id, -math.inf)
 
     def _device_as_id(self, selector: Selector | cl.Device) -> Selector:
         if not hasattr(selector, "int_ptr"):
@@ -127,30 +158,34 @@ class Chooser:
     def _settled(self, occupancy: Occupancy) -> Occupancy:
         """Count a device as leased for a moment longer, while the gauges still show its holder."""
         ended = self._occupancy.leased.keys() - occupancy.leased.keys()
-        now = time.monotonic()
-        self._released = {id: self._released.get(id, now) for id in ended}
+        self._released |= dict.fromkeys(self._leased - occupancy.leased.keys(), time.monotonic())
+        self._leased = set(occupancy.leased)
         if not self._known.has_gauges or not ended:
             return occupancy
         self._read_gauges()
         settling = {
             device.id: self._occupancy.leased[device.id]
             for device in self._known.listed.devices
-            if now - self._released.get(device.id, -_SETTLING_SECONDS) < _SETTLING_SECONDS
+            if device.id in ended
+            and self._free_for(device.id) < _SETTLING_SECONDS
             and not is_idle(device)
         }
         return occupancy._replace(leased={**occupancy.leased, **settling})
 
     def _check_health(self, outcome: Outcome) -> bool:
         """Check the chosen devices. Returns whether anything was learnt."""
+        if not (health := self._known.health):
+            return False
         ids = [
             option.device.id
             for role, chosen in outcome.chosen.items()
             for option in chosen
-            if needs_compiler(self.policy, role, option.device)
+            if health.is_to_check(option.device.id)
+            and needs_compiler(self.policy, role, option.device)
         ]
-        if not self._known.health or not self._known.health.check(ids):
+        if not ids or not health.check(ids):
             return False
-        self._warn_of(set(ids))
+        self._warn_of({id for id in ids if self._free_for(id) > _HANDOVER_SECONDS})
         return True
 
     def _run_checks(self, outcome: Outcome, changes: Changes) -> bool:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from ...errors import PolicyError
 from ...language.layers import with_roles
 from ...language.loading import Source
+from ...language.model import Policy
 from ...machines.machine import Machine
 from .. import process
 from ..isolation.settings import isolation_in
@@ -28,18 +30,22 @@ class Inventory(NamedTuple):
 
 
 def live_chooser(
-    source: Source | None, timeout: float | None = None, live: LiveMachine | None = None
+    source: Source | None,
+    timeout: float | None = None,
+    live: LiveMachine | None = None,
+    adapt: Callable[[Policy], Policy] = lambda policy: policy,
 ) -> Chooser:
     """Read the policy under this process's variables, and list the devices unless `live` has."""
     request = Request(
         source, variables_in(None), current_folder(), timeout=checked_timeout(timeout)
     )
-    policy = with_roles(request.read_policy())
+    policy = adapt(with_roles(request.read_policy()))
     return Chooser(request, policy, live or probe(isolation_in(os.environ)))
 
 
 def inventory() -> Inventory:
-    from .occupancy import Observer, lease_folder_path
+    from ..sharing.marks import lease_folder_path
+    from .occupancy import Observer
 
     live, holders = probe(isolation_in(os.environ)), {}
     path = lease_folder_path(os.environ)

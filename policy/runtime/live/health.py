@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from ...errors import warn
 from ...text import printable
@@ -11,10 +12,13 @@ from .. import process
 from ..isolation.crash_markers import earlier_crash_or_hang
 from ..isolation.devices import Trial, TrialResult
 from ..isolation.jobs import health_check
-from ..opencl.faults import Fault, FaultKind, Stage
+from ..opencl.faults import Fault, FaultKind, Stage, kind_of_error
 from ..opencl.listing import DeviceHandle
 from .advice import fix_for_device
 from .probe import LiveMachine
+
+if TYPE_CHECKING:
+    import pyopencl as cl
 
 
 def can_be_checked(handle: DeviceHandle) -> bool:
@@ -39,7 +43,7 @@ class Health:
         for id, handle in live.handles.items():
             if handle.key in at_start:
                 self.faults[id] = at_start[handle.key]
-            elif self._is_to_check(id) and (kept := self._trials.recall(health_check(handle.key))):
+            elif self.is_to_check(id) and (kept := self._trials.recall(health_check(handle.key))):
                 if kept.fault:
                     self.faults[id] = kept.fault
                 else:
@@ -56,7 +60,7 @@ class Health:
 
     def check(self, ids: Iterable[str]) -> bool:
         """Check those of these devices that have not been. Returns whether anything was learnt."""
-        new = [id for id in dict.fromkeys(ids) if self._is_to_check(id)]
+        new = [id for id in dict.fromkeys(ids) if self.is_to_check(id)]
         self._checked.update(new)
         before = len(self.faults), len(self.notes)
         with ExitStack() as stack:
@@ -67,6 +71,14 @@ class Health:
             [id for id in new if id not in (*suspects, *self._passed_before)], ignore_kept=False
         )
         return (len(self.faults), len(self.notes)) != before
+
+    def note_refusal(self, id: str, error: cl.Error) -> bool:
+        """Take note if this error in making a context means a busy device. Returns whether so."""
+        handle, kind = self._live.handles[id], kind_of_error(error.code, Stage.CONTEXT)
+        if self._why_skipped or kind is not FaultKind.BUSY or process.has_context_on(handle):
+            return False
+        self.faults[id] = Fault(kind, Stage.CONTEXT, handle.key, str(error))
+        return True
 
     @property
     def busy_devices(self) -> list[str]:
@@ -80,7 +92,7 @@ class Health:
             self._checked.discard(id)
         return bool(busy)
 
-    def _is_to_check(self, id: str) -> bool:
+    def is_to_check(self, id: str) -> bool:
         is_new = id not in self._checked and id not in self.faults
         return is_new and not self._why_skipped and can_be_checked(self._live.handles[id])
 

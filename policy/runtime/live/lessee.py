@@ -32,6 +32,7 @@ class Lessee:
     def __init__(self) -> None:
         self._folders: set[LeaseFolder] = set()
         self._provisional: dict[str, tuple[LeaseFolder, set[Mark]]] = {}  # by role
+        self._ticket = NO_TICKET  # kept until the bind ends, in case the device turns out unusable
 
     def place(
         self, observer: Observer, place: Callable[[Occupancy], Outcome], deadline: float
@@ -39,15 +40,15 @@ class Lessee:
         """Place the roles around others' leases and take their own, waiting up to the deadline."""
         claims, folder = process.state.claims, observer.folder
         self._folders.add(folder)
-        ticket, awaited, retry = NO_TICKET, set[str](), _LONGEST_RETRY_SECONDS
+        awaited, retry = set[str](), _LONGEST_RETRY_SECONDS
         try:
             while True:
                 with claims.lock, folder.turn():
-                    occupancy = observer.occupancy(ticket)
+                    occupancy = observer.occupancy(self._ticket)
                     outcome = place(occupancy)
                     if outcome.plan.ok and self._take(observer, outcome):
                         return outcome
-                    self.abandon()
+                    self._give_back()
                     if not outcome.plan.ok:
                         if not outcome.awaited:
                             return outcome
@@ -56,13 +57,13 @@ class Lessee:
                             return outcome._replace(plan=plan)
                         # Tickets stay on freed devices, or a waiter for two could starve.
                         awaited |= outcome.awaited
-                        ticket = self._queue_up(observer, awaited, ticket)
+                        self._queue_up(observer, awaited)
                 if outcome.plan.ok:  # another process took a device in the same moment
                     time.sleep(random.uniform(0, _POLL_SECONDS))
                     continue
                 free = awaited - occupancy.leased.keys()
                 until = min(deadline, time.monotonic() + retry)
-                has_changed = _wait_for_change(observer, awaited, free, ticket, until)
+                has_changed = _wait_for_change(observer, awaited, free, self._ticket, until)
                 retry = (
                     _SHORTEST_RETRY_SECONDS
                     if has_changed
@@ -81,6 +82,10 @@ class Lessee:
         self.abandon()
 
     def abandon(self) -> None:
+        self._ticket = NO_TICKET
+        self._give_back()
+
+    def _give_back(self) -> None:
         self._provisional = {}
         for folder in self._folders:
             self._set_marks("provisional", folder, ())
@@ -108,16 +113,15 @@ class Lessee:
         )
         return not any(observer.holders(id) for id in leased if held.isdisjoint(observer.keys[id]))
 
-    def _queue_up(self, observer: Observer, awaited: set[str], ticket: int) -> int:
-        if ticket == NO_TICKET:
+    def _queue_up(self, observer: Observer, awaited: set[str]) -> None:
+        if self._ticket == NO_TICKET:
             own = (m.number for m in process.state.claims.marks() if m.purpose is Purpose.TICKET)
             last = max((*own, *observer.folder.numbers(Purpose.TICKET, _QUEUE)), default=0)
-            ticket = min(last + 1, NO_TICKET - 1)
+            self._ticket = min(last + 1, NO_TICKET - 1)
         keys = {_QUEUE, *(key for id in awaited for key in observer.keys[id])}
         self._set_marks(
-            "ticket", observer.folder, (Mark(Purpose.TICKET, key, ticket) for key in keys)
+            "ticket", observer.folder, (Mark(Purpose.TICKET, key, self._ticket) for key in keys)
         )
-        return ticket
 
     def _set_marks(self, group: str, folder: LeaseFolder, marks: Iterable[Mark]) -> None:
         """Make these the group's only marks in the folder."""

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from ...evaluation.leasing import Occupancy
 from ...text import series
@@ -13,13 +11,7 @@ from ..hiding.inherited import inherited
 from ..sharing.claims import pid_in
 from ..sharing.marks import LeaseFolder, Purpose
 
-_DEFAULT_FOLDER = Path("/tmp/clpolicy-leases")  # not TMPDIR, which differs from job to job
 NO_TICKET = 2**32
-
-
-def lease_folder_path(environ: Mapping[str, str]) -> Path:
-    named = environ.get("CLPOLICY_LEASE_DIR") or os.environ.get("CLPOLICY_LEASE_DIR")
-    return Path(os.path.realpath(named)) if named else _DEFAULT_FOLDER
 
 
 class Observer:

@@ -20,11 +20,16 @@ from ..isolation.devices import DeviceTrials
 from ..isolation.settings import Isolation, NoChildError
 from ..isolation.vetting import Vetted, Vetting
 from ..opencl.capi import Api
-from ..opencl.faults import Progress
+from ..opencl.faults import DeviceKey, Progress
 from ..opencl.listing import DeviceHandle, Lister, PlatformListing, devices_in
 from ..opencl.loader import loader_library
 from ..sharing.keys import lease_keys
 from ..store.measurements import MEASURED, with_measurements
+
+_CHOICE_IS_GONE = (
+    "the devices that `clpolicy env` or `run` chose are gone, as after a change of drivers or a "
+    'deleted cache; undo it with: eval "$(clpolicy env --unset)"'
+)
 
 
 class LiveMachine(NamedTuple):
@@ -65,7 +70,9 @@ def probe_here(
         return live_machine(listing, trials, problems)._replace(is_listed_here=True)
     live = _whole_machine(listing, trials, problems)
     devices = tuple(d for d in live.machine.devices if live.handles[d.id].device in only)
-    machine = Machine(devices, live.machine.problems, live.machine.notes)
+    own = _listed(listing[0], {live.handles[d.id].key: d.id for d in devices})
+    platforms = tuple(own if p == platform else ListedPlatform("", ()) for p in api.platforms())
+    machine = replace(live.machine, devices=devices, listing=platforms)
     return live._replace(machine=machine, is_listed_here=True)
 
 
@@ -77,12 +84,14 @@ def live_machine(
     if outer := inherited():
         live = _narrowed(live, outer)
     ids = {handle.key: id for id, handle in live.handles.items()}
-    platforms = []
-    for platform in listing:
-        at = {device.position: ids.get(device.key, "") for device in platform.devices}
-        in_order = tuple(at.get(position, "") for position in range(max(at, default=-1) + 1))
-        platforms.append(ListedPlatform(platform.name, in_order))
-    return live._replace(machine=replace(live.machine, listing=tuple(platforms)))
+    platforms = tuple(_listed(platform, ids) for platform in listing)
+    return live._replace(machine=replace(live.machine, listing=platforms))
+
+
+def _listed(platform: PlatformListing, ids: Mapping[DeviceKey, str]) -> ListedPlatform:
+    at = {device.position: ids.get(device.key, "") for device in platform.devices}
+    in_order = tuple(at.get(position, "") for position in range(max(at, default=-1) + 1))
+    return ListedPlatform(platform.name, in_order)
 
 
 def _whole_machine(
@@ -114,7 +123,8 @@ def _narrowed(live: LiveMachine, outer: Inherited) -> LiveMachine:
                 with_measurements(replace(device, id=id, hardware=hardware, **unmeasured))
             )
     notes = (*live.machine.notes, "only the devices that `clpolicy run` or `env` chose are seen")
-    machine = replace(live.machine, devices=tuple(devices), notes=notes)
+    problems = live.machine.problems if devices else (*live.machine.problems, _CHOICE_IS_GONE)
+    machine = replace(live.machine, devices=tuple(devices), notes=notes, problems=problems)
     return live._replace(machine=machine, handles=handles, lease_keys=keys)
 
 

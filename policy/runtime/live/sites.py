@@ -24,7 +24,7 @@ def sites_in_force(environ: Mapping[str, str], folder: Path) -> list[Policy]:
     with suppress(RuntimeError, KeyError):  # a user with no home
         folders.append(platformdirs.user_config_dir("clpolicy", False))
     usual = (Path(name, SITE_FILE) for name in folders)
-    paths = [path for path in usual if path.is_absolute() and os.access(path, os.F_OK)]
+    paths = [path for path in usual if path.is_absolute() and os.path.lexists(path)]
     for name in filter(str.strip, environ.get("CLPOLICY_SITE", "").split(os.pathsep)):
         if os.access(folder / name, os.F_OK):
             paths.append(folder / name)

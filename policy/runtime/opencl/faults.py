@@ -6,6 +6,9 @@ import re
 from enum import Enum
 from typing import NamedTuple
 
+_OUT_OF_MEMORY = (-4, -5, -6)  # MEM_OBJECT_ALLOCATION_FAILURE, OUT_OF_RESOURCES, OUT_OF_HOST_MEMORY
+_HELD_BY_ANOTHER = (-2, -33)  # DEVICE_NOT_AVAILABLE; INVALID_DEVICE, of NVIDIA's exclusive mode
+
 
 class Stage(Enum):
     """A step in which a driver is called. Its value follows the word "while" in a message."""
@@ -31,6 +34,12 @@ class FaultKind(Enum):
     WRONG_ANSWER = "gave a wrong answer while {stage}: {detail}"
     MISSING_LIBRARY = "failed while {stage}: {detail} cannot be found"
     NOT_A_DRIVER = "failed while {stage}: the library is not an OpenCL driver"
+
+
+def kind_of_error(status: int | None, stage: Stage) -> FaultKind:
+    """Tell a device that is busy or full from one that is broken, by OpenCL's error code."""
+    is_held = stage is Stage.CONTEXT and status in _HELD_BY_ANOTHER
+    return FaultKind.BUSY if is_held or status in _OUT_OF_MEMORY else FaultKind.ERROR
 
 
 class DeviceKey(NamedTuple):

@@ -14,8 +14,8 @@ import os
 import struct
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from enum import Enum
 from functools import cache
 from pathlib import Path
@@ -28,8 +28,9 @@ from ..store.records import digest
 if sys.platform == "linux":
     import fcntl
 
+_DEFAULT_FOLDER = Path("/tmp/clpolicy-leases")  # not TMPDIR, which differs from job to job
 _FLOCK = struct.Struct("hhqqi0q")  # type, whence, start, length, pid
-_NUMBERS = 2**32
+_REGIONS, _NUMBERS = 2**30, 2**32
 _LONGEST_TURN_SECONDS = 10  # a process that is stopped in its turn must not stop all others
 
 
@@ -77,6 +78,9 @@ class LeaseFolder:
                 if (offsets := pending.pop()) and (found := self._some_lock(file, offsets)):
                     yield found.start - start
                     pending += [range(offsets.start, found.start), range(found.stop, offsets.stop)]
+
+    def has_marks(self) -> bool:
+        return self._some_lock(self.files[0], range(_REGIONS * _NUMBERS)) is not None
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -126,10 +130,23 @@ class LeaseFolder:
             raise PolicyError(printable(f"{message}; set CLPOLICY_LEASE_DIR to another")) from error
 
 
+def lease_folder_path(environ: Mapping[str, str]) -> Path:
+    named = environ.get("CLPOLICY_LEASE_DIR") or os.environ.get("CLPOLICY_LEASE_DIR")
+    return Path(os.path.realpath(named)) if named else _DEFAULT_FOLDER
+
+
+def is_host_shared() -> bool:
+    """Whether any process has a mark in the lease folder that the environment names."""
+    if os.access(path := lease_folder_path({}), os.F_OK):
+        with suppress(PolicyError), closing(LeaseFolder(path)) as folder:
+            return folder.has_marks()
+    return False
+
+
 @cache
 def _region(folder: str, purpose: Purpose, key: str) -> int:
     """Return the first offset of a key's marks. Every release must compute the same one."""
-    return int(digest(folder, purpose.value, key), 16) % 2**30 * _NUMBERS
+    return int(digest(folder, purpose.value, key), 16) % _REGIONS * _NUMBERS
 
 
 def _open_shared_folder(path: Path) -> int:
