@@ -23,7 +23,8 @@ LAYERS = {
     ],
     ("runtime",): [
         {"opencl", "store"},
-        {"isolation", "sharing", "hiding"},
+        {"sharing", "hiding"},
+        {"isolation"},
         {"process", "programs"},
         {"live", "mapping"},
         {"binding", "launching"},

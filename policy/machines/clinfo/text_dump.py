@@ -177,6 +177,7 @@ def _with_platforms(
         s for s in sections if s.announced is not None or any(e.query == "TYPE" for e in s.entries)
     ]
     has_every_section = len(real) == (announced or len(platforms))
+    is_in_step = has_every_section and all(section.heading for section in real)
     unused = list(platforms)
     for index, (section, devices) in enumerate(zip(sections, parts, strict=True)):
         platform: _Answers = {"PLATFORM_NAME": section.heading} if section.heading else {}
@@ -185,7 +186,7 @@ def _with_platforms(
         ]
         if is_the_only_one and len(platforms) == 1:
             platform = platforms[0] | platform
-        elif is_whole_list and namesakes and (len(namesakes) == 1 or has_every_section):
+        elif is_whole_list and namesakes and (len(namesakes) == 1 or is_in_step):
             unused.remove(platform := namesakes[0])
         for position, device in enumerate(devices):
             # Past this many, the next section's heading may have been lost.
