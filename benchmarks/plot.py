@@ -20,6 +20,7 @@ def times(figures):
     bars = {
         "ordinary arrays, one queue": ordinary[0],
         "ordinary arrays, map": ordinary[1],
+        "locked arrays, map": by_name["locked arrays: map / map, pinned"][0],
         "pinned, one queue": pinned[0],
         "pinned, map": pinned[1],
         "pinned, best hand-written loop": by_name["pinned arrays: map / best loop"][1],

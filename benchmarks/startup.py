@@ -11,6 +11,9 @@ from statistics import median
 import yaml
 from clpolicy.language.loading import shipped_policies
 from clpolicy.runtime.isolation.jobs import health_check
+from clpolicy.runtime.isolation.steering import Steering, changed
+from clpolicy.runtime.isolation.vetting import expected_drivers
+from clpolicy.runtime.opencl.loader import wheel_drivers
 
 from benchmarks.harness import Figure, duration, paired_ratio, timings
 
@@ -34,6 +37,11 @@ CHECK = {"source": "kernel void k(global int *n) { atomic_inc(n); }", "global_si
 def run(_out):
     with tempfile.TemporaryDirectory() as folder:
         kept = os.environ | {"CLPOLICY_CACHE_DIR": folder, "CLPOLICY_LEASE_DIR": folder}
+        # Bare pyopencl does not find the extra `intel-cpu`, and both must load the same drivers.
+        installed, embedded = expected_drivers()
+        if embedded:
+            own = (d.library for d in installed + embedded if d not in wheel_drivers())
+            kept = changed(kept, Steering(tuple(own)).variables_for_commands())
 
         def process(*arguments, is_cold=False):
             cold = dict.fromkeys(CACHES, tempfile.mkdtemp(dir=folder)) if is_cold else {}
