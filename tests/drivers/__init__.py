@@ -74,6 +74,8 @@ class Host:
     def __init__(self, folder):
         self.folder = folder
         (folder / "leases").mkdir()
+        (folder / "steps").touch()
+        self._lines_read = 0  # emptying the log would lose what is written in that moment
         self.environ = {
             "POCL_TEST_GPUS": "2",
             "TEST_LOG": str(folder / "steps"),
@@ -83,7 +85,6 @@ class Host:
 
     def steps(self, step):
         """Return the process and the device of each such step since the last call."""
-        log = self.folder / "steps"
-        lines = [line.split() for line in log.read_text().splitlines()] if log.exists() else []
-        log.unlink(missing_ok=True)
+        whole = (self.folder / "steps").read_text().split("\n")[:-1]
+        lines, self._lines_read = map(str.split, whole[self._lines_read :]), len(whole)
         return [(int(pid), int(device)) for pid, name, device in lines if name == step]
