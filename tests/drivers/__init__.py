@@ -29,6 +29,19 @@ def build_computing_driver(folder, over_system_pocl=False):
     return icd
 
 
+class Log:
+    """A file that drivers append to. Emptying it would lose what is written in that moment."""
+
+    def __init__(self, path):
+        path.touch()
+        self._path, self._lines_read = path, 0
+
+    def new_lines(self):
+        whole = self._path.read_text().split("\n")[:-1]
+        lines, self._lines_read = whole[self._lines_read :], len(whole)
+        return lines
+
+
 class Installation:
     """A folder of drivers, with a cache and a temporary folder of its own.
 
@@ -38,6 +51,7 @@ class Installation:
     def __init__(self, folder):
         self.folder = folder
         self.environ = {"POCL_DEVICES": "none", "MOCK_LOG": str(folder / "log")}
+        self._log = Log(folder / "log")
         for variable in ("OCL_ICD_VENDORS", "CLPOLICY_CACHE_DIR", "CLPOLICY_LEASE_DIR", "TMPDIR"):
             (folder / variable).mkdir()
             self.environ[variable] = str(folder / variable)
@@ -62,10 +76,7 @@ class Installation:
 
     def loads(self):
         """Return the processes that have loaded a mock since the last call."""
-        log = self.folder / "log"
-        pids = set(map(int, log.read_text().split())) if log.exists() else set()
-        log.unlink(missing_ok=True)
-        return pids
+        return set(map(int, self._log.new_lines()))
 
 
 class Host:
@@ -74,8 +85,7 @@ class Host:
     def __init__(self, folder):
         self.folder = folder
         (folder / "leases").mkdir()
-        (folder / "steps").touch()
-        self._lines_read = 0  # emptying the log would lose what is written in that moment
+        self._log = Log(folder / "steps")
         self.environ = {
             "POCL_TEST_GPUS": "2",
             "TEST_LOG": str(folder / "steps"),
@@ -85,6 +95,5 @@ class Host:
 
     def steps(self, step):
         """Return the process and the device of each such step since the last call."""
-        whole = (self.folder / "steps").read_text().split("\n")[:-1]
-        lines, self._lines_read = map(str.split, whole[self._lines_read :]), len(whole)
+        lines = map(str.split, self._log.new_lines())
         return [(int(pid), int(device)) for pid, name, device in lines if name == step]
