@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,6 +23,9 @@ from .placement import place
 from .plan import Plan
 from .ranking import Option, Ranking, barred_for_all, rank
 from .reasons import Explainer
+
+_Barred = tuple[Sequence[Facts], Mapping[str, list[str]]]
+"""Some devices, and for each id the reasons why no role can use it."""
 
 
 def evaluate(
@@ -70,7 +73,8 @@ class Evaluator:
         self.policy, self.machine = policy, machine
         self.corrected = with_corrections(policy, machine)
         self.overrides = read_overrides(policy, self.corrected, environ, pins or {}, local_rank)
-        self._rankings = self._rank(self.corrected.devices, self.overrides.pins, policy.roles)
+        self._barred = self._barred_among(self.corrected.devices)
+        self._rankings = self._rank(self._barred, self.overrides.pins, policy.roles)
 
     def run(self, changes: Changes = NO_CHANGES, occupancy: Occupancy = UNOCCUPIED) -> Outcome:
         policy, machine = self.policy, self._as_found(occupancy)
@@ -86,7 +90,7 @@ class Evaluator:
             role: {d.id: f"tune chose {id}" for d in machine.devices if d.id != id}
             for role, id in moving.items()
         }
-        rankings = self._rankings | self._rank(self.corrected.devices, pins, changes.pins)
+        rankings = self._rankings | self._rank(self._barred, pins, changes.pins)
         rankings = _without(rankings, changes.excluded, untuned)
         for role, tuning in changes.tuned.items():
             rankings[role] = rankings[role].with_settings(tuning.id, tuning.settings)
@@ -94,7 +98,8 @@ class Evaluator:
         limits = LeaseLimits()
         if leased := occupancy.leased:
             idle = [as_if_idle(device) for device in self.corrected.devices if device.id in leased]
-            once_idle = _without(self._rank(idle, pins, policy.roles), changes.excluded, untuned)
+            once_idle = self._rank(self._barred_among(idle), pins, policy.roles)
+            once_idle = _without(once_idle, changes.excluded, untuned)
             roles = list(policy.roles.values())
             limits = lease_limits(roles, _options(rankings), _options(once_idle), leased, demands)
             rankings = _without(rankings, limits.held, limits.worse)
@@ -126,16 +131,16 @@ class Evaluator:
         state = machine.state._replace(users=occupancy.users or machine.state.users)
         return replace(machine, notes=(*machine.notes, *notes), state=state)
 
+    def _barred_among(self, devices: Sequence[Facts]) -> _Barred:
+        policy, machine, overrides = self.policy, self.machine, self.overrides
+        return devices, {d.id: barred_for_all(policy, machine, d, overrides) for d in devices}
+
     def _rank(
-        self, devices: Sequence[Facts], pins: Mapping[str, Selection], roles: Mapping[str, object]
+        self, barred: _Barred, pins: Mapping[str, Selection], roles: Iterable[str]
     ) -> dict[str, Ranking]:
-        policy, overrides = self.policy, self.overrides
-        barred = {
-            d.id: barred_for_all(policy, self.machine, d, overrides) for d in devices if roles
-        }
+        favoured = self.overrides.favoured
         return {
-            name: rank(policy.roles[name], devices, barred, pins.get(name), overrides.favoured)
-            for name in roles
+            name: rank(self.policy.roles[name], *barred, pins.get(name), favoured) for name in roles
         }
 
 

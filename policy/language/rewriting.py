@@ -29,8 +29,10 @@ def role_alone(policy: Policy, name: str) -> Policy:
 
 def tied_to(policy: Policy, name: str) -> set[str]:
     """Return the role and those whose device it takes, through `same_device_as`."""
-    other = policy.roles[name].same_device_as
-    return {name} | (tied_to(policy, other.name) if other else set())
+    names = [name]
+    while other := policy.roles[names[-1]].same_device_as:
+        names.append(other.name)
+    return set(names)
 
 
 def with_leases_only_for(policy: Policy, names: Container[str]) -> Policy:

@@ -28,9 +28,11 @@ def check_extending(bases: Sequence[Policy], layer: Policy) -> list[Finding]:
     """
     names = [name for name, role in layer.roles.items() if role.extends]
     likely = [b for b in bases if any(n in b.roles or did_you_mean(n, b.roles) for n in names)]
+    if not likely:
+        return []
     own = set(check_reachability(layer))
     found = [[f for f in _over(base, layer) if f not in own] for base in likely]
-    if not all(found) or not found:
+    if not all(found):
         return []
     return [
         replace(f, severity="warning", message=f"over {likely[0].sources[0]}, {f.message}")

@@ -13,6 +13,7 @@ from ...text import counted, printable, quote, series
 from ..answers import facts_from
 from .lines import BUILD
 
+ASK_FOR_ALL = "ask for all of it: clinfo > clinfo.txt"
 _MAIN_FACTS = {
     "VERSION": "opencl_version",
     "MAX_COMPUTE_UNITS": "compute_units",
@@ -106,12 +107,13 @@ def dump_of(listed: Sequence[ListedDevice], gaps: Sequence[str], at: Position) -
     devices = list(map(_facts, told))
     if not gaps:
         return Dump(devices, problems, [])
-    help = "ask for all of it: clinfo > clinfo.txt"
     if not devices:
         message = "the dump is cut short or trimmed, and no device has both a name and a type"
-        return refusal(at.error("cut-short", f"{message}: {'; '.join(gaps + problems)}", help))
+        return refusal(
+            at.error("cut-short", f"{message}: {'; '.join(gaps + problems)}", ASK_FOR_ALL)
+        )
     message = f"the dump is cut short or trimmed: {'; '.join(gaps)}"
-    return Dump(devices, problems, [at.warning("cut-short", message, help)])
+    return Dump(devices, problems, [at.warning("cut-short", message, ASK_FOR_ALL)])
 
 
 def _facts(device: ListedDevice) -> Facts:

@@ -12,7 +12,7 @@ from ...documents.findings import Position
 from ...facts.extensions import EXTENSIONS
 from ...text import counted
 from . import splitting
-from .devices import Dump, ListedDevice, dump_of, refusal
+from .devices import ASK_FOR_ALL, Dump, ListedDevice, dump_of, refusal
 from .lines import DEVICES, END, PLATFORMS, Entry, entries
 
 _Answers = dict[str, str | None]
@@ -52,7 +52,7 @@ def read_text_dump(lines: Sequence[str], path: str) -> Dump | None:
     parts = [_devices(section, is_amds) for section in sections]
     if any(map(_has_names_apart_from_facts, parts)) or _joins_two_commands(lines, found, parts):
         message = "the names stand apart from the other lines, so no line can be given to a device"
-        return refusal(at.error("cut-short", message, "ask for all of it: clinfo > clinfo.txt"))
+        return refusal(at.error("cut-short", message, ASK_FOR_ALL))
     listed = list(_with_platforms(platforms, sections, parts, announced))
     gaps += _missing_parts(sections, parts, announced)
     return dump_of(listed, gaps, at)

@@ -81,11 +81,10 @@ class Resources:
             self._bindings[key] = replace(members[0], _members=tuple(members))
         return self._bindings[key]
 
-    def commit(self, reading: object) -> None:
-        """Make the last placement the current one, and drop what only earlier ones needed."""
+    def commit(self) -> None:
+        """Keep the leases of the last placement, and end those that only earlier ones needed."""
         if self._lessee:
             self._lessee.keep()
-        self.roll_back(reading)
 
     def roll_back(self, reading: object) -> None:
         """Give back leases that were only tried, and what belongs to another reading."""

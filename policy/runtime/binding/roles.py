@@ -199,7 +199,7 @@ class Roles(Mapping[str, Binding]):
 
     def _commit(self, result: BindResult) -> None:
         self._now = _Snapshot(result)
-        self._binder.resources.commit(result.chooser)
+        self._binder.resources.commit()
 
     @contextmanager
     def _change(self) -> Iterator[BindResult]:

@@ -61,7 +61,7 @@ class Chooser:
             self._observer = Observer(folder, live.lease_keys)
             if self._known.health:  # what was busy may only have been leased
                 self._known.health.forget_busy_devices()
-        self.evaluator = self._evaluator(self._known.machine())
+        self._renew_evaluator()
 
     def choose(
         self, changes: Changes = NO_CHANGES, lessee: Lessee | None = None, deadline: float = 0
@@ -78,7 +78,7 @@ class Chooser:
             has_learnt = not lacks_its_leases and self._check_health(outcome)
             if not has_learnt and not self._run_checks(outcome, changes):
                 break
-            self.evaluator = self._evaluator(self._known.machine())
+            self._renew_evaluator()
         if self._known.checks:
             self._known.checks.warn_of_those_that_never_build()
         if self._known.health and self._known.health.faults.keys() - self._warned_of:
@@ -121,12 +121,12 @@ class Chooser:
         """Leave out a device that has refused a context, if it is only busy. Returns whether so."""
         if not (self._known.health and self._known.health.note_refusal(id, error)):
             return False
-        self.evaluator = self._evaluator(self._known.machine())
+        self._renew_evaluator()
         return True
 
     def _retry_busy_devices(self) -> None:
         if self._known.health and self._known.health.forget_busy_devices():
-            self.evaluator = self._evaluator(self._known.machine())
+            self._renew_evaluator()
 
     def _await_handover(self, deadline: float) -> None:
         """Try a busy device again if its lease has only just ended. Ours stays meanwhile."""
@@ -151,9 +151,12 @@ class Chooser:
         request = self.request
         return Evaluator(self.policy, machine, request.environ, self._pins, request.local_rank)
 
+    def _renew_evaluator(self) -> None:
+        self.evaluator = self._evaluator(self._known.machine())
+
     def _read_gauges(self) -> None:
         self._known.read_gauges()
-        self.evaluator = self._evaluator(self._known.machine())
+        self._renew_evaluator()
 
     def _settled(self, occupancy: Occupancy) -> Occupancy:
         """Count a device as leased for a moment longer, while the gauges still show its holder."""
@@ -198,15 +201,18 @@ class Chooser:
         ids = {option.device.id for chosen in outcome.chosen.values() for option in chosen}
         if can_gain_by_failing(self.policy, [pin.condition for pin in pins]):
             ids.update(self.live.handles)
-        pairs: list[tuple[str, str]] = []
-        for id in sorted(ids):
+        untried = {id: names for id in sorted(ids) if (names := checks.untried(id))}
+        if not untried:
+            return False
+        choice, pairs = choice_in(outcome), list[tuple[str, str]]()
+        for id in untried:
 
             def would_change(names: Sequence[str], id: str = id) -> bool:
                 machine = self._known.machine(supposing=[(id, name) for name in names])
                 supposed = self._evaluator(machine).run(changes, self._occupancy)
-                return choice_in(supposed) != choice_in(outcome)
+                return choice_in(supposed) != choice
 
-            pairs += [(id, name) for name in deciding_checks(checks.untried(id), would_change)]
+            pairs += [(id, name) for name in deciding_checks(untried[id], would_change)]
         checks.run(pairs)
         return bool(pairs)
 

@@ -1,4 +1,4 @@
-"""The live machine, for the commands and the pytest plugin, which choose but do not bind."""
+"""The live machine, for the commands, which choose but do not bind."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ..isolation.settings import isolation_in
 from .chooser import Chooser
 from .gauges import with_gauges
 from .health import Health
-from .probe import LiveMachine, probe
+from .probe import probe
 from .request import Request, checked_timeout, current_folder, variables_in
 
 
@@ -32,15 +32,14 @@ class Inventory(NamedTuple):
 def live_chooser(
     source: Source | None,
     timeout: float | None = None,
-    live: LiveMachine | None = None,
     adapt: Callable[[Policy], Policy] = lambda policy: policy,
 ) -> Chooser:
-    """Read the policy under this process's variables, and list the devices unless `live` has."""
+    """Read the policy under this process's variables, and list the devices."""
     request = Request(
         source, variables_in(None), current_folder(), timeout=checked_timeout(timeout)
     )
     policy = adapt(with_roles(request.read_policy()))
-    return Chooser(request, policy, live or probe(isolation_in(os.environ)))
+    return Chooser(request, policy, probe(isolation_in(os.environ)))
 
 
 def inventory() -> Inventory:
