@@ -34,18 +34,18 @@ class RolesPlugin(WorkerPlugin):
 
     name = "clpolicy"
 
-    def __init__(self, source: Source = "policy.yaml") -> None:
-        self._policy = load_policy(source)
+    def __init__(self, source: Source | None = None) -> None:
+        self._policy = policy_in_force(None, {}) if source is None else load_policy(source)
 
     async def setup(self, worker: Worker) -> None:
         rank = await _on_scheduler(worker, _claim_rank)
         roles = worker.extensions[self.name] = await asyncio.to_thread(self._bind, rank)
-        await worker.set_resources(**{name: len(role.members) for name, role in roles.items()})
+        await _set_resources(worker, {name: len(role.members) for name, role in roles.items()})
         await _on_scheduler(worker, _offer_waiting_tasks)
 
     async def teardown(self, worker: Worker) -> None:
         if (roles := worker.extensions.pop(self.name, None)) is not None:
-            await worker.set_resources(**dict.fromkeys(roles, 0))
+            await _set_resources(worker, dict.fromkeys(roles, 0))
             await asyncio.to_thread(roles.close)
 
     def _bind(self, rank: int) -> Roles:
@@ -73,11 +73,34 @@ def worker_roles() -> Roles:
 
 
 async def _on_scheduler(worker: Worker, function: Callable[[str, Scheduler], object]) -> Any:
-    arguments = pickle.dumps((worker.address,))
-    reply = await worker.scheduler.run_function(function=pickle.dumps(function), args=arguments)
+    """Call the function with the scheduler's key for this worker."""
+    call, arguments = pickle.dumps(_call), pickle.dumps((function, worker.contact_address))
+    reply = await worker.scheduler.run_function(function=call, args=arguments)
     if reply["status"] != "OK":
         raise PolicyError(f"the scheduler could not serve the plugin: {reply['exception_text']}")
     return reply["result"]
+
+
+def _call(
+    function: Callable[[str, Scheduler], object], address: str, dask_scheduler: Scheduler
+) -> object:
+    """The scheduler has resolved any host name in the address, and the worker has not."""
+    is_known = address in dask_scheduler.workers
+    return function(address if is_known else dask_scheduler.coerce_address(address), dask_scheduler)
+
+
+def _own_key(address: str, _scheduler: Scheduler) -> str:
+    return address
+
+
+async def _set_resources(worker: Worker, resources: dict[str, int]) -> None:
+    """Dask's own call sends the contact address, and the scheduler does not resolve it there."""
+    key = await _on_scheduler(worker, _own_key)
+    given, worker.contact_address = worker.contact_address, key
+    try:
+        await worker.set_resources(**resources)
+    finally:
+        worker.contact_address = given
 
 
 def _offer_waiting_tasks(address: str, dask_scheduler: Scheduler) -> None:

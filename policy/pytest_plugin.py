@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import pytest
 
 if TYPE_CHECKING:
+    from .language.loading import Source
     from .language.model import Policy
     from .runtime.binding.binding import Binding
     from .runtime.live.probe import LiveMachine
@@ -26,6 +27,7 @@ class _Choice(NamedTuple):
     device: str | None
     why_none: str = ""
     needs_several: bool = False  # devices, as the policy has the role
+    is_broken: bool = False  # the policy is at fault, and not the machine
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -34,7 +36,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="fail, in place of skipping, a test whose role has no device",
     )
-    parser.addini("clpolicy_file", "the policy, from the root folder", default="policy.yaml")
+    parser.addini("clpolicy_file", "the policy, from the root folder", default=None)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -69,7 +71,7 @@ def role_binding(request: pytest.FixtureRequest) -> Iterator[Binding | None]:
         pytest.fail('`role_binding` needs a marker: @pytest.mark.clpolicy("ROLE")', pytrace=False)
     choice: _Choice = request.param
     if choice.device is None:
-        _do_without_a_device(request, choice.why_none)
+        _do_without_a_device(request, choice.why_none, choice.is_broken)
         yield None
         return
     # The variables that choose devices have had their say, in the list of candidates.
@@ -87,29 +89,35 @@ def role_binding(request: pytest.FixtureRequest) -> Iterator[Binding | None]:
         yield roles[choice.role]
 
 
-def _do_without_a_device(request: pytest.FixtureRequest, why: str) -> None:
-    if not request.config.getoption("clpolicy_require_device"):
+def _do_without_a_device(request: pytest.FixtureRequest, why: str, must_fail: bool = False) -> None:
+    if not must_fail and not request.config.getoption("clpolicy_require_device"):
         pytest.skip(why)
     request.node.stash[_WHY_NONE] = why
 
 
-def _choices(config: pytest.Config, role: str, policy: object = None) -> list[_Choice]:
+def _choices(config: pytest.Config, role: str, policy: Source | None = None) -> list[_Choice]:
+    from .evaluation.overrides import variables_read_by
     from .evaluation.variants import expected_variants
     from .language.layers import require_role
-    from .language.loading import policy_in_force
+    from .language.loading import DEFAULT_FILE, default_policy_in, policy_in_force
     from .language.rewriting import role_alone
     from .runtime.isolation.settings import isolation_in
     from .runtime.live.chooser import Chooser
     from .runtime.live.probe import probe
     from .runtime.live.request import Request, variables_in
 
-    whole = policy_in_force(policy or config.getini("clpolicy_file"), os.environ, config.rootpath)  # type: ignore[arg-type]
+    named = policy or config.getini("clpolicy_file") or default_policy_in(config.rootpath)
+    whole = policy_in_force(named or DEFAULT_FILE, os.environ, config.rootpath)
     require_role(whole, role)
     alone = role_alone(whole, role)
     if _MACHINE not in config.stash:
         config.stash[_MACHINE] = probe(isolation_in(os.environ))
-    request = Request(alone, variables_in(None), config.rootpath)
-    plan = Chooser(request, alone, config.stash[_MACHINE]).evaluator.run().plan
+    others = frozenset(variables_read_by(whole))
+    request = Request(alone, variables_in(None), config.rootpath, foreign=others)
+    chooser = Chooser(request, alone, config.stash[_MACHINE], is_building=True)
+    if broken := chooser.broken_checks(role):
+        return [_Choice(alone, role, None, "\n".join(broken), is_broken=True)]
+    plan = chooser.evaluator.run().plan
     devices = [candidate.facts for candidate in plan[role].candidates]
     ids = sorted(d.id for d in devices if all(expected_variants(alone, role, d).values()))
     choices = [_Choice(alone, role, id, needs_several=whole.roles[role].devices > 1) for id in ids]

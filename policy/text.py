@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 Paint = Callable[[str, str], str]
 """Takes a text and the name of a style, and returns the text to show."""
+
+
+# These draw nothing, though Unicode files them as marks or letters.
+_BLANK_GLYPHS = "\u034f\u115f\u1160\u3164\uffa0\ufe0e\ufe0f"
 
 
 def unpainted(text: str, _style: str) -> str:
@@ -21,6 +26,14 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def as_seen(text: str) -> str:
+    """Return the text as a reader sees it, with no invisible characters and no odd spaces."""
+    if not text.isascii():
+        shown = (c for c in text if unicodedata.category(c) != "Cf" and c not in _BLANK_GLYPHS)
+        text = "".join(shown).replace("\u2010", "-").replace("\u2011", "-")
+    return " ".join(text.split())
 
 
 def shorten(text: str, limit: int = 80) -> str:

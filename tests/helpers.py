@@ -56,6 +56,14 @@ def in_child(code, **environ):
     return json.loads(output.splitlines()[-1])
 
 
+def unprivileged():
+    """Return the words before a command that make permissions hold for it, even as root."""
+    if os.geteuid():
+        return []
+    need("setpriv")
+    return ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+
+
 def eventually(probe):
     """Return the first true result of the probe, or None after a minute."""
     for _ in range(3000):

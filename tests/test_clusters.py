@@ -56,3 +56,25 @@ def test_dask_workers_get_different_devices_and_one_lacks_the_role():
     assert len(set(before)) == len(set(after_restart)) == 2
     assert lacking is None
     assert set(asked) <= set(before)
+
+
+def test_a_dask_worker_whose_contact_address_is_a_host_name():
+    code = """
+        import asyncio, socket
+        from distributed import Client, Scheduler, Worker
+        from clpolicy.dask import RolesPlugin, worker_roles
+
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+
+        async def main():
+            contact = {"port": port, "contact_address": f"tcp://localhost:{port}", **LOOPBACK}
+            async with Scheduler(**LOOPBACK) as scheduler, Worker(scheduler.address, **contact):
+                async with Client(scheduler.address, asynchronous=True) as client:
+                    await client.register_plugin(RolesPlugin({"version": 1, "roles": {"a": {}}}))
+                    return await client.submit(lambda: list(worker_roles()), resources={"a": 1})
+
+        print(json.dumps(asyncio.run(main())))
+    """
+    assert in_child(code) == ["a"]

@@ -77,3 +77,17 @@ def test_a_library_whose_role_needs_two_devices_still_binds(pytester):
             assert len(clpolicy.bind_roles()["compute"].members) == 2
     """)
     pytester.runpytest_subprocess().assert_outcomes(passed=3)
+
+
+@pytest.mark.parametrize(
+    ("check", "outcome"),
+    [("{source: 'kernel void k(global int *ok) { *ok = 1 }'}", "failed"),
+     ("{file: gone.cl}", "failed"), ("{source: 'kernel void k(global int *ok) {}'}", "skipped")],
+)  # fmt: skip
+def test_a_broken_check_fails_where_a_failed_one_skips(pytester, check, outcome):
+    write(
+        "policy.yml",
+        f"version: 1\nchecks: {{x: {check}}}\nroles: {{a: {{require: {{passes: x}}}}}}",
+    )
+    write("test_it.py", "import pytest\n@pytest.mark.clpolicy('a')\ndef test_it(role_binding): ...")
+    assert set(pytester.runpytest_subprocess().parseoutcomes()) == {outcome}

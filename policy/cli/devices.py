@@ -54,12 +54,13 @@ def _sheet(device: Facts, indices: str | None, holders: list[int] | None) -> str
     }
     lines = [paint(printable(f"{device.id}  {device.name}"), "heading")]
     for name, value in (values | {"hardware": device.hardware}).items():
-        text = textwrap.fill(
+        wrapped = textwrap.wrap(
             printable(value),
             width=100,
             initial_indent=f"  {name}".ljust(_LABEL_WIDTH),
             subsequent_indent=" " * _LABEL_WIDTH,
             break_on_hyphens=False,
         )
+        text = "\n".join(map(printable, wrapped))  # again, since each line has a new start
         lines.append(text + (paint(" (derived)", "faint") if name in device.derived else ""))
     return "\n".join(lines)

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..documents.findings import InvalidMachineError
-from ..documents.kinds import FileKind, kind_of_file
 from ..errors import PolicyError
 from ..evaluation.candidates import Candidate
 from ..language.loading import policy_in_force
 from ..language.model import Lease
+from ..machines.loading import is_meant_as_a_machine
 from ..machines.machine import Machine
 from ..text import counted, printable, to_json
 from ..verification.diff import Change, changes
@@ -54,7 +54,7 @@ def _machines(names: Sequence[str]) -> Iterator[tuple[str, Machine]]:
                 try:
                     yield str(path), machine_named(str(path))
                 except InvalidMachineError as error:  # a fleet's folder holds other files too
-                    if kind_of_file(path) is FileKind.MACHINE:
+                    if is_meant_as_a_machine(path):
                         raise
                     why = error.findings[0].message
                     complain("warning", printable(f"{path} is skipped: {why}"))

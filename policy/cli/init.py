@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -22,14 +23,25 @@ def run(options: Namespace) -> bool:
     if name not in templates:
         hint = did_you_mean(name, templates) or f"choose {series(templates, 'or')}"
         raise PolicyError(f"there is no shipped policy {quote(name)}; {hint}")
-    try:
-        with options.output.open("xb") as file:
-            file.write(templates[name].read_bytes())
-    except FileExistsError:
-        raise PolicyError(f"{options.output} exists; name another file with --output") from None
+    _write_new(options.output, templates[name].read_bytes())
     path = printable(str(options.output))
     print(f"wrote {path}; see what it picks with `clpolicy explain {path}`", file=sys.stderr)
     return True
+
+
+def _write_new(path: Path, content: bytes) -> None:
+    """Write a file that must not exist yet, and leave none behind if the disk is full."""
+    twin = {"policy.yaml": "policy.yml", "policy.yml": "policy.yaml"}.get(path.name, path.name)
+    for taken in (path, path.parent / twin):
+        if os.path.lexists(taken):
+            raise PolicyError(f"{taken} exists; name another file with --output")
+    file = path.open("xb")
+    try:
+        with file:
+            file.write(content)
+    except BaseException:
+        path.unlink()
+        raise
 
 
 def _summaries(files: dict[str, Path]) -> list[str]:

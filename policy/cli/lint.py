@@ -8,10 +8,11 @@ from collections import Counter
 from pathlib import Path
 
 from ..documents.findings import Finding
-from ..documents.kinds import FileKind, files_in
+from ..documents.kinds import FileKind
 from ..errors import PolicyError
-from ..text import counted, to_json
+from ..text import counted, printable, to_json
 from ..verification.lint import lint_files
+from .inputs import files_of
 from .output import annotation, paint_for, with_excerpt
 
 _KINDS = (FileKind.POLICY, FileKind.TESTS, FileKind.MACHINE)
@@ -22,7 +23,10 @@ def run(options: Namespace) -> bool:
     named: list[Path] = options.paths or [Path()]
     if missing := [str(path) for path in named if not path.exists()]:
         raise PolicyError(f"no such file or folder: {', '.join(missing)}")
-    files = dict.fromkeys(f for p in named for f in (files_in(p, *_KINDS) if p.is_dir() else [p]))
+    files = dict.fromkeys(f for p in named for f in (files_of(p, *_KINDS) if p.is_dir() else [p]))
+    if not files:
+        places = ", ".join(str(path.absolute()) for path in named)
+        raise PolicyError(printable(f"there is no policy, test file or machine file in {places}"))
     paint, everything = paint_for(sys.stdout), list[Finding]()
     for file, (findings, lines, _) in lint_files(list(files), set(named)).items():
         everything += findings

@@ -9,12 +9,13 @@ from pathlib import Path
 from textwrap import indent
 
 from ..documents.findings import Finding
-from ..documents.kinds import FileKind, files_in, kind_of_file
+from ..documents.kinds import FileKind, kind_of_file
 from ..errors import PolicyError
 from ..evaluation.explanation import explanation
 from ..text import printable, quote, to_json
 from ..verification.cases import load_test_file
 from ..verification.testing import Result, Uncovered, never_won, run_case
+from .inputs import files_of
 from .output import annotation, paint_for
 
 
@@ -48,7 +49,7 @@ def run(options: Namespace) -> bool:
 def _files(paths: Sequence[Path]) -> Iterator[Path]:
     for path in paths:
         if path.is_dir():
-            if not (found := list(files_in(path, FileKind.TESTS))):
+            if not (found := files_of(path, FileKind.TESTS)):
                 raise PolicyError(printable(f"there is no test file in {path}"))
             yield from found
         elif (kind := kind_of_file(path)) in (FileKind.TESTS, FileKind.OTHER):

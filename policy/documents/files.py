@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
@@ -31,9 +32,13 @@ class Resource(Protocol):
 
 
 def read_text(path: Path, limit: int, errors: str = "strict") -> str:
+    return decoded(read_bytes(path, limit), str(path), errors)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as stream:
-            return read_stream(stream, str(path), limit, errors)
+            return _at_most(limit, stream, str(path))
     except (OSError, ValueError) as error:
         raise unreadable(str(path), error) from None
 
@@ -44,6 +49,10 @@ def unreadable(name: str, error: Exception) -> UnreadableError:
 
 
 def read_stream(stream: BinaryIO, name: str, limit: int, errors: str = "strict") -> str:
+    return decoded(_at_most(limit, stream, name), name, errors)
+
+
+def _at_most(limit: int, stream: BinaryIO, name: str) -> bytes:
     try:
         data = stream.read(limit + 1)
     except OSError as error:
@@ -51,12 +60,25 @@ def read_stream(stream: BinaryIO, name: str, limit: int, errors: str = "strict")
     if len(data) > limit:
         message = f"the file is larger than the limit of {limit // MIB} MiB"
         raise UnreadableError(Position(name, 1, 1).error("limit", message))
+    return data
+
+
+def decoded(data: bytes, name: str, errors: str = "strict") -> str:
     try:
         return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data), errors))
     except UnicodeDecodeError as error:
         at = Position(name, data.count(b"\n", 0, error.start) + 1, 1)
         finding = at.error("encoding", "this line is not UTF-8 text", "save the file as UTF-8")
         raise UnreadableError(finding) from None
+
+
+def yaml_file_in(folder: Path, stem: str) -> Path | None:
+    """Return the folder's `STEM.yaml` or `STEM.yml`. Raises `UnreadableError` if it has both."""
+    found = [p for p in (folder / f"{stem}.yaml", folder / f"{stem}.yml") if os.path.lexists(p)]
+    if len(found) > 1:
+        at, message = Position(str(found[0])), f"`{found[1].name}` lies beside this file"
+        raise UnreadableError(at.error("conflict", message, "keep one of the two"))
+    return found[0] if found else None
 
 
 def shipped(folder: str) -> Path:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -23,6 +24,9 @@ Code = Literal[
 ]  # fmt: skip
 
 
+_IGNORE = re.compile(r"(?:^|\s)#\s*clpolicy:\s*ignore\b(?:\s*\[([^][]*)\]|(?!\s*\[))", re.I)
+
+
 class Position(NamedTuple):
     """Lines and columns count from 1. Line 0 is for what did not come from a text."""
 
@@ -30,6 +34,7 @@ class Position(NamedTuple):
     line: int = 0
     column: int = 0
     width: int = 1
+    ignore: str | None = None  # the line's `clpolicy: ignore` comment; see `ignore_comment_in`
 
     def error(self, code: Code, message: str, help: str | None = None) -> Finding:
         return self.finding("error", code, message, help)
@@ -100,3 +105,13 @@ def in_order(findings: Iterable[Finding]) -> list[Finding]:
 
 def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     return in_order(finding for finding in findings if finding.severity == "error")
+
+
+def ignore_comment_in(line: str) -> str | None:
+    """Return the codes of the line's `clpolicy: ignore` comment, which are empty for all codes."""
+    comment = _IGNORE.search(line)
+    return (comment[1] or "").lower() if comment else None
+
+
+def is_ignored(code: Code, comment: str | None) -> bool:
+    return comment is not None and (not comment or code in re.split(r"[\s,]+", comment))

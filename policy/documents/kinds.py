@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import os
 import re
+import stat
 import textwrap
-from collections.abc import Iterator, KeysView
+from collections.abc import KeysView
 from enum import Enum
 from pathlib import Path
+from typing import NamedTuple
 
 from ..text import nearest
-from .files import POLICY_LIMITS
+from .files import MACHINE_LIMITS, POLICY_LIMITS
 from .nodes import Node
 from .parser import parse
 
@@ -37,23 +39,44 @@ _TOP_KEYS = {
 }
 _ROLE_KEYS = {"rules", "require", "prefer", "queues", "programs", "apart_from", "count", "lease"}
 _CASE_KEYS = {"machine", "expect"}
+_SIGNS_IN_DAMAGED_FILES = {
+    FileKind.POLICY: {"match", "require", "prefer", "apart_from"},
+    FileKind.TESTS: {"machine"},
+    FileKind.MACHINE: {"compute_units"},
+}
+_OUR_VERSION = re.compile(r"""(?i)\bversion["']? *: *["']?1\b(?!\.)""")
 _CLINFO = re.compile(
     r"(?m)^[ \t>`]*(Number of (platforms|devices)|#PLATFORMS|Device (Name|Type|#[0-9]+))\b"
     r'|"CL_PLATFORM_NAME"'
 )
+_SUFFIXES = (".yaml", ".yml", ".json")
+_MOST_DOCUMENTS = 1000
 _SKIPPED_FOLDERS = ("node_modules", "site-packages", "__pycache__")
 
 
+class Found(NamedTuple):
+    """The files of a folder, and a note on each that was passed over though it might be ours."""
+
+    files: list[Path]
+    notes: list[str]
+
+
 def kind_of_file(path: Path) -> FileKind:
-    """Judge a file by its start. A pipe can be read only once, so it counts as another file."""
+    """Judge a file by its content, and by its name where it is too damaged for that.
+
+    A pipe can be read only once, so it counts as another file.
+    """
+    named = _kind_by_name(path)
     try:
-        if not path.is_file():
+        if not stat.S_ISREG(path.stat().st_mode):
             return FileKind.OTHER
-        with path.open("rb") as file:
-            data = file.read(POLICY_LIMITS.size)
-    except OSError:
-        return FileKind.OTHER
-    return kind_of(data.decode(json.detect_encoding(data), "replace").replace("\r", "\n"))
+        text = _both_ends_of(path)
+    except (OSError, ValueError):
+        return named
+    kind = kind_of(text)
+    if kind is FileKind.OTHER and named is not FileKind.OTHER and not _is_another_tools(text):
+        return named
+    return kind
 
 
 def kind_of(text: str) -> FileKind:
@@ -66,22 +89,74 @@ def kind_of(text: str) -> FileKind:
     root, _ = parse(text, "", POLICY_LIMITS)
     if root is not None:
         return _kind_of_tree(root)
-    keys_in_order = (key for key in keys if key in _TOP_KEYS and "version" in keys)
-    return _TOP_KEYS.get(next(keys_in_order, ""), FileKind.OTHER)
+    inner_keys = _top_keys(text, is_flow=True)
+    for key in keys:
+        if kind := _TOP_KEYS.get(key):
+            has_version = "version" in keys and (not is_flow or _OUR_VERSION.search(text))
+            if has_version or inner_keys & _SIGNS_IN_DAMAGED_FILES[kind]:
+                return kind
+    return FileKind.OTHER
 
 
-def files_in(folder: Path, *kinds: FileKind) -> Iterator[Path]:
-    """Yield the YAML files of these kinds, in this folder and below it."""
-    for parent, folders, files in os.walk(folder):
+def files_in(folder: Path, *kinds: FileKind) -> Found:
+    """Find the files of these kinds, in this folder and below it."""
+    found = Found([], [])
+
+    def note_closed_folder(error: OSError) -> None:
+        found.notes.append(f"{error.filename} is skipped: {error.strerror}")
+
+    for parent, folders, names in os.walk(folder, onerror=note_closed_folder):
         folders[:] = sorted(f for f in folders if f[0] != "." and f not in _SKIPPED_FOLDERS)
-        for path in (Path(parent, name) for name in sorted(files)):
-            if path.suffix.lower() in (".yaml", ".yml") and kind_of_file(path) in kinds:
-                yield path
+        for path in (Path(parent, name) for name in sorted(names)):
+            if path.suffix.lower() not in _SUFFIXES:
+                continue
+            if (kind := kind_of_file(path)) in kinds:
+                found.files.append(path)
+            elif kind is FileKind.OTHER and _kind_by_name(path) in kinds:
+                found.notes.append(f"{path} is skipped as another tool's: it has none of our keys")
+    return found
+
+
+def _kind_by_name(path: Path) -> FileKind:
+    stem = path.stem.lower() if path.suffix.lower() in _SUFFIXES else ""
+    if stem == "policy":
+        return FileKind.POLICY
+    return FileKind.TESTS if stem.endswith("tests") else FileKind.OTHER
+
+
+def _both_ends_of(path: Path) -> str:
+    """Return a file's text; of one past every limit, the start and the end."""
+    with path.open("rb") as file:
+        data = file.read(MACHINE_LIMITS.size)
+        if (size := path.stat().st_size) > len(data):
+            file.seek(max(size - POLICY_LIMITS.size, len(data)) // 4 * 4)  # between characters
+            data += file.read()
+    return data.decode(json.detect_encoding(data), "replace").replace("\r", "\n")
+
+
+def _is_another_tools(text: str) -> bool:
+    """Whether the text parses, is not empty, and has none of our keys but `version`."""
+    roots = []
+    for document in re.split(r"(?m)^---(?=\s|$)", text, maxsplit=_MOST_DOCUMENTS):
+        root, findings = parse(document, "", MACHINE_LIMITS)
+        if root is None or any(finding.code != "tag" for finding in findings):
+            return False
+        if root.value not in (None, {}, []):
+            roots.append(root)
+    return bool(roots) and not any(map(_has_our_keys, roots))
+
+
+def _has_our_keys(root: Node) -> bool:
+    keys = {key.lower() for key in root.keys} - {"version"}
+    # Many tools have these too, so they count only beside our version or with no foreign key.
+    common = keys & {"name", "description", "$schema"}
+    is_ours = common and (root["version"].text == "1" or common == keys)
+    return bool(is_ours or keys & {*_TOP_KEYS, "policy", "programs", "checks", "routes"})
 
 
 def _top_keys(text: str, is_flow: bool) -> KeysView[str]:
     """Return the keys that start a line, without parsing; in flow style, every key."""
-    pattern = r"""\b(\w{1,9})["']? *:""" if is_flow else r"""(?m)^["']?(\w{1,9})["']? *:"""
+    pattern = r"""\b(\w{1,13})["']? *:""" if is_flow else r"""(?m)^["']?(\w{1,13})["']? *:"""
     return dict.fromkeys(re.findall(pattern, textwrap.dedent(text).lower())).keys()
 
 

@@ -15,11 +15,13 @@ import yaml
 
 from ..text import quote
 from .files import Limits
-from .findings import Finding, Position, UnreadableError
+from .findings import Finding, Position, UnreadableError, ignore_comment_in
 from .nodes import Node
-from .traps import INDICATORS, diagnose
+from .traps import INDICATORS, diagnose, without_idle_tabs, yaml_lines
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# libyaml refuses a block whose first line has a tab after its indentation. YAML allows that.
+_BLOCK_WITH_A_TAB = re.compile(r"[:-] +[|>][-+]?(?: +#.*| *)\n(?: *\n)* +\t")
 _MOST_REPAIRS = 20
 _CHARACTERS_PER_VALUE = 64  # a long scalar weighs more, or its aliases would be free
 _STANDARD_TAGS = {
@@ -40,7 +42,7 @@ _NUMBER = re.compile(
 
 def parse(text: str, path: str, limits: Limits) -> tuple[Node | None, list[Finding]]:
     """The tree, unless the text is past reading, and the mistakes of YAML in it."""
-    text = re.sub(r"(?m)^ *\t[ \t]*(?=#|$)", "", text)  # a tab that indents nothing is harmless
+    text = without_idle_tabs(text)
     if text.lstrip().startswith("{"):  # JSON's surrogate pairs are its one thing that YAML lacks
         text = _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), text)
     traps: list[Finding] = []
@@ -57,6 +59,12 @@ def parse(text: str, path: str, limits: Limits) -> tuple[Node | None, list[Findi
                 return None, traps + builder.findings
             text = repaired
     return None, traps
+
+
+def _ignore_comments(text: str) -> dict[int, str | None]:
+    """Return the `clpolicy: ignore` comments by line, counted from 0."""
+    lines = yaml_lines(text) if "clpolicy:" in text.lower() else []
+    return {number: ignore_comment_in(line) for number, line in enumerate(lines) if "#" in line}
 
 
 def _resolve(text: str) -> object:
@@ -85,7 +93,9 @@ class _Anchor(NamedTuple):
 class _Builder:
     def __init__(self, text: str, path: str, limits: Limits, repaired: bool) -> None:
         self.findings: list[Finding] = []
-        self._events: Iterator[Any] = yaml.parse(text, _LOADER)
+        loader = yaml.SafeLoader if "\t" in text and _BLOCK_WITH_A_TAB.search(text) else _LOADER
+        self._events: Iterator[Any] = yaml.parse(text, loader)
+        self._comments = _ignore_comments(text)
         self._path = path
         self._limits = limits
         self._repaired = repaired
@@ -108,7 +118,8 @@ class _Builder:
     def _at(self, event: Any) -> Position:
         start, end = event.start_mark, event.end_mark
         width = end.column - start.column if end.line == start.line else 1
-        return Position(self._path, start.line + 1, start.column + 1, max(width, 1))
+        comment = self._comments.get(start.line)
+        return Position(self._path, start.line + 1, start.column + 1, max(width, 1), comment)
 
     def _count(self, values: int, depth: int, at: Position) -> None:
         self._values += values

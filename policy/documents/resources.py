@@ -37,11 +37,17 @@ def unpacked_folder_of(resource: Any) -> Path:
         folders.append(folders[-1].parent)
     top = folders[-1]
     if str(top) not in _unpacked:
-        target = Path(tempfile.mkdtemp(prefix="clpolicy-"))
-        atexit.register(_remove, target, os.getpid())
+        target = temporary_folder()
         _copy(top, target)
         _unpacked[str(top)] = target
     return _unpacked[str(top)].joinpath(*(folder.name for folder in reversed(folders[1:-1])))
+
+
+def temporary_folder() -> Path:
+    """Make a private folder that lasts as long as this process."""
+    folder = Path(tempfile.mkdtemp(prefix="clpolicy-"))
+    atexit.register(_remove, folder, os.getpid())
+    return folder
 
 
 def _is_below_a_top_folder(folder: Any) -> bool:

@@ -18,16 +18,54 @@ _STAND_INS = {">": "\ue000", "*": "\ue001", "!": "\ue002"}
 INDICATORS = str.maketrans({stand_in: char for char, stand_in in _STAND_INS.items()})
 
 
+_LINE_BREAK = "[\n\x85\u2028\u2029]"  # as libyaml, which follows YAML 1.1, counts them
+_BLOCK_HEADER = re.compile(r"(?:^|[:-] +)(?:[&!]\S* +)*[|>][-+0-9]{0,2}(?:[ \t]+#.*|[ \t]*)$")
+
+
 class Diagnosis(NamedTuple):
+    """A syntax error, as a finding."""
+
     finding: Finding
     repaired: str | None = None  # the text with this mistake out of the way
+
+
+def yaml_lines(text: str) -> list[str]:
+    return re.split(_LINE_BREAK, text)
+
+
+def without_idle_tabs(text: str) -> str:
+    """Take the tabs out of blank lines and from before comments, where they indent nothing.
+
+    Inside a block scalar, `#` starts no comment, and a tab after the indentation is content.
+    """
+    if "\t" not in text:
+        return text
+    lines = text.split("\n")
+    least_indent: int | None = None  # of the lines of the block scalar, while inside one
+    is_first = False
+    for number, line in enumerate(lines):
+        content, indent = line.lstrip(" \t"), len(line) - len(line.lstrip(" "))
+        has_tab = line.startswith("\t", indent)
+        if least_indent is not None and indent >= least_indent:
+            if is_first and content:
+                least_indent, is_first = indent, False
+        elif not content:
+            lines[number] = ""
+        elif content[0] == "#" and has_tab:
+            # Just after a block, this may be meant as its last line. So YAML is left to object.
+            lines[number] = content if least_indent is None else line
+        else:
+            starts_block = content[0] != "#" and _BLOCK_HEADER.search(content)
+            least_indent, is_first = indent + 1 if starts_block else None, True
+    return "\n".join(lines)
 
 
 def diagnose(error: yaml.YAMLError, text: str, path: str) -> Diagnosis:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return Diagnosis(_forbidden_character(text, path))
-    # Every second piece is a line break, as YAML counts them.
-    pieces = [*re.split("([\n\x85\u2028\u2029])", text), "", ""]
+    pieces = [*re.split(f"({_LINE_BREAK})", text), "", ""]  # every second one is a line break
+    if finding := _of_yaml_1_1(pieces, error.problem_mark, path):
+        return Diagnosis(finding)
     for mark in filter(None, (error.context_mark, error.problem_mark)):
         line = pieces[2 * mark.line]
         before, rest = line[: mark.column], line[mark.column :]
@@ -52,6 +90,23 @@ def diagnose(error: yaml.YAMLError, text: str, path: str) -> Diagnosis:
     elif error.context and error.context_mark:
         help = f"{error.context} that starts on line {error.context_mark.line + 1}"
     return Diagnosis(at.error("syntax", f"not valid YAML: {error.problem}", help))
+
+
+def _of_yaml_1_1(pieces: list[str], mark: yaml.Mark, path: str) -> Finding | None:
+    """Name the cause if it is something that YAML 1.2 allows and libyaml does not."""
+    line = pieces[2 * mark.line]
+    anchor = re.search(r"(?<![^\s,[{])&[\w-]*$", line[: mark.column])
+    if anchor and (character := line[mark.column : mark.column + 1]).strip():
+        at = Position(path, mark.line + 1, anchor.start() + 1)
+        message = f"the name of an anchor cannot hold {quote(character)}"
+        return at.error("syntax", message, "use letters, digits, `-` and `_`")
+    # The error shows on the line that such a character starts, or soon after it.
+    for number in range(max(mark.line - 3, 0), mark.line):
+        if (character := pieces[2 * number + 1]) not in ("\n", ""):
+            at = Position(path, number + 1, len(pieces[2 * number]) + 1)
+            message = f"the invisible character U+{ord(character):04X} ends the line here"
+            return at.error("syntax", message, "delete it")
+    return None
 
 
 def _unquoted(rest: str, at: Position) -> Finding:

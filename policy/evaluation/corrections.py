@@ -10,6 +10,7 @@ from ..facts.table import Facts
 from ..language.model import Policy
 from ..machines.deriving import corrected
 from ..machines.machine import Machine
+from .denials import denied_among, undecided_denials
 
 
 def with_corrections(policy: Policy, machine: Machine) -> Machine:
@@ -32,14 +33,15 @@ def under_sites(sites: Sequence[Policy], machine: Machine) -> Machine:
     notes = [f"the site's file {site.sources[0]} is in force" for site in sites]
     notes += [f"the site corrects {', '.join(c)} of {id}" for id, c in changes.items() if c]
     state = machine.state._replace(site_facts={id: list(c) for id, c in changes.items() if c})
-    denied = {
-        device.id: f"denied by {site.sources[0]}: {denial.reason or denial.match}"
-        for site in sites
-        for denial in site.deny
-        for device in devices
-        if denial.match.holds(device)
-    }
-    machine = replace(machine, devices=devices, notes=(*machine.notes, *notes), state=state)
+    denied: dict[str, str] = {}
+    for site in sites:
+        for id, reasons in denied_among(site.deny, devices).items():
+            if reasons:
+                denied[id] = f"denied by {site.sources[0]}: {reasons[-1]}"
+    deny = [denial for site in sites for denial in site.deny]
+    cautions = {device.id: list(undecided_denials(deny, device)) for device in devices}
+    notes = [*machine.notes, *notes]
+    machine = replace(machine, devices=devices, notes=tuple(notes), state=state, cautions=cautions)
     return machine.without(denied)
 
 

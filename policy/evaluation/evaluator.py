@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,15 +17,13 @@ from ..text import series
 from .changes import NO_CHANGES, Changes
 from .corrections import with_corrections
 from .demands import Demands
+from .denials import undecided_denials
 from .leasing import UNOCCUPIED, LeaseLimits, Occupancy, as_if_idle, lease_limits
 from .overrides import Selection, read_overrides
 from .placement import place
 from .plan import Plan
-from .ranking import Option, Ranking, barred_for_all, rank
+from .ranking import Option, Pool, Ranking, barred_for_all, rank
 from .reasons import Explainer
-
-_Barred = tuple[Sequence[Facts], Mapping[str, list[str]]]
-"""Some devices, and for each id the reasons why no role can use it."""
 
 
 def evaluate(
@@ -60,7 +58,11 @@ class Outcome(NamedTuple):
 
 
 class Evaluator:
-    """Keeps what does not change between the placements of a running program."""
+    """Keeps what does not change between the placements of a running program.
+
+    With `is_building`, the caller builds the roles' programs, and strikes off where none fits.
+    `foreign` holds the names of variables that may be meant for another program's policy.
+    """
 
     def __init__(
         self,
@@ -69,12 +71,16 @@ class Evaluator:
         environ: Mapping[str, str],
         pins: Mapping[str, Selector] | None = None,
         local_rank: int | None = None,
+        is_building: bool = False,
+        foreign: Container[str] = (),
     ) -> None:
-        self.policy, self.machine = policy, machine
+        self.policy, self.machine, self._is_building = policy, machine, is_building
         self.corrected = with_corrections(policy, machine)
-        self.overrides = read_overrides(policy, self.corrected, environ, pins or {}, local_rank)
-        self._barred = self._barred_among(self.corrected.devices)
-        self._rankings = self._rank(self._barred, self.overrides.pins, policy.roles)
+        self.overrides = read_overrides(
+            policy, self.corrected, environ, pins or {}, local_rank, foreign
+        )
+        self._pool = self._pool_of(self.corrected.devices)
+        self._rankings = self._rank(self._pool, self.overrides.pins, policy.roles)
 
     def run(self, changes: Changes = NO_CHANGES, occupancy: Occupancy = UNOCCUPIED) -> Outcome:
         policy, machine = self.policy, self._as_found(occupancy)
@@ -90,7 +96,7 @@ class Evaluator:
             role: {d.id: f"tune chose {id}" for d in machine.devices if d.id != id}
             for role, id in moving.items()
         }
-        rankings = self._rankings | self._rank(self._barred, pins, changes.pins)
+        rankings = self._rankings | self._rank(self._pool, pins, changes.pins)
         rankings = _without(rankings, changes.excluded, untuned)
         for role, tuning in changes.tuned.items():
             rankings[role] = rankings[role].with_settings(tuning.id, tuning.settings)
@@ -98,7 +104,7 @@ class Evaluator:
         limits = LeaseLimits()
         if leased := occupancy.leased:
             idle = [as_if_idle(device) for device in self.corrected.devices if device.id in leased]
-            once_idle = self._rank(self._barred_among(idle), pins, policy.roles)
+            once_idle = self._rank(self._pool_of(idle), pins, policy.roles)
             once_idle = _without(once_idle, changes.excluded, untuned)
             roles = list(policy.roles.values())
             limits = lease_limits(roles, _options(rankings), _options(once_idle), leased, demands)
@@ -117,7 +123,9 @@ class Evaluator:
             *(f"{pin.origin} pins {role}" for role, pin in pins.items()),
             *(note for tuning in changes.tuned.values() for note in tuning.notes),
         )
-        plan = Plan(role_plans, policy, machine, notes, (*self.overrides.warnings, *warnings))
+        warnings = [*self.overrides.warnings, *self._idle_favour(), *warnings]
+        warnings += self._cautions(chosen)
+        plan = Plan(role_plans, policy, machine, notes, tuple(warnings))
         excluded = changes.excluding(limits.held).excluded
         return Outcome(plan, chosen, excluded, {**limits.worse, **untuned}, limits.awaited)
 
@@ -131,17 +139,31 @@ class Evaluator:
         state = machine.state._replace(users=occupancy.users or machine.state.users)
         return replace(machine, notes=(*machine.notes, *notes), state=state)
 
-    def _barred_among(self, devices: Sequence[Facts]) -> _Barred:
-        policy, machine, overrides = self.policy, self.machine, self.overrides
-        return devices, {d.id: barred_for_all(policy, machine, d, overrides) for d in devices}
+    def _idle_favour(self) -> list[str]:
+        """Return a warning if no role can take any of the devices that PYOPENCL_CTX names."""
+        favoured = self.overrides.favoured
+        options = (option for ranking in self._rankings.values() for option in ranking.options)
+        if not favoured or any(option.device.id in favoured for option in options):
+            return []
+        return [f"PYOPENCL_CTX names {series(sorted(favoured))}, which no role can take"]
+
+    def _cautions(self, chosen: Mapping[str, Sequence[Option]]) -> list[str]:
+        devices = {o.device.id: o.device for options in chosen.values() for o in options}
+        cautions: list[str] = []
+        for id, device in devices.items():
+            cautions += self.machine.cautions.get(id, ())
+            cautions += undecided_denials(self.policy.deny, device)
+        return cautions
+
+    def _pool_of(self, devices: Sequence[Facts]) -> Pool:
+        barred = barred_for_all(self.policy, self.machine, devices, self.overrides)
+        programs = None if self._is_building else self.policy.programs
+        return Pool(devices, barred, self.corrected.devices, self.overrides.favoured, programs)
 
     def _rank(
-        self, barred: _Barred, pins: Mapping[str, Selection], roles: Iterable[str]
+        self, pool: Pool, pins: Mapping[str, Selection], roles: Iterable[str]
     ) -> dict[str, Ranking]:
-        favoured = self.overrides.favoured
-        return {
-            name: rank(self.policy.roles[name], *barred, pins.get(name), favoured) for name in roles
-        }
+        return {name: rank(self.policy.roles[name], pool, pins.get(name)) for name in roles}
 
 
 def _without(rankings: Mapping[str, Ranking], *exclusions: ExcludedDevices) -> dict[str, Ranking]:

@@ -102,11 +102,8 @@ def _role_lines(plan: Evaluation, role: RolePlan, paint: Paint, loaded: Loaded) 
         if isinstance(entry, Candidate) and not entry.reasons:
             details += [f"lease: {entry.lease}"] if entry.lease != Lease.OFF.value else []
             variants = loaded.get((role.name, entry.facts.id))
-            for name, path in (
-                variants or expected_variants(plan.policy, role.name, entry.facts)
-            ).items():
-                fate = path.name if path else "no variant fits, so binding strikes this device off"
-                details.append(f"program {name}: {fate}")
+            paths = variants or expected_variants(plan.policy, role.name, entry.facts)
+            details += [f"program {name}: {path.name}" for name, path in paths.items() if path]
         yield "  " + (line if entry.reasons else paint(line, "good"))
         yield from (paint(f"       {printable(detail)}", "faint") for detail in details)
 

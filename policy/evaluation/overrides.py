@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from ..documents.findings import InvalidPolicyError
@@ -57,7 +57,9 @@ def read_overrides(
     environ: Mapping[str, str],
     pins: Mapping[str, Selector],
     local_rank: int | None,
+    foreign: Container[str],
 ) -> Overrides:
+    """Read the variables and the arguments. Those named in `foreign` may be another policy's."""
     variables = {name: value for name, value in environ.items() if value.strip()}
     notes, warnings = [], []
     prefix = variable_prefix(policy)
@@ -72,6 +74,10 @@ def read_overrides(
         if name in roles:
             wanted[roles[name]] = (value, f"{name}={value}")
         elif name.startswith(f"{prefix}ROLE_"):
+            unset = (own for own in roles if own not in variables and name not in foreign)
+            if meant := next((own for own in unset if _is_mistyped(name, own)), None):
+                message = f"{name} names no role of the policy; did you mean {quote(meant)}?"
+                raise PolicyError(printable(message))
             hint = did_you_mean(name, roles)
             warnings.append(f"{name} names no role of the policy" + (f"; {hint}" if hint else ""))
 
@@ -117,6 +123,24 @@ def pin_of(
     return select(policy, selector, origin, machine)
 
 
+def variables_read_by(policy: Policy) -> set[str]:
+    """Return the names of clpolicy's own variables that evaluating this policy obeys."""
+    roles = {role_variable(policy, role) for role in policy.roles}
+    return {f"{variable_prefix(policy)}FILE", "CLPOLICY_DEVICES", "CLPOLICY_LOCAL_RANK", *roles}
+
+
+def _is_mistyped(typed: str, name: str) -> bool:
+    """Whether one is the other with a letter added, or two swapped. A digit makes another role."""
+    shorter, longer = sorted((typed, name), key=len)
+    if len(shorter) < len(longer):
+        return any(
+            letter.isalpha() and longer[:index] + longer[index + 1 :] == shorter
+            for index, letter in enumerate(longer)
+        )
+    pairs = [own + other for own, other in zip(typed, name, strict=True) if own != other]
+    return len(pairs) == 2 and pairs[0] == pairs[1][::-1] and pairs[0].isalpha()
+
+
 def _local_rank(variables: Mapping[str, str], given: int | None) -> tuple[int, str | None]:
     texts = {"local_rank=": str(given)} if given is not None else {}
     texts |= {name: variables[name].strip() for name in _RANK_VARIABLES if name in variables}
@@ -127,14 +151,19 @@ def _local_rank(variables: Mapping[str, str], given: int | None) -> tuple[int, s
 
 
 def _named_to_pyopencl(text: str, machine: Machine) -> frozenset[str]:
-    """As `pyopencl.choose_devices` reads it: PLATFORM[:DEVICE,...], by number or piece of name."""
+    """Read PLATFORM[:DEVICE,...], by number or piece of name, as `pyopencl.choose_devices` does.
+
+    A platform alone stands for all of its devices, where pyopencl would take the first.
+    """
     platforms = machine.listing or ()
-    platform_choice, _, device_choices = text.partition(":")
+    platform_choice, colon, device_choices = text.partition(":")
     found = _choices(platform_choice, [platform.name for platform in platforms])
     if not found:
         return frozenset()
     # Of several platforms that match, pyopencl takes the last; of several devices, the first.
     ids = platforms[found[-1]].device_ids
+    if not colon:
+        return frozenset(ids) - {""}
     names = {device.id: device.name for device in machine.devices}
     chosen = [
         _choices(choice, [names.get(id, "") for id in ids]) for choice in device_choices.split(",")

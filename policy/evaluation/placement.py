@@ -14,7 +14,7 @@ def place(
     roles: Sequence[Role], options: Mapping[str, Sequence[Option]], demands: Demands
 ) -> Placement:
     """Place the roles. Where not all required ones fit, those that do are placed, in order."""
-    placement = Placement({}, [])
+    placement, first = Placement({}, []), _choosing_first(roles)
     for group in _linked_groups(roles, options):
         role = group[0]
         if len(group) == 1 and role.has_one_device and not role.spread:
@@ -23,8 +23,26 @@ def place(
         else:
             from .placer import Placer  # most policies need no search
 
-            Placer(group, options, demands, placement).run()
+            Placer(group, options, demands, placement).run(first)
     return placement
+
+
+def _choosing_first(roles: Sequence[Role]) -> set[str]:
+    """Return the required roles, and the optional ones that those keep apart from.
+
+    Keeping apart from a role must not cost that role its device.
+    """
+    first = {role.name for role in roles if not role.optional}
+    reached = set(first)
+    for role in reversed(roles):  # a role refers only to those above it
+        if role.name in reached:
+            shunned = {other.name for other in role.apart_from}
+            shunned.update(other.name for rule in role.rules for other in rule.apart_from)
+            first |= shunned
+            reached |= shunned
+            if role.same_device_as:
+                reached.add(role.same_device_as.name)
+    return first
 
 
 def _alone(options: Sequence[Option], before: Sequence[Option]) -> list[Option]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from ..language.model import Role
 from ..text import quote
@@ -32,8 +32,9 @@ class Placer:
         self._admitted: set[int] = set()
         self._taken: list[list[Move]] = [[] for _ in self._roles]
 
-    def run(self) -> None:
-        order = sorted(range(len(self._roles)), key=lambda role: self._roles[role].optional)
+    def run(self, first: Container[str]) -> None:
+        """Place the roles. Those named in `first` choose before the others."""
+        order = sorted(range(len(self._roles)), key=lambda r: self._roles[r].name not in first)
         pinned = self._demands.pinned
         needed = [r for r in order if not self._roles[r].optional or self._roles[r].name in pinned]
         if not self._admit(needed):

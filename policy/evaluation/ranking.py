@@ -9,10 +9,12 @@ from typing import NamedTuple
 from ..facts.table import Facts
 from ..facts.values import leading_version
 from ..frozen import frozen
-from ..language.conditions import Condition, is_one_of, tests_in
-from ..language.model import OVERRIDE, Lease, Policy, Preference, Role, Rule
+from ..language.conditions import Condition, both, by_whole_words, is_one_of, tests_in
+from ..language.model import OVERRIDE, Lease, Policy, Preference, Role, Rule, Variant
 from ..machines.machine import Machine
+from .denials import denied_among
 from .overrides import Overrides, Selection
+from .variants import unusable_programs
 
 OUT_OF_ORDER = is_one_of("out_of_order", True)
 
@@ -24,6 +26,7 @@ class SortKey(NamedTuple):
     emulated: bool
     rule: int
     layered: bool
+    partly_named: bool  # a name matches it only inside a word, and another device as whole words
     negated_score: float
     superseded: bool  # a newer driver of the same name shows the same hardware
     id: str
@@ -39,7 +42,7 @@ class Option(NamedTuple):
     lease: Lease = Lease.OFF
 
     def is_peer_of(self, other: Option) -> bool:
-        return self.sort_key[:4] == other.sort_key[:4] and self.device.type == other.device.type
+        return self.sort_key[:5] == other.sort_key[:5] and self.device.type == other.device.type
 
 
 class Ranking(NamedTuple):
@@ -68,50 +71,70 @@ class Ranking(NamedTuple):
         return self._replace(options=tuple(map(tuned, self.options)))
 
 
+class Pool(NamedTuple):
+    """The devices to rank, with what holds for every role."""
+
+    devices: Sequence[Facts]
+    barred: Mapping[str, list[str]]  # by id, the reasons why no role can use it
+    whole_machine: Sequence[Facts]
+    favoured: frozenset[str]
+    programs: Mapping[str, Sequence[Variant]] | None  # None leaves their variants out of account
+
+
 def barred_for_all(
-    policy: Policy, machine: Machine, device: Facts, overrides: Overrides
-) -> list[str]:
-    """Return the reasons why no role can use the device."""
-    reasons = []
-    if device.id in machine.state.unavailable:
-        reasons.append(machine.state.unavailable[device.id])
-    elif device.available is False:
-        reasons.append("the driver says that it is not available")
-    if overrides.visible and not overrides.visible.condition.holds(device):
-        reasons.append(f"hidden by {overrides.visible.origin}")
-    denials = [denial for denial in policy.deny if denial.match.holds(device)]
-    return reasons + [f"denied: {denial.reason or denial.match}" for denial in denials]
-
-
-def rank(
-    role: Role,
-    devices: Sequence[Facts],
-    barred: Mapping[str, list[str]],
-    pin: Selection | None,
-    favoured: frozenset[str],
-) -> Ranking:
-    if pin and pin.is_off:
-        return Ranking((), tuple((d, (f"{pin.origin} leaves the role unplaced",)) for d in devices))
-    options: list[Option] = []
-    superseded = _superseded(devices)
-    rejected = []
+    policy: Policy, machine: Machine, devices: Sequence[Facts], overrides: Overrides
+) -> dict[str, list[str]]:
+    """Return for each id the reasons why no role can use the device."""
+    denied, barred = denied_among(policy.deny, devices), {}
     for device in devices:
-        reasons = barred[device.id] + [f"require: {r}" for r in role.require.failures(device)]
+        reasons = []
+        if device.id in machine.state.unavailable:
+            reasons.append(machine.state.unavailable[device.id])
+        elif device.available is False:
+            reasons.append("the driver says that it is not available")
+        if overrides.visible and not overrides.visible.condition.holds(device):
+            reasons.append(f"hidden by {overrides.visible.origin}")
+        barred[device.id] = reasons + [f"denied: {reason}" for reason in denied[device.id]]
+    return barred
+
+
+def rank(role: Role, pool: Pool, pin: Selection | None) -> Ranking:
+    if pin and pin.is_off:
+        unplaced = (f"{pin.origin} leaves the role unplaced",)
+        return Ranking((), tuple((device, unplaced) for device in pool.devices))
+    options: list[Option] = []
+    superseded = _superseded(pool.devices)
+    exact = {
+        rule.name: by_whole_words(both(role.require, rule.match), pool.whole_machine)
+        for rule in ([Rule(OVERRIDE, pin.condition, role.settings)] if pin else role.rules)
+        if _tests_a_name(role.require) or _tests_a_name(rule.match)
+    }
+    rejected = []
+    for device in pool.devices:
+        reasons = pool.barred[device.id] + [f"require: {r}" for r in role.require.failures(device)]
         if any(queue.out_of_order for queue in role.queues):
             reasons += [f"queues: {reason}" for reason in OUT_OF_ORDER.failures(device)]
         rules = (_pinned_rule(role, pin, device),) if pin else role.rules
-        matched = list(_options(role, rules, device, favoured, device.id in superseded))
+        matched = list(_options(role, rules, device, pool.favoured, device.id in superseded, exact))
         if not matched:
             reasons += [
                 f"{pin.origin if pin else rule.label}: {reason}"
                 for rule in rules
                 for reason in rule.match.failures(device)
             ]
+        elif role.programs and pool.programs is not None and not reasons:
+            unbuilt = [unusable_programs(pool.programs, role, o.rule, device) for o in matched]
+            matched = [option for option, why in zip(matched, unbuilt, strict=True) if not why]
+            reasons = [] if matched else unbuilt[0]
         if reasons:
             rejected.append((device, tuple(reasons)))
         else:
             options += matched
     return Ranking(tuple(sorted(options, key=lambda option: option.sort_key)), tuple(rejected))
+
+
+def _tests_a_name(condition: Condition) -> bool:
+    return any(test.fact in ("name", "board") for test in tests_in(condition, negated=False))
 
 
 def _superseded(devices: Sequence[Facts]) -> set[str]:
@@ -131,8 +154,14 @@ def _pinned_rule(role: Role, pin: Selection, device: Facts) -> Rule:
 
 
 def _options(
-    role: Role, rules: Sequence[Rule], device: Facts, favoured: frozenset[str], is_superseded: bool
+    role: Role,
+    rules: Sequence[Rule],
+    device: Facts,
+    favoured: frozenset[str],
+    is_superseded: bool,
+    exact: Mapping[str, Condition],
 ) -> Iterator[Option]:
+    """Yield the device under each rule. `exact` has their conditions, held to whole words."""
     unwanted_emulator = False  # stays set, so that falling to a later rule is never a gain
     for position, rule in enumerate(rules):
         if not rule.match.holds(device):
@@ -144,6 +173,7 @@ def _options(
             unwanted_emulator,
             position,
             bool(device.layered),
+            rule.name in exact and not exact[rule.name].holds(device),
             -score,
             is_superseded,
             device.id,
@@ -162,4 +192,6 @@ def _points(preference: Preference, device: Facts) -> float:
     if not isinstance(preference.subject, str):
         return preference.weight * preference.subject.holds(device)
     value = getattr(device, preference.subject)
+    if value is None and preference.subject == "measured_gflops":
+        value = device.gflops  # or a new card would lose to any CPU that was measured
     return preference.weight * math.log2(1 + (preference.unknown if value is None else value))

@@ -148,6 +148,8 @@ class Explainer:
             return f"{option.rule.label} comes after {chosen[-1].rule.label}"
         if mine.layered != winner.layered:
             return "layered, and native drivers go first"
+        if mine.partly_named != winner.partly_named:
+            return f"the name matches only a part of a word, and {winner.id} as whole words"
         if role.takes_all:
             return f"count: all takes only devices of the same type as {chosen[0].device.id}"
         if mine.negated_score != winner.negated_score:

@@ -6,17 +6,34 @@ Drivers crash on binaries that are not theirs, so this is decided before any dri
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from pathlib import Path
 
 from ..facts.table import Facts
-from ..facts.values import leading_version
-from ..language.model import Policy, Variant
+from ..facts.values import leading_version, to_depth
+from ..language.model import FACT_IN_OPTIONS, SETTING_IN_OPTIONS, Policy, Role, Rule, Variant
+from ..text import quote
 
 _SOURCE_SUFFIXES = (".cl", ".clh", ".ocl", ".opencl", ".clcpp", ".c", ".h")
 _SPIRV_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
-_HEAD = 4096  # enough for any header, and for the comments above PTX's
+_HEAD = 2**16  # enough for any header, and for the comments above PTX's
+_PTX_TARGET = re.compile(
+    rb"(?m)^[ \t]*(?:\.version[ \t]+[0-9.]+[ \t]+)?\.target\s+"
+    rb"(?P<list>[\w \t,]*\b(?:sm|compute)_(?P<major>[0-9]{1,2})(?P<minor>[0-9])(?P<reach>[af]?)\b"
+    rb"(?:\s*,\s*\w+)*)"
+)
+_OP_MEMORY_MODEL, _OPENCL_MEMORY_MODEL = 14, 2
+_ADDRESS_BITS = {1: 32, 2: 64}  # of the addressing models Physical32 and Physical64
+# Only these makers' drivers give these facts, so on any other device they are surely unknown.
+_FACTS_OF_ONE_MAKER = {
+    "compute_capability": "nvidia",
+    "kernel_timeout": "nvidia",
+    "board": "amd",
+    "ip_version": "intel",
+    "pci_id": "intel",
+}
 
 # The start of a binary, with the platform that reads it. ELF names its processor at byte 18.
 _NVIDIA = "NVIDIA"
@@ -51,22 +68,52 @@ def form_of(path: Path, head: bytes) -> Form:
     suffix = path.suffix.lower()
     if head.startswith(_SPIRV_MAGIC) or suffix in (".spv", ".spirv"):
         return Form.SPIRV
-    if suffix == ".ptx" or re.search(rb"(?m)^\.target sm_", head):
+    if suffix == ".ptx" or _PTX_TARGET.search(head):
         return Form.PTX
     is_text = head and suffix != ".bin" and b"\0" not in head and not _owner(head)
     return Form.SOURCE if suffix in _SOURCE_SUFFIXES or is_text else Form.BINARY
 
 
 def form_of_variant(variant: Variant) -> Form:
+    return _form_and_head(variant)[0]
+
+
+def _form_and_head(variant: Variant) -> tuple[Form, bytes]:
+    if variant.source is not None:
+        return Form.SOURCE, b""
     first = variant.files[0]
-    return Form.SOURCE if variant.source is not None else form_of(first, head_of(first))
+    head = head_of(first) if variant.snapshot is None else variant.snapshot.get(first, b"")[:_HEAD]
+    return form_of(first, head), head
 
 
 def obstacles(variant: Variant, device: Facts) -> list[str]:
-    """Why the device cannot take this variant; empty if it can be tried."""
-    head = head_of(variant.files[0])
-    form = Form.SOURCE if variant.source is not None else form_of(variant.files[0], head)
+    """Return the reasons why the device cannot take this variant; none if it can be tried."""
+    form, head = _form_and_head(variant)
     return variant.match.failures(device) or list(_OBSTACLES[form](head, device))
+
+
+def unusable_programs(
+    programs: Mapping[str, Sequence[Variant]], role: Role, rule: Rule, device: Facts
+) -> list[str]:
+    """Return a reason for each of the role's programs that binding would surely fail to build."""
+    reasons = []
+    for name, _ in role.programs:
+        found = [obstacles(v, device) or _unfilled_options(v, rule, device) for v in programs[name]]
+        if all(found):
+            each = zip(programs[name], found, strict=True)
+            why = "; ".join(f"{variant.files[0].name}: {texts[0]}" for variant, texts in each)
+            reasons.append(f"program {name}: no variant fits ({why})")
+    return reasons
+
+
+def _unfilled_options(variant: Variant, rule: Rule, device: Facts) -> list[str]:
+    options = " ".join(variant.options)
+    lacking = [name for name in SETTING_IN_OPTIONS.findall(options) if name not in rule.settings]
+    for name in FACT_IN_OPTIONS.findall(options):
+        maker = _FACTS_OF_ONE_MAKER.get(name)
+        if maker and getattr(device, name) is None and device.vendor != maker:
+            lacking.append(f"facts.{name}")
+    return [f"its options need {quote(name)}, which has no value here" for name in lacking]
 
 
 def expected_variants(policy: Policy, role: str, device: Facts) -> dict[str, Path | None]:
@@ -93,21 +140,41 @@ def _spirv(head: bytes, device: Facts) -> Iterator[str]:
     if not device.spirv_version:
         yield "the device does not advertise SPIR-V"
     elif head.startswith(_SPIRV_MAGIC) and len(head) >= 8:
-        major, minor = (head[6], head[5]) if head.startswith(_SPIRV_MAGIC[0]) else head[5:7]
+        order = "<" if head.startswith(_SPIRV_MAGIC[0]) else ">"
+        words = struct.unpack_from(f"{order}{len(head) // 4}I", head)
+        major, minor = words[1] >> 16 & 0xFF, words[1] >> 8 & 0xFF
         if (major, minor) > leading_version(device.spirv_version[-1]):
             yield f"it is SPIR-V {major}.{minor}, and the device takes {device.spirv_version[-1]}"
+        yield from _memory_model(words, device)
+
+
+def _memory_model(words: Sequence[int], device: Facts) -> Iterator[str]:
+    """Check the module's OpMemoryModel. An instruction's first word has its length and opcode."""
+    index = 5  # past the header
+    while index + 2 < len(words) and words[index] & 0xFFFF != _OP_MEMORY_MODEL:
+        index += words[index] >> 16 or len(words)
+    if index + 2 >= len(words):
+        return
+    bits = _ADDRESS_BITS.get(words[index + 1])
+    if bits is None or words[index + 2] != _OPENCL_MEMORY_MODEL:
+        yield "its memory model is not OpenCL's, as in a shader for Vulkan"
+    elif device.address_bits not in (None, bits):
+        yield f"it has {bits}-bit addresses, and the device {device.address_bits}-bit ones"
 
 
 def _ptx(head: bytes, device: Facts) -> Iterator[str]:
-    target = re.search(rb"(?m)^\.target sm_([0-9]{1,3})([0-9])(.*)", head)
+    target = _PTX_TARGET.search(head)
     if device.vendor != "nvidia" or (device.platform and not _is_on(_NVIDIA, device)):
         yield "PTX is for NVIDIA's own driver"
-    elif target and b"texmode_independent" not in target[3]:
+    elif target and b"texmode_independent" not in target["list"]:
         # Such PTX builds, then faults at launch and ruins the context.
         yield "this PTX was made for CUDA; save it from NVIDIA's OpenCL compiler"
     elif target and device.compute_capability:
-        major, minor = int(target[1]), int(target[2])
-        if (major, minor) > leading_version(device.compute_capability):
+        major, minor = int(target["major"]), int(target["minor"])
+        has = to_depth(leading_version(device.compute_capability), 2)
+        # A target that ends in `a` is for that architecture alone, and one in `f` for its family.
+        is_too_new = {b"a": has != (major, minor), b"f": has[0] != major}.get(target["reach"])
+        if has < (major, minor) or is_too_new:
             yield f"it needs compute capability {major}.{minor}, not {device.compute_capability}"
 
 

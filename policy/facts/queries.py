@@ -100,6 +100,7 @@ OTHER_QUERIES = (
         ("Device Topology (AMD)", "Device Topology:"),
         extension=AMD,
     ),
+    flag("SVM_CAPABILITIES_ARM", 0x40B6, extension="cl_arm_shared_virtual_memory"),
     number("WARP_SIZE_NV", 0x4003, "Warp size (NV)", extension=NVIDIA),
     number("WAVEFRONT_WIDTH_AMD", 0x4043, "Wavefront width (AMD)", extension=AMD),
     Query(

@@ -327,6 +327,7 @@ class Facts:
     hardware: str = ""  # equal for the views of one physical device
     platform_index: int | None = None
     derived: tuple[str, ...] = ()  # the names of what was not reported
+    former_ids: tuple[str, ...] = ()  # under its driver's other spellings of its name
 
     # By hand, since generating these for so many fields slows every program's start.
     def __eq__(self, other: object) -> bool:
@@ -340,6 +341,7 @@ class Facts:
 
 
 FACTS = {f.name: Fact(f.name, **f.metadata) for f in fields(Facts) if f.metadata}
+GAUGES = frozenset({"free_memory", "utilization"})  # the facts that change from moment to moment
 QUERIES = (*(fact.query for fact in FACTS.values() if fact.query), *OTHER_QUERIES)
 
 PlatformKey = tuple[str | None, int]

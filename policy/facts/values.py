@@ -106,7 +106,7 @@ def read_value(fact: Fact, texts: Sequence[str]) -> Any:
     if fact.kind is Kind.TOKENS:
         return tuple(sorted(set(split_tokens(texts))))
     if fact.kind is Kind.VERSIONS:
-        return tuple(sorted(set(filter(leading_version, split_tokens(texts))), key=leading_version))
+        return tuple(sorted(set(split_tokens(texts)), key=leading_version))
     if fact.is_list:
         words = {read_word(fact, text) for text in split_tokens(texts)}
         return tuple(word for word in fact.words if word in words)
@@ -125,7 +125,7 @@ def read_value(fact: Fact, texts: Sequence[str]) -> Any:
                 return None
             return int(number) if number == int(number) else number
         case Kind.VERSION:
-            return text if leading_version(text) else None
+            return text or None
         case Kind.WORD:
             return read_word(fact, text) or None
         case Kind.IDENTITY:

@@ -11,7 +11,7 @@ from ..documents.schema import unknown_key
 from ..facts import values
 from ..facts.table import FACTS, Fact, Kind
 from ..facts.values import BadValueError, Version
-from ..text import quote, series
+from ..text import as_seen, quote, series
 from .conditions import (
     ALWAYS,
     OPERATORS,
@@ -54,7 +54,7 @@ def read_condition(node: Node, findings: list[Finding]) -> Condition:
             findings.append(_not_a_fact(node, key))
         else:
             try:
-                items = tuple((item.text or "", item.at) for item in value.each())
+                items = tuple((as_seen(item.text or ""), item.at) for item in value.each())
                 parts.append(replace(_read_test(FACTS[key], value), items=items))
             except BadValueError as error:
                 at = node.key_at(key) if value.value is None else value.at
@@ -67,7 +67,7 @@ def optional_condition(parent: Node, key: str, findings: list[Finding]) -> Condi
 
 
 def _read_passes(node: Node, at: Position, findings: list[Finding]) -> list[Passes]:
-    names = [((item.text or "").strip(), item.at) for item in node.each()]
+    names = [(as_seen(item.text or ""), item.at) for item in node.each()]
     if not names or not all(name for name, _ in names):
         findings.append(
             at.error("invalid-value", "`passes` takes a check's name, or a list of them")
@@ -87,7 +87,7 @@ def _not_a_fact(node: Node, key: str) -> Finding:
 
 
 def _read_test(fact: Fact, node: Node) -> FactTest:
-    texts = [(item.text or "").strip() for item in node.each()]
+    texts = [as_seen(item.text or "") for item in node.each()]
     if node.is_list and fact.kind not in _LISTABLE:
         help = None if fact.kind is Kind.FLAG else 'write a range as one text: ">=8, <64"'
         raise BadValueError(f"`{fact.name}` takes one test, not a list", help)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..documents.findings import Position
 from ..facts.table import FACTS, Facts
 from ..facts.values import Version, format_value, leading_version, to_depth
-from ..text import series, shorten
-from .patterns import matches
+from ..text import as_seen, series, shorten
+from .patterns import matches, matches_whole_words
 
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
@@ -61,12 +61,18 @@ class FactTest:
         return f"{self.fact} {self.typed}"
 
 
+@dataclass(frozen=True, repr=False)
 class TextTest(FactTest):
     """The terms are patterns, of which any will do."""
 
+    whole_words: frozenset[str] = frozenset()  # the terms that must not match a part of a word
+
     def accepts(self, value: str) -> bool:
-        folded = value.casefold()
-        return any(matches(pattern, folded) for pattern in self.terms)
+        folded = as_seen(value).casefold()
+        return any(
+            (matches_whole_words if pattern in self.whole_words else matches)(pattern, folded)
+            for pattern in self.terms
+        )
 
     def holds(self, device: Facts) -> bool:
         if self.fact == "name" and device.board and self.accepts(device.board):
@@ -81,6 +87,9 @@ class ChoiceTest(FactTest):
         if isinstance(value, tuple):
             return any(word in self.terms for word in value)
         return value in self.terms
+
+    def holds(self, device: Facts) -> bool:
+        return super().holds(device) or (self.fact == "id" and self.accepts(device.former_ids))
 
 
 class TokensTest(FactTest):
@@ -181,6 +190,12 @@ Condition = FactTest | AllOf | AnyOf | Not
 ALWAYS = AllOf()
 
 
+def both(first: Condition, second: Condition) -> AllOf:
+    """Join two conditions without nesting them, so that any number can be joined."""
+    first_parts, second_parts = (c.parts if isinstance(c, AllOf) else (c,) for c in (first, second))
+    return AllOf(first_parts + second_parts)
+
+
 def is_one_of(fact: str, *values: object) -> ChoiceTest:
     return ChoiceTest(fact, values, series((str(value).lower() for value in values), "or"))
 
@@ -194,6 +209,37 @@ def tests_in(condition: Condition, negated: bool = True) -> Iterator[FactTest]:
             yield from tests_in(part, negated)
     elif negated:
         yield from tests_in(condition.part)
+
+
+def decided(condition: Condition, outcome_of: Callable[[FactTest], bool | None]) -> bool | None:
+    """Return what the condition comes to, or None if that hangs on a test that gives None."""
+    if isinstance(condition, FactTest):
+        return outcome_of(condition)
+    if isinstance(condition, Not):
+        inner = decided(condition.part, outcome_of)
+        return None if inner is None else not inner
+    outcomes = {decided(part, outcome_of) for part in condition.parts}
+    deciding = isinstance(condition, AnyOf)
+    if deciding in outcomes:
+        return deciding
+    return None if None in outcomes else not deciding
+
+
+def by_whole_words(condition: Condition, devices: Sequence[Facts]) -> Condition:
+    """Return the condition with each name held to whole words, if some device has it so.
+
+    Beside an L4, `NVIDIA L4` then no longer stands for an L40S. Names under `not` stay as they are.
+    """
+    if isinstance(condition, AllOf | AnyOf):
+        return type(condition)(tuple(by_whole_words(part, devices) for part in condition.parts))
+    if not (isinstance(condition, TextTest) and condition.fact in ("name", "board")):
+        return condition
+    found = set()
+    for pattern in condition.terms:
+        alone = replace(condition, terms=(pattern,), whole_words=frozenset([pattern]))
+        if any(map(alone.holds, devices)):
+            found.add(pattern)
+    return replace(condition, whole_words=frozenset(found))
 
 
 @lru_cache(maxsize=1024)

@@ -10,7 +10,7 @@ from ..documents.findings import Finding, InvalidPolicyError, errors_in
 from ..errors import PolicyError
 from ..frozen import frozen
 from ..text import did_you_mean, quote
-from .conditions import AllOf
+from .conditions import both
 from .model import Policy, Role
 from .references import check_references
 from .selectors import Selector, read_selector
@@ -29,11 +29,8 @@ _REPLACED = {
 def merge(layers: Sequence[Policy]) -> Policy:
     """Make one policy of several. The first name counts, so a library keeps its variables."""
     roles: dict[str, Role] = {}
-    for name, role in (item for layer in layers for item in layer.roles.items()):
-        if role.extends and name in roles:
-            roles[name] = _extended(roles[name], role)
-        elif name not in roles or not roles[name].extends:  # one that came too early is reported
-            roles[name] = role
+    for layer in layers:
+        lay_roles(roles, layer)
     merged = Policy(
         name=next((layer.name for layer in layers if layer.name), None),
         roles=roles,
@@ -46,6 +43,23 @@ def merge(layers: Sequence[Policy]) -> Policy:
         checks={name: check for layer in layers for name, check in layer.checks.items()},
     )
     return merged if merged.layer else checked(merged)
+
+
+def lay_roles(roles: dict[str, Role], layer: Policy) -> None:
+    """Lay the layer's roles over these, in place."""
+    for name, role in layer.roles.items():
+        earlier = roles.get(name)
+        if earlier is None:
+            roles[name] = role
+        elif role.extends:
+            roles[name] = _extended(earlier, role)
+        elif earlier.extends:
+            continue  # it came before any role that it could extend, which `checked` reports
+        elif "require" in role.given:
+            roles[name] = role
+        else:  # the program still needs what it required, whatever rules a user prefers
+            given = role.given | (earlier.given & {"require"})
+            roles[name] = role._replace(require=earlier.require, given=given)
 
 
 def checked(policy: Policy) -> Policy:
@@ -70,7 +84,7 @@ def requiring(policy: Policy, conditions: Mapping[str, Selector] | None) -> Poli
     for name, given in conditions.items():
         require_role(policy, name)
         condition = read_selector(given, f"require[{name!r}]")
-        roles[name] = roles[name]._replace(require=AllOf((roles[name].require, condition)))
+        roles[name] = roles[name]._replace(require=both(roles[name].require, condition))
     return checked(replace(policy, roles=roles))
 
 
@@ -96,7 +110,7 @@ def _extended(base: Role, layer: Role) -> Role:
     queues = {queue.name: queue for r in with_queues for queue in r.queues}
     settings = frozen(base.settings | layer.settings)
     return role._replace(
-        require=AllOf((base.require, layer.require)),
+        require=both(base.require, layer.require),
         settings=settings,
         rules=tuple(r._replace(settings=frozen(settings | r.own_settings)) for r in role.rules),
         queues=tuple(queues.values()) or base.queues,

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..documents.files import POLICY_LIMITS, Resource, read_text, shipped
+from ..documents.files import POLICY_LIMITS, Resource, read_text, shipped, yaml_file_in
 from ..documents.findings import Finding, InvalidPolicyError, Position, UnreadableError, errors_in
 from ..documents.nodes import from_data
 from ..documents.trees import Tree, Trees, tree_of
@@ -44,15 +44,25 @@ def policy_in_force(
     """The policy that a program names, with the user's `CLPOLICY_FILE` laid over it."""
     environ = {name: value for name, value in environ.items() if value.strip()}
     named_by_user = environ.get("CLPOLICY_FILE")
-    if source is None and not named_by_user and not (folder / DEFAULT_FILE).exists():
+    first = (named_by_user or default_policy_in(folder)) if source is None else source
+    if first is None:
         at, help = Position(str(folder / DEFAULT_FILE)), "name a policy, or run `clpolicy init`"
         raise InvalidPolicyError([at.error("unreadable", "there is no such file", help)])
-    policy = _load((named_by_user or DEFAULT_FILE) if source is None else source, folder, trees)
+    policy = _load(first, folder, trees)
     variable = variable_prefix(policy) + "FILE"
     if environ.get(variable) and (source is not None or policy.name):
         # The name decides which variables are read, so the user's layer cannot give one.
         policy = merge([policy, replace(_load(environ[variable], folder, trees), name=None)])
     return checked(policy) if policy.layer else policy
+
+
+def default_policy_in(folder: Path) -> str | None:
+    """Return the name of the folder's `policy.yaml` or `policy.yml`, if it has one."""
+    try:
+        path = yaml_file_in(folder, "policy")
+    except UnreadableError as error:
+        raise InvalidPolicyError([error.finding]) from None
+    return path.name if path else None
 
 
 def variable_prefix(policy: Policy) -> str:

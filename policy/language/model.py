@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -74,6 +74,7 @@ class Variant(NamedTuple):
     at: Position = Position()
     options_at: Position = Position()
     source: str | None = None
+    snapshot: Mapping[Path, bytes] | None = None  # its files and headers, as a bind has read them
 
 
 class Check(NamedTuple):
@@ -144,6 +145,11 @@ class Policy:
     layer: bool = False
     sources: tuple[str, ...] = ()
     checks: dict[str, Check] = field(default_factory=dict)  # by name, in lower case
+
+    @property
+    def own_vendors(self) -> set[object]:
+        """The words that the policy's corrections give as vendors."""
+        return {correction.values.get("vendor") for correction in self.corrections}
 
     @property
     def shares_hardware(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -33,12 +34,15 @@ from .model import (
     Role,
     Rule,
     Variant,
+    policy_conditions,
 )
 from .references import check_references, checks_not_allowed
+from .slips import slips_in
 
 MOST_QUEUES = 256
 MOST_CHECK_ITEMS = 2**24
 MOST_WEIGHT = 10**9
+_MOST_SLIPS = 200
 SCORABLE = [name for name, fact in FACTS.items() if fact.kind in (Kind.NUMBER, Kind.SIZE)]
 
 
@@ -50,6 +54,11 @@ def read_policy(tree: Tree, source: str, folder: Path) -> tuple[Policy, list[Fin
     policy = reader.policy(tree.root, source)
     if not policy.layer:
         reader.findings += check_references(policy)
+    vendors = policy.own_vendors
+    slips = (
+        slip for condition in policy_conditions(policy) for slip in slips_in(condition, vendors)
+    )
+    reader.findings += islice(slips, _MOST_SLIPS)
     return policy, tree.yaml_errors + combine(reader.findings, tree.shape_errors)
 
 

@@ -10,16 +10,17 @@ from functools import lru_cache
 from typing import Any
 
 from ..documents.files import POLICY_LIMITS
-from ..documents.findings import Finding, InvalidPolicyError, UnreadableError
+from ..documents.findings import Finding, InvalidPolicyError, Position, UnreadableError
 from ..documents.nodes import Node, from_data
 from ..errors import PolicyError
 from ..facts.table import DEVICE_TYPES, Facts
 from ..facts.values import BadValueError, read_identity
 from ..facts.vendors import VENDORS
-from ..text import aligned, printable, quote
+from ..text import aligned, as_seen, printable, quote
 from .condition_reader import CONDITION_KEYS, read_condition
-from .conditions import Condition, TextTest, is_one_of
+from .conditions import Condition, TextTest, by_whole_words, is_one_of
 from .patterns import text_pattern
+from .slips import slips_in
 
 Selector = str | Mapping[str, Any]
 IdsByIndices = Mapping[tuple[int, int], str] | None
@@ -32,13 +33,22 @@ def read_selector(
     selector: Selector, origin: str, devices: Sequence[Facts] = (), ids: IdsByIndices = None
 ) -> Condition:
     """Return the condition that a selector stands for. `origin` names it in a message."""
+    condition = _read(selector, origin, devices, ids)
+    if slips := list(slips_in(condition, {device.vendor for device in devices})):
+        raise InvalidPolicyError(replace(slip, line=0, column=0) for slip in slips)
+    return by_whole_words(condition, devices)
+
+
+def _read(
+    selector: Selector, origin: str, devices: Sequence[Facts], ids: IdsByIndices
+) -> Condition:
     if isinstance(selector, Mapping):
         return _read_mapping(selector, origin)
-    if not isinstance(selector, str) or not selector.strip():
+    if not isinstance(selector, str) or not as_seen(selector):
         raise PolicyError(
             printable(f"{origin}: a selector is a text, such as 'gpu', or a mapping of facts")
         )
-    text = selector.strip()
+    text = as_seen(selector)
     word = text.lower()
     if _INDICES.fullmatch(text) or re.fullmatch("[0-9]", text):
         return _read_indices(text, origin, devices, ids)
@@ -58,16 +68,16 @@ def read_selector(
         return is_one_of("type", word)
     if word in VENDORS or any(device.vendor == word for device in devices):
         return is_one_of("vendor", word)
-    if any(device.id == word for device in devices):
+    if any(word in (device.id, *device.former_ids) for device in devices):
         return is_one_of("id", word)
     for fact in ("pci", "uuid"):
         with suppress(BadValueError):
             return is_one_of(fact, read_identity(fact, text))
-    return TextTest("name", (text_pattern(text),), quote(text))
+    return TextTest("name", (text_pattern(text),), quote(text), items=((text, Position(origin)),))
 
 
 def is_off(selector: object) -> bool:
-    return isinstance(selector, str) and selector.strip().lower() == "off"
+    return isinstance(selector, str) and as_seen(selector).lower() == "off"
 
 
 def id_at_indices(text: str, ids: IdsByIndices) -> str | None:

@@ -12,8 +12,6 @@ from .model import Policy
 from .reader import read_policy
 from .references import checks_not_allowed
 
-SITE_FILE = "site.yaml"
-
 
 def load_site(path: Path, trees: Trees) -> Policy:
     """Return the file as a layer. Raises `InvalidPolicyError`."""

@@ -45,6 +45,8 @@ def facts_from(answers: Answers, platform_index: int) -> Facts:
     values["cache_type"] = next((w for sign, w in _CACHE_TYPES.items() if sign in cache), None)
     if values["cache_type"] == "none":  # then clinfo does not ask, and drivers answer anything
         values |= {"cache_size": 0, "cache_line_size": 0}
+    if "SVM_CAPABILITIES_ARM" in answers and not values.get("svm"):
+        values["svm"] = _direct("svm", answers["SVM_CAPABILITIES_ARM"])
     version = _version(answers.get("VERSION"))
     if version and leading_version(version) < (2,):
         values.setdefault("svm", False)

@@ -92,6 +92,7 @@ _INTEL = {
     Generation.XE_LPG: _A("Xe-LPG", 8, 32, 96, 2100, 500),
     Generation.XE2_HPG: _A("Xe2", 16, 16, 160, 2700, 500),
     Generation.XE2_LPG: _A("Xe2 or later", 16, 16, 64, 2000, 500),
+    Generation.XE3P_CARD: _A("Xe3P", 16, 16, 256, 2000, 500),
 }
 # Apple states only peaks, from which the clocks follow at 128 lanes a core. Its driver reports
 # 1000 MHz for every chip, so each `slowest_mhz` lies above that.
@@ -139,7 +140,7 @@ _BY_VENDOR = {
     "nvidia": _A("an unknown NVIDIA chip", 128, 32, 16, 1500, 500),
     "broadcom": _A("VideoCore", 48, 64, 1, 300, 100),  # the one unit is 12 processors of 4 lanes
     "imagination": _A("PowerVR", 64, 64, 1, 600, 100),
-    "moorethreads": _A("MUSA", 128, 64, 32, 1800, 500),
+    "moorethreads": _A("MUSA", 128, 400, 32, 1800, 500),  # as clpeak measures an MTT S80
     "samsung": _A("Xclipse", 128, 16, 6, 1100, 100),  # RDNA's work-group processors
     "vivante": _A("Vivante", 16, 64, 1, 800, 100),
 }

@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from ..facts.table import Facts
+from ..facts.values import leading_version
 from . import traits
 from .hardware import hardware_of
-from .ids import ids_of
+from .ids import former_ids_of, ids_of
 from .speed import estimate
 
 
@@ -40,7 +41,10 @@ def complete(devices: Sequence[Facts]) -> tuple[Facts, ...]:
     result = [_derive(device) for device in devices]
     for name, values_of in (("id", ids_of), ("hardware", hardware_of)):
         result = [_filled(d, name, v) for d, v in zip(result, values_of(result), strict=True)]
-    return tuple(result)
+    return tuple(
+        replace(device, former_ids=ids) if ids and not device.former_ids else device
+        for device, ids in zip(result, former_ids_of(result), strict=True)
+    )
 
 
 def corrected(devices: Sequence[Facts], changes: Sequence[Mapping[str, Any]]) -> tuple[Facts, ...]:
@@ -59,6 +63,9 @@ def corrected(devices: Sequence[Facts], changes: Sequence[Mapping[str, Any]]) ->
 
 
 def _derive(device: Facts) -> Facts:
+    if device.driver_version and not leading_version(device.driver_version):
+        version = traits.version_after_words(device.driver_version)
+        device = _filled(replace(device, driver_version=None), "driver_version", version)
     for name, derivation in _DERIVATIONS.items():
         if getattr(device, name) is None:
             device = _filled(device, name, derivation(device))

@@ -5,7 +5,10 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import product
 
 from ..facts.table import Facts, PlatformKey, platform_of
 
@@ -25,14 +28,63 @@ _IDENTIFYING_FACTS = (
     """.split(),  # noqa: SIM905
 )
 
+_VERSIONS_IN_A_NAME = re.compile(r"(, | / )?(DRM|LLVM) [^)]*")  # Mesa's
+# What is left of radeonsi's names: the board, the chip, and ACO where that compiler is in use.
+_RADEONSI = re.compile(r"(?P<board>.*) \(radeonsi, (?P<chip>\w+)(, ACO)?\)")
+_RENAMED_CHIPS = {"strix1": "gfx1150", "strix_halo": "gfx1151", "krackan1": "gfx1152"}
+
+_Spelling = Callable[[str], str]
+
 
 def ids_of(devices: Sequence[Facts]) -> list[str]:
-    """The id of each device. One that a device already has is kept."""
-    ids = [device.id or _digest(device, _IDENTIFYING_FACTS[0]) for device in devices]
+    """Return the id of each device. One that a device already has is kept."""
+    return _ids(devices, partial(_respelt, with_aco=False, by_number=True))
+
+
+def former_ids_of(devices: Sequence[Facts]) -> list[tuple[str, ...]]:
+    """Return the other ids under which users may have stored each device, which has its own.
+
+    Ids were once made of Mesa's name as it stood, which changes with the compiler and the chip's
+    name. The first of a device's former ids is the one that its present name gave.
+    """
+    if not any(_RADEONSI.fullmatch(_without_versions(device.name)) for device in devices):
+        return [() for _ in devices]
+    spellings: list[_Spelling] = [lambda name: name]
+    for with_aco, by_number in product((False, True), repeat=2):
+        spellings.append(partial(_respelt, with_aco=with_aco, by_number=by_number))
+    unnamed = [replace(device, id="") for device in devices]
+    in_use = {device.id for device in devices}
+    found = []
+    for device, *ids in zip(devices, *(_ids(unnamed, s) for s in spellings), strict=True):
+        own = [id for id in dict.fromkeys(ids) if id == device.id or id not in in_use]
+        found.append(tuple(own) if _RADEONSI.fullmatch(_without_versions(device.name)) else ())
+    return found
+
+
+def stored_id(device: Facts) -> str:
+    """Return the id under which the device's measurements and tunings are stored."""
+    return device.former_ids[0] if device.former_ids else device.id
+
+
+def _without_versions(name: str) -> str:
+    return _VERSIONS_IN_A_NAME.sub("", name)
+
+
+def _respelt(name: str, with_aco: bool, by_number: bool) -> str:
+    """Return a name of radeonsi's as it is with either compiler, and with either name of a chip."""
+    if not (parts := _RADEONSI.fullmatch(name)):
+        return name
+    names = _RENAMED_CHIPS if by_number else {old: new for new, old in _RENAMED_CHIPS.items()}
+    chip = names.get(parts["chip"], parts["chip"])
+    return f"{parts['board']} (radeonsi, {chip}{', ACO' if with_aco else ''})"
+
+
+def _ids(devices: Sequence[Facts], spelling: _Spelling) -> list[str]:
+    ids = [device.id or _digest(device, _IDENTIFYING_FACTS[0], spelling) for device in devices]
     for depth in range(2, len(_IDENTIFYING_FACTS) + 1):
         facts = [name for group in _IDENTIFYING_FACTS[:depth] for name in group]
         for twins in _twins(ids):
-            refined = [devices[i].id or _digest(devices[i], facts) for i in twins]
+            refined = [devices[i].id or _digest(devices[i], facts, spelling) for i in twins]
             if len(set(refined)) > 1:
                 for index, id in zip(twins, refined, strict=True):
                     ids[index] = id
@@ -61,9 +113,8 @@ def _twins(ids: Sequence[str]) -> list[list[int]]:
     return [group for group in indices.values() if len(group) > 1]
 
 
-def _digest(device: Facts, facts: Sequence[str]) -> str:
-    # Mesa puts the versions of the kernel and of LLVM into the name.
-    name = re.sub(r"(, | / )?(DRM|LLVM) [^)]*", "", device.name)
+def _digest(device: Facts, facts: Sequence[str], spelling: _Spelling) -> str:
+    name = spelling(_without_versions(device.name))
     values = [name, *(getattr(device, fact) for fact in facts if fact not in device.derived)]
     digest = hashlib.sha256(ascii([value for value in values if value]).encode()).hexdigest()
     return f"{device.type[0][:3]}-{digest[:6]}"

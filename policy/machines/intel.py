@@ -25,6 +25,7 @@ class Generation(Enum):
     XE_LPG = "Xe-LPG", False, 16
     XE2_HPG = "Xe2", True, 8
     XE2_LPG = "Xe2 or later", False, 8
+    XE3P_CARD = "Xe3P", True, 8
 
     def __init__(self, _name: str, is_discrete: bool, units_in_a_subslice: int) -> None:
         self.is_discrete = is_discrete
@@ -42,7 +43,11 @@ _BY_IP_VERSION = {
     (12, 70): _G.XE_LPG,
     (20, 0): _G.XE2_HPG,
     (20, 4): _G.XE2_LPG,
+    (35, 11): _G.XE3P_CARD,
+    (35, 12): _G.XE2_LPG,
 }
+# From here on, only the versions that have a row of their own are known to be cards or not.
+_FIRST_UNKNOWN_VERSION = (30, 6)
 _BY_PCI_ID = {
     r"0x(9a|4c|46|a7)": _G.XE_LP,
     r"0x490[5-9]": _G.DG1,
@@ -50,10 +55,12 @@ _BY_PCI_ID = {
     r"0x0b[d6]": _G.XE_HPC,
     r"0x7d": _G.XE_LPG,
     r"0xe2": _G.XE2_HPG,
+    r"0x67(4[c-f]|50)": _G.XE3P_CARD,
     r"0x(64|b0|fd8|d74)": _G.XE2_LPG,
 }
 _BY_NAME = {
     r"data center gpu max|\bpvc\b": _G.XE_HPC,
+    r"\bcri\b|crescent island": _G.XE3P_CARD,
     r"arc (pro )?b3[0-9]0|\b1[34]0v\b|\b(lnl|ptl|wcl|nvl)\b": _G.XE2_LPG,
     r"arc (pro )?b[0-9]|bmg": _G.XE2_HPG,
     r"arc (pro )?a[0-9]|flex|dg2": _G.XE_HPG,
@@ -69,6 +76,18 @@ def intel_generation(device: Facts) -> Generation:
         return _BY_IP_VERSION[max(key for key in _BY_IP_VERSION if key <= (*version, 0))]
     found = first_match(_BY_PCI_ID, device.pci_id or name) or first_match(_BY_NAME, name)
     return _G.XE2_LPG if found is _G.XE_LPG and _is_xe2(device, name) else found or _G.GEN9
+
+
+def is_intel_integrated(device: Facts) -> bool | None:
+    """Return whether the chip is part of a processor, or None if it is not known."""
+    name, generation = plain_name(device.name), intel_generation(device)
+    if version := leading_version(device.ip_version or ""):
+        is_known = version < _FIRST_UNKNOWN_VERSION or generation.is_discrete
+    elif generation is _G.GEN9:  # which also stands for any name that is not known
+        is_known = "hd graphics" in name or device.unified_memory is None
+    else:
+        is_known = not re.search(r"arc (pro )?[c-z][0-9]", name)  # a later series
+    return not generation.is_discrete if is_known else None
 
 
 def _is_xe2(device: Facts, name: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,12 @@ from ..documents.findings import (
     errors_in,
     in_order,
 )
+from ..documents.kinds import FileKind, kind_of, kind_of_file
 from ..documents.nodes import from_data
 from ..documents.parser import parse
 from ..errors import warn
 from ..text import did_you_mean, printable, series
+from .clinfo.devices import Dump, refusal
 from .clinfo.json_dump import read_json_dump
 from .clinfo.lines import unquoted_lines
 from .clinfo.text_dump import read_text_dump
@@ -81,18 +84,10 @@ def read_machine(text: str, path: str) -> tuple[Machine | None, list[Finding]]:
     start = Position(path, 1, 1)
     if text.count("\n") > _MOST_LINES:
         return None, [start.error("limit", f"more than the limit of {_MOST_LINES:,} lines")]
-    lines = unquoted_lines(text)
-    dump = read_json_dump(lines, path) or read_text_dump(lines, path)
-    if not (dump and dump.devices) and _LIST_OF_NAMES.search(text):
-        message = "this is the output of `clinfo -l`, which has only names"
-        return None, [start.error("clinfo", message, "run it with no option: clinfo > clinfo.txt")]
-    if dump:
-        devices, problems, findings = dump
-        if len(devices) > MOST_DEVICES:
-            findings.append(start.error("limit", TOO_MANY_DEVICES))
-        return None if errors_in(findings) else Machine(
-            complete(devices), tuple(problems)
-        ), findings
+    if dump := _dump_in(text, path):
+        if len(dump.devices) > MOST_DEVICES:
+            dump.findings.append(start.error("limit", TOO_MANY_DEVICES))
+        return None if errors_in(dump.findings) else _machine_of(dump), dump.findings
 
     if not re.search(r"""(?i)\b(version|devices)["']? *:""", text):
         help = "make one with `clpolicy devices --format json` or `clinfo`"
@@ -102,6 +97,37 @@ def read_machine(text: str, path: str) -> tuple[Machine | None, list[Finding]]:
         return None, findings
     machine, more = read_machine_file(root)
     return None if findings else machine, findings + more
+
+
+def is_meant_as_a_machine(path: Path) -> bool:
+    """Whether a file that cannot be read as a machine is a damaged one, and not something else."""
+    try:
+        text = read_text(path, MACHINE_LIMITS.size, "replace")
+    except UnreadableError as error:
+        return error.finding.code != "limit" or kind_of_file(path) is not FileKind.OTHER
+    if not text.strip():  # as clinfo leaves it when a driver crashes
+        return True
+    return kind_of(text) in (FileKind.MACHINE, FileKind.CLINFO) or bool(_dump_in(text, str(path)))
+
+
+def _dump_in(text: str, path: str) -> Dump | None:
+    lines = unquoted_lines(text)
+    dump = read_json_dump(lines, path) or read_text_dump(lines, path)
+    if not (dump and dump.devices) and _LIST_OF_NAMES.search(text):
+        message = "this is the output of `clinfo -l`, which has only names"
+        help = "run it with no option: clinfo > clinfo.txt"
+        return refusal(Position(path, 1, 1).error("clinfo", message, help))
+    return dump
+
+
+def _machine_of(dump: Dump) -> Machine:
+    machine = Machine(complete(dump.devices))
+    broken = {
+        device.id: printable(f"clinfo could not build its test kernel on it: {failure}")
+        for device, failure in zip(machine.devices, dump.build_failures, strict=False)
+        if failure
+    }
+    return replace(machine.without(broken), problems=tuple(dump.problems))
 
 
 def _without_surroundings(text: str) -> str:

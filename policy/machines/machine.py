@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..facts.table import FACTS, Facts
@@ -43,6 +43,8 @@ class Machine:
     notes: tuple[str, ...] = ()  # about how it was probed
     listing: tuple[ListedPlatform, ...] | None = None  # of the live machine, and of a report
     state: HostState = HostState()  # noqa: RUF009  (it is immutable)
+    # By id, what to warn of if a role gets the device.
+    cautions: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def ids_by_indices(self) -> dict[tuple[int, int], str] | None:

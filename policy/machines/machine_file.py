@@ -13,7 +13,7 @@ from .machine import HostState, ListedPlatform, Machine
 
 MOST_DEVICES = 1024
 TOO_MANY_DEVICES = f"more than the limit of {MOST_DEVICES:,} devices"
-_BESIDE_FACTS = ("hardware", "platform_index", "derived")
+_BESIDE_FACTS = ("hardware", "platform_index", "derived", "former_ids")
 _MOST_WARNINGS = 100
 
 

@@ -6,6 +6,8 @@ import re
 from functools import lru_cache
 from typing import TypeVar
 
+from ..text import as_seen
+
 T = TypeVar("T")
 
 
@@ -16,5 +18,5 @@ def first_match(table: dict[str, T], text: str) -> T | None:
 @lru_cache(maxsize=1024)
 def plain_name(name: str | None) -> str:
     """Return the name in lower case, without trade marks or the wrapping of Vulkan on Direct3D."""
-    folded = (name or "")[:300].lower().removeprefix("microsoft direct3d12 (")
+    folded = as_seen((name or "")[:300]).lower().removeprefix("microsoft direct3d12 (")
     return " ".join(re.sub(r"\((r|tm)\)", " ", folded).split())

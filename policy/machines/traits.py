@@ -6,8 +6,8 @@ import re
 
 from ..facts.table import Facts
 from ..facts.vendors import vendor_in
-from .chips import amd_chip, is_amd_apu
-from .intel import Generation, intel_generation
+from .chips import amd_chip, is_amd_apu, is_nvidia_integrated
+from .intel import is_intel_integrated
 from .names import plain_name
 
 _EMULATORS = (
@@ -18,7 +18,14 @@ _LAYER_PLATFORMS = r"openclon12|clvk|\bangle\b"
 _LAYER_NAMES = r"^(zink|d3d12)\b"  # Mesa on top of Vulkan or Direct3D
 
 _ONLY_IN_SYSTEMS_ON_A_CHIP = ("apple", "arm", "broadcom", "qualcomm", "samsung", "vivante")
-_NVIDIA_INTEGRATED = r"\btegra|orin|xavier|jetson|\bthor\b|\bgb10\b|\bion\b"
+# Each gives None for a chip that it does not know.
+_IS_INTEGRATED = {"amd": is_amd_apu, "intel": is_intel_integrated, "nvidia": is_nvidia_integrated}
+
+_VERSIONS_AFTER_WORDS = (
+    r"\bCompiler [A-Z]+\.?0*([0-9]+(?:\.[0-9]+)+)",  # OpenCL 3.0 QUALCOMM ... Compiler E031.41.03
+    r"^OpenCL [0-9.]+ [Vv]([0-9]+\.[0-9]\S*)",  # Vivante: OpenCL 1.2 V6.2.4.p1.150331
+    r"^(?!OpenCL\b)[A-Za-z]+ ?([0-9]+\.[0-9]\S*)",  # Oclgrind 21.10; r5.0.63503
+)
 
 
 def vendor(device: Facts) -> str | None:
@@ -40,22 +47,21 @@ def layered(device: Facts) -> bool:
 
 
 def integrated(device: Facts) -> bool | None:
-    name = plain_name(device.name)
+    """Whether it is a GPU in the host's memory. A known chip outweighs the driver's flag."""
     if "gpu" not in device.type or device.emulated:
         return False
-    if device.unified_memory or device.vendor in _ONLY_IN_SYSTEMS_ON_A_CHIP:
+    if device.vendor in _ONLY_IN_SYSTEMS_ON_A_CHIP:
         return True
-    if device.vendor == "amd":
-        return is_amd_apu(device)  # which often report no unified memory
-    if device.vendor == "nvidia":
-        return bool(re.search(_NVIDIA_INTEGRATED, name))
-    if device.vendor == "intel":
-        generation = intel_generation(device)
-        # That generation also stands for any name that is not known, which a new card may have.
-        if (
-            generation is not Generation.GEN9
-            or device.unified_memory is None
-            or "hd graphics" in name
-        ):
-            return not generation.is_discrete
-    return device.unified_memory
+    by_chip = _IS_INTEGRATED.get(device.vendor or "")
+    if by_chip is None:
+        return device.unified_memory
+    known = by_chip(device)
+    return bool(device.unified_memory) if known is None else known
+
+
+def version_after_words(text: str) -> str | None:
+    """Return the version in a driver's text that does not start with one."""
+    for pattern in _VERSIONS_AFTER_WORDS:
+        if found := re.search(pattern, text):
+            return found[1]
+    return None

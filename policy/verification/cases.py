@@ -20,11 +20,12 @@ from ..documents.schema import check_shape, combine
 from ..documents.trees import tree_of
 from ..language.condition_reader import optional_condition
 from ..language.conditions import Condition
-from ..language.layers import merge
+from ..language.layers import lay_roles
 from ..language.loading import load_policy, locate_policy
-from ..language.model import Policy
+from ..language.model import Policy, Role
 from ..language.reader import read_policy, read_settings
 from ..language.references import undefined_checks
+from ..language.slips import slips_in
 from ..machines.loading import locate_machine, read_machine, warn_of
 from ..machines.machine import Machine
 from ..machines.machine_file import read_machine_file
@@ -51,6 +52,11 @@ class Case(NamedTuple):
     environ: dict[str, str]
     folder: Path
     expected: dict[str, Expectation | None] | None  # by role; None: a required role is unplaced
+
+    @property
+    def vendors(self) -> set[object]:
+        """The words that this test's machine and policy give as vendors."""
+        return self.policy.own_vendors | {device.vendor for device in self.machine.devices}
 
 
 def load_test_file(path: Path) -> list[Case]:
@@ -94,11 +100,13 @@ class _Reader:
         expected = {role: self._expectation(outcome) for role, outcome in node["expect"].items()}
         if policy is None or machine is None:
             return None
-        for expectation in filter(None, expected.values()):
-            self.findings += undefined_checks(policy, expectation.device)
         environ = {name: value.text or "" for name, value in node["environ"].items()}
         name = node["name"].text or ""
-        return Case(name, node.at, policy, machine, environ, self._folder, expected or None)
+        case = Case(name, node.at, policy, machine, environ, self._folder, expected or None)
+        for expectation in filter(None, expected.values()):
+            self.findings += undefined_checks(policy, expectation.device)
+            self.findings += slips_in(expectation.device, case.vendors)
+        return case
 
     def _policy(self, source: Node) -> Policy | None:
         layers: list[Policy | Path] = []
@@ -118,8 +126,13 @@ class _Reader:
             layers.append(policy)
         try:
             read = [load_policy(layer) for layer in layers]
-            for count in range(1, len(read)):
-                self.findings += check_replacing(merge(read[:count]), read[count])
+            roles: dict[str, Role] = {}
+            for policy in read:
+                for name in policy.roles.keys() & roles.keys():
+                    self.findings += check_replacing(
+                        roles[name], policy.roles[name], read[0].sources[0]
+                    )
+                lay_roles(roles, policy)
             return load_policy(read)
         except InvalidPolicyError as error:
             self.findings += [_placed(finding, source) for finding in error.findings]

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..documents.files import MACHINE_LIMITS, POLICY_LIMITS, read_text
-from ..documents.findings import Finding, UnreadableError, in_order
+from ..documents.files import MACHINE_LIMITS, POLICY_LIMITS, read_text, yaml_file_in
+from ..documents.findings import Finding, UnreadableError, ignore_comment_in, in_order, is_ignored
 from ..documents.kinds import FileKind, kind_of, kind_of_file
+from ..documents.nodes import Node
 from ..documents.parser import parse
+from ..documents.traps import yaml_lines
 from ..documents.trees import Tree, tree_of
-from ..language.model import Policy
+from ..language.model import Policy, policy_conditions
 from ..language.reader import read_policy
 from ..language.references import check_references
-from ..language.site import SITE_FILE, read_site
+from ..language.site import read_site
 from ..machines.loading import read_machine
 from .cases import read_test_file
 from .constraints import check_constraints
 from .pitfalls import check_pitfalls
 from .programs import check_programs
-from .reachability import check_reachability
-from .replacing import check_extending, check_replacing
+from .reachability import check_contradictions, check_reachability
+from .replacing import check_layers
 from .spelling import check_spelling
-
-_SILENCER = re.compile(r"#\s*clpolicy:\s*ignore\[([^][]*)\]", re.IGNORECASE)
 
 
 class Linted(NamedTuple):
@@ -42,17 +41,10 @@ def lint_files(paths: Sequence[Path], named: Container[Path] = ()) -> dict[Path,
     Those are the ones in or below its folder; and, if it is one of the `named`, the other ones.
     """
     results = {path: lint_file(path) for path in paths}
-    bases = {path: r.policy for path, r in results.items() if r.policy and not r.policy.layer}
-    for path, (findings, lines, layer) in list(results.items()):
-        if layer and layer.layer:
-            near = [
-                base
-                for other, base in bases.items()
-                if other.is_relative_to(path.parent) or (other in named and path in named)
-            ]
-            more = [finding for base in near for finding in check_replacing(base, layer)]
-            more += check_extending(near, layer)
-            results[path] = Linted(_unsilenced([*findings, *more], lines), lines, layer)
+    policies = {path: result.policy for path, result in results.items() if result.policy}
+    for path, more in check_layers(policies, named).items():
+        findings, lines, layer = results[path]
+        results[path] = Linted(_unsilenced([*findings, *more], path, lines), lines, layer)
     return results
 
 
@@ -71,25 +63,39 @@ def lint_file(path: Path) -> Linted:
     else:
         root, findings = parse(text, str(path), limits)
         if root is not None and kind is FileKind.TESTS:
-            findings += read_test_file(root, path)[1]
+            findings += _lint_tests(root, path)
         elif root is not None:
-            is_site = path.name == SITE_FILE and "roles" not in root and "layer" not in root
+            is_site = path.stem == "site" and "roles" not in root and "layer" not in root
             tree = tree_of(root, str(path), "site" if is_site else "policy")
             policy, findings = _lint_policy(tree._replace(yaml_errors=findings), path, is_site)
-    lines = re.split("[\n\x85\u2028\u2029]", text) if findings or (policy and policy.layer) else []
-    return Linted(_unsilenced(findings, lines), lines, policy)
+    findings += _twin_of(path)
+    lines = yaml_lines(text) if findings or (policy and policy.layer) else []
+    return Linted(_unsilenced(findings, path, lines), lines, policy)
 
 
-def _unsilenced(findings: list[Finding], lines: list[str]) -> list[Finding]:
-    silenced = {n: _silenced_codes(lines[n - 1 : n]) for n in {f.line for f in findings}}
-    return in_order(f for f in findings if f.severity == "error" or f.code not in silenced[f.line])
+def _twin_of(path: Path) -> list[Finding]:
+    """Binding refuses a folder that holds both `policy.yaml` and `policy.yml`."""
+    try:
+        if path.name in ("policy.yaml", "site.yaml"):
+            yaml_file_in(path.parent, path.stem)
+    except UnreadableError as error:
+        return [error.finding]
+    return []
+
+
+def _unsilenced(findings: list[Finding], path: Path, lines: list[str]) -> list[Finding]:
+    def is_silenced(finding: Finding) -> bool:
+        line = "".join(lines[finding.line - 1 : finding.line]) if finding.path == str(path) else ""
+        return finding.severity != "error" and is_ignored(finding.code, ignore_comment_in(line))
+
+    return in_order(finding for finding in findings if not is_silenced(finding))
 
 
 def _lint_policy(tree: Tree, path: Path, is_site: bool) -> tuple[Policy | None, list[Finding]]:
     folder = path.absolute().parent
     policy, findings = read_site(tree, path) if is_site else read_policy(tree, str(path), folder)
     is_valid = not findings
-    findings += check_spelling(policy)
+    findings += check_spelling(policy_conditions(policy), policy.own_vendors)
     if is_valid:  # logic on half-read conditions would raise false alarms
         findings += [*check_reachability(policy), *check_pitfalls(policy), *check_programs(policy)]
         # A layer may refer to roles that it does not hold, or hold only a part of one.
@@ -98,6 +104,16 @@ def _lint_policy(tree: Tree, path: Path, is_site: bool) -> tuple[Policy | None, 
     return policy if is_valid else None, findings
 
 
-def _silenced_codes(lines: list[str]) -> set[str]:
-    comment = _SILENCER.search("".join(lines))
-    return set(re.split(r"[\s,]+", comment[1].lower())) if comment else set()
+def _lint_tests(root: Node, path: Path) -> list[Finding]:
+    """Return a test file's findings. The conditions that stand in it are checked as a policy's."""
+    cases, findings = read_test_file(root, path)
+    seen: set[int] = set()
+    for case in cases:
+        conditions = [e.device for e in (case.expected or {}).values() if e]
+        doubts = list(check_contradictions(conditions))
+        if id(case.policy) not in seen:
+            seen.add(id(case.policy))
+            conditions += policy_conditions(case.policy)
+        doubts += check_spelling(conditions, case.vendors)
+        findings += [doubt for doubt in doubts if doubt.path == str(path)]
+    return findings

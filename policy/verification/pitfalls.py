@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from ..documents.findings import Finding
-from ..facts.table import FACTS, Kind
 from ..language.conditions import (
     AllOf,
     AnyOf,
@@ -18,7 +16,7 @@ from ..language.conditions import (
     is_one_of,
     tests_in,
 )
-from ..language.model import Policy, Role, policy_conditions
+from ..language.model import Policy, Role
 from ..text import quote
 from .logic import is_impossible
 from .reachability import candidacy
@@ -59,20 +57,6 @@ def check_pitfalls(policy: Policy) -> Iterator[Finding]:
             help = "some compute wrong results on it; put an in-order queue first"
             yield role.queues_at.note("out-of-order-first", message, help)
         yield from _check_tests(role)
-    for condition in policy_conditions(policy):
-        for test in tests_in(condition):
-            yield from _check_meaning(test)
-
-
-def _check_meaning(test: FactTest) -> Iterator[Finding]:
-    """Tests that are valid, and taken more literally than they were meant."""
-    for text, at in test.items if FACTS[test.fact].kind is Kind.TEXT else ():
-        if re.search(r"^!|^\^|\.\*|\$$", text):
-            message = f"{quote(text)} is looked for as it stands, with only `*` special"
-            yield at.warning("taken-literally", message, "for the opposite, use `not:`")
-    is_memory = test.fact in ("global_memory", "max_allocation")
-    if is_memory and re.fullmatch(r"\W+[1-9][0-9.]{0,4}", test.typed):
-        yield test.at.warning("taken-literally", "with no unit, these are bytes", "add GiB or MiB")
 
 
 def _check_tests(role: Role) -> Iterator[Finding]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from ..documents.findings import Finding
@@ -31,11 +31,15 @@ def candidacy(policy: Policy, role: Role) -> Condition:
     return AllOf((admitted(policy, role), AnyOf(tuple(rule.match for rule in role.rules))))
 
 
-def check_reachability(policy: Policy) -> Iterator[Finding]:
-    for condition in policy_conditions(policy, of_candidacy=False):
+def check_contradictions(conditions: Iterable[Condition]) -> Iterator[Finding]:
+    for condition in conditions:
         if is_impossible(condition):
             for test in islice(tests_in(condition), 1):
                 yield test.at.warning("dead-condition", "this condition contradicts itself")
+
+
+def check_reachability(policy: Policy) -> Iterator[Finding]:
+    yield from check_contradictions(policy_conditions(policy, of_candidacy=False))
     for role in policy.roles.values():
         entry = admitted(policy, role)
         dead = [rule for rule in role.rules if is_impossible(entry, rule.match)]

@@ -2,42 +2,90 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
 
 from ..documents.findings import Finding, InvalidPolicyError
 from ..language.layers import merge
 from ..language.model import Policy, Role
-from ..text import did_you_mean, quote, series
+from ..text import nearest, quote, series
 from .reachability import check_reachability
 
-
-def check_replacing(base: Policy, layer: Policy) -> Iterator[Finding]:
-    """Note each role that replaces another, and so drops what the program relies on."""
-    for name, role in layer.roles.items():
-        if name in base.roles and not role.extends and (keys := _dropped(base.roles[name], role)):
-            message = f"this replaces the role in {base.sources[0]}, and loses its "
-            message += series(map(quote, keys))
-            yield role.at.note("replaced-role", message, "add `extend: true` to keep the rest")
+# These keep the time in step with the number of files, and not with policies times layers.
+_MOST_BASES_OF_A_REPLACING_ROLE = 16
+_ANALYSES_A_FILE = 2
 
 
-def check_extending(bases: Sequence[Policy], layer: Policy) -> list[Finding]:
-    """Return what is wrong with a layer that extends roles, whichever base it is meant for.
+class _Bases:
+    """The policies that layers may be meant for, by folder and by the name of a role."""
+
+    def __init__(self, policies: Mapping[Path, Policy], named: Container[Path]) -> None:
+        self._named = named
+        self._by_role = defaultdict[Path | None, dict[str, list[Policy]]](dict)
+        bases = [(path, policy) for path, policy in policies.items() if not policy.layer]
+        for path, base in sorted(bases, key=lambda pair: len(pair[0].absolute().parts)):
+            places: list[Path | None] = [*path.absolute().parents]
+            for place in [*places, None] if path in named else places:
+                for role in base.roles:
+                    self._by_role[place].setdefault(role, []).append(base)
+
+    def having(self, role: str, layer: Path, or_like: bool = False) -> Iterator[Policy]:
+        """Yield the layer's bases that have this role, the nearest first."""
+        places = [None] * (layer in self._named) + [layer.absolute().parent]
+        tables = [self._by_role[place] for place in places]
+        if or_like and not any(role in table for table in tables):
+            role = nearest(role, chain(*tables)) or role
+        return chain.from_iterable(table.get(role, ()) for table in tables)
+
+
+def check_layers(
+    policies: Mapping[Path, Policy], named: Container[Path]
+) -> dict[Path, list[Finding]]:
+    """Return what each layer among these files does wrong over the policies among them."""
+    bases, found = _Bases(policies, named), {}
+    spare = _ANALYSES_A_FILE * len(policies)
+    for path, layer in policies.items():
+        if not layer.layer:
+            continue
+        findings: list[Finding] = []
+        likely = []
+        for name, role in layer.roles.items():
+            if role.extends:
+                likely.append(bases.having(name, path, or_like=True))
+                continue
+            for base in islice(bases.having(name, path), _MOST_BASES_OF_A_REPLACING_ROLE):
+                findings += check_replacing(base.roles[name], role, base.sources[0])
+        mistakes, tried = _check_extending(islice(chain(*likely), spare + _ANALYSES_A_FILE), layer)
+        spare -= max(tried - _ANALYSES_A_FILE, 0)
+        found[path] = findings + mistakes
+    return found
+
+
+def check_replacing(old: Role, new: Role, source: str) -> Iterator[Finding]:
+    """Note a role that replaces another, and so drops what the program relies on."""
+    if not new.extends and (keys := _dropped(old, new)):
+        message = f"this replaces the role in {source}, and loses its {series(map(quote, keys))}"
+        yield new.at.note("replaced-role", message, "add `extend: true` to keep the rest")
+
+
+def _check_extending(bases: Iterable[Policy], layer: Policy) -> tuple[list[Finding], int]:
+    """Return what is wrong with a layer over every one of these bases, and how many were tried.
 
     These are warnings at most, since its real base may be none of them.
     """
-    names = [name for name, role in layer.roles.items() if role.extends]
-    likely = [b for b in bases if any(n in b.roles or did_you_mean(n, b.roles) for n in names)]
-    if not likely:
-        return []
-    own = set(check_reachability(layer))
-    found = [[f for f in _over(base, layer) if f not in own] for base in likely]
-    if not all(found):
-        return []
-    return [
-        replace(f, severity="warning", message=f"over {likely[0].sources[0]}, {f.message}")
-        for f in found[0]
-    ]
+    own, first, tried = set(check_reachability(layer)), list[Finding](), 0
+    for base in bases:
+        tried += 1
+        if not (found := [finding for finding in _over(base, layer) if finding not in own]):
+            return [], tried
+        first = first or [
+            replace(f, severity="warning", message=f"over {base.sources[0]}, {f.message}")
+            for f in found
+        ]
+    return first, tried
 
 
 def _over(base: Policy, layer: Policy) -> list[Finding]:
@@ -50,7 +98,6 @@ def _over(base: Policy, layer: Policy) -> list[Finding]:
 
 def _dropped(old: Role, new: Role) -> list[str]:
     is_dropped = {
-        "require": "require" in old.given and "require" not in new.given,
         "queues": "queues" in old.given
         and {q.name for q in old.queues} - {q.name for q in new.queues},
         "programs": {p.name for p in old.programs} - {p.name for p in new.programs},

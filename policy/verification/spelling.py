@@ -1,21 +1,23 @@
-"""Extensions, features and vendors that are probably misspelt."""
+"""Names that are probably misspelt, and tests that mean less than they seem to."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
 
 from ..documents.findings import Code, Finding, Severity
 from ..facts.extensions import EXTENSIONS, FEATURES
+from ..facts.table import FACTS, Kind
 from ..facts.values import split_tokens
 from ..facts.vendors import VENDORS, vendor_in
-from ..language.conditions import tests_in
-from ..language.model import Policy, policy_conditions
+from ..language.conditions import Condition, FactTest, tests_in
+from ..language.slips import slips_in
 from ..text import nearest, quote
 
 _MOST_FINDINGS = 200  # each one searches all known names
+_MEMORIES = ("global_memory", "free_memory", "max_allocation")
 _KNOWN: dict[str, tuple[str, Collection[str], str]] = {
     "extensions": ("extension", EXTENSIONS, r"cl(es)?_[a-z0-9]+_\w+"),
     "platform_extensions": ("extension", EXTENSIONS, r"cl(es)?_[a-z0-9]+_\w+"),
@@ -24,20 +26,36 @@ _KNOWN: dict[str, tuple[str, Collection[str], str]] = {
 }
 
 
-def check_spelling(policy: Policy) -> Iterator[Finding]:
-    own_vendors = {correction.values.get("vendor") for correction in policy.corrections}
+def check_spelling(
+    conditions: Iterable[Condition], own_vendors: Container[object]
+) -> Iterator[Finding]:
+    """Yield the doubts about names and units. The sure slips are errors, which reading reports."""
     findings = (
-        at.finding(*_verdict_on(test.fact, word))
-        for condition in policy_conditions(policy)
+        finding
+        for condition in conditions
         for test in tests_in(condition)
-        if test.fact in _KNOWN
-        for text, at in test.items
-        for word in (
-            [text.strip().lower()] if test.fact == "vendor" else split_tokens([text.lower()])
-        )
-        if word not in _KNOWN[test.fact][1] and word not in own_vendors
+        for finding in _doubts(test, own_vendors)
     )
     return islice(findings, _MOST_FINDINGS)
+
+
+def _doubts(test: FactTest, own_vendors: Container[object]) -> Iterator[Finding]:
+    slips = {(slip.line, slip.column) for slip in slips_in(test, own_vendors)}
+    for text, at in test.items:
+        if (at.line, at.column) in slips:
+            continue
+        if FACTS[test.fact].kind is Kind.TEXT and text.startswith("!"):
+            message = f"{quote(text)} is looked for as it stands, with only `*` special"
+            yield at.warning("taken-literally", message, "for the opposite, use `not:`")
+        elif FACTS[test.fact].kind is Kind.TEXT and re.search(r"(^|[\s)])\.\*", text):
+            message = f"{quote(text)} is looked for as it stands, with only `*` special"
+            yield at.warning("taken-literally", message, "for any text, write `*` alone")
+        elif test.fact in _MEMORIES and re.fullmatch(r"\W+[1-9][0-9.]{0,4}", text):
+            yield at.warning("taken-literally", "with no unit, these are bytes", "add GiB or MiB")
+        elif test.fact in _KNOWN:
+            for word in [text.lower()] if test.fact == "vendor" else split_tokens([text.lower()]):
+                if word not in _KNOWN[test.fact][1] and word not in own_vendors:
+                    yield at.finding(*_verdict_on(test.fact, word))
 
 
 @lru_cache(maxsize=1024)

@@ -10,9 +10,10 @@ from ..documents.findings import InvalidFileError, Position
 from ..errors import PolicyError
 from ..evaluation.candidates import Candidate, RolePlan
 from ..evaluation.evaluator import Evaluator
+from ..evaluation.overrides import variables_read_by
 from ..evaluation.plan import Plan
 from ..language.loading import policy_in_force
-from ..language.model import rule_label
+from ..language.model import Policy, rule_label
 from ..machines.loading import warn_of
 from ..text import counted, did_you_mean, quote
 from .cases import Case, Expectation
@@ -34,12 +35,14 @@ class Uncovered(NamedTuple):
 def run_case(case: Case) -> Result:
     try:
         policy = policy_in_force(case.policy, case.environ, case.folder)
-        plan = Evaluator(policy, case.machine, case.environ).run().plan
+        idle = _idle_variables(case, policy)
+        environ = {name: value for name, value in case.environ.items() if name not in idle}
+        plan = Evaluator(policy, case.machine, environ).run().plan
     except PolicyError as error:
         message = f"the test {quote(case.name)} cannot be run: {' '.join(str(error).split())}"
         raise InvalidFileError([case.at.error("invalid-value", message)]) from error
     warn_of([case.at.warning("invalid-value", warning) for warning in plan.warnings])
-    return Result(case, plan, list(_failures(case, plan)))
+    return Result(case, plan, [*idle.values(), *_failures(case, plan)])
 
 
 def never_won(results: Sequence[Result]) -> list[Uncovered]:
@@ -51,6 +54,16 @@ def never_won(results: Sequence[Result]) -> list[Uncovered]:
                 key = Uncovered(name, rule.name, rule.at._replace(path=normpath(rule.at.path)))
                 won[key] = won.get(key, False) or rule.name in winners
     return [rule for rule, has_won in won.items() if not has_won]
+
+
+def _idle_variables(case: Case, policy: Policy) -> dict[str, str]:
+    """Return a failure for each variable with no effect: the test would not test what it says."""
+    read, failures = variables_read_by(policy), {}
+    for name in case.environ:
+        if name.upper().startswith("CLPOLICY_") and name not in read:
+            hint = did_you_mean(name, sorted(read))
+            failures[name] = f"{name} has no effect in this test" + (f"; {hint}" if hint else "")
+    return failures
 
 
 def _failures(case: Case, plan: Plan) -> Iterator[str]:

@@ -66,7 +66,7 @@ def test_explain_reads_standard_input_and_the_users_file(cli, monkeypatch):
 def test_exit_status(cli, arguments, status):
     write("good.yaml", POLICY)
     write("bad.yaml", POLICY.replace("type", "typ"))
-    write("doubtful.yaml", POLICY.replace("type: gpu", "vendor: nvida"))
+    write("doubtful.yaml", POLICY.replace("type: gpu", "vendor: nvidai-corp"))
     found, output, errors = cli(*arguments.split())
     assert found == status
     if status == 2:

@@ -5,7 +5,7 @@ import pytest
 from clpolicy.documents.files import POLICY_LIMITS
 from clpolicy.documents.parser import parse
 
-from clpolicy import InvalidPolicyError, load_policy
+from clpolicy import InvalidPolicyError, evaluate, load_machine, load_policy
 from tests.helpers import python
 
 CLEAN = 'version: 1\nroles:\n  a:\n    require: {name: "Größe", fp64: true}\n'
@@ -143,3 +143,19 @@ def test_input_past_the_limits_is_refused_in_little_memory(tmp_path, kind):
     path.unlink()
     assert "[limit]" in result.stdout
     assert len(result.stdout) < 1000
+
+
+def test_a_tab_in_a_literal_block_is_content(tmp_path):
+    text = "version: 1\nroles:\n  a:\n    settings:\n      code: |\n        x\n        \t#endif\n"
+    (tmp_path / "p.yaml").write_text(text)
+    plan = evaluate(tmp_path / "p.yaml", load_machine("apu"))
+    assert plan["a"].chosen[0].settings["code"] == "x\n\t#endif\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"), [("a: &gpu.big {}", "anchor"), ("a: {description: x\u2028y: z}", "U\\+2028")]
+)
+def test_what_only_yaml_1_2_allows_is_refused_with_its_cause(tmp_path, line, cause):
+    (tmp_path / "p.yaml").write_text(f"version: 1\nroles:\n  {line}\n", encoding="utf-8")
+    with pytest.raises(InvalidPolicyError, match=cause):
+        load_policy(tmp_path / "p.yaml")

@@ -3,7 +3,9 @@
 //
 //   POCL_TEST_GPUS=2            the first two are GPUs, each with a name, a UUID and a PCI address
 //   TEST_FAULT="0 build crash"  a device, a step (context, build, launch), and what happens there:
-//                               crash, hang, error, busy, or wrong (the launch is skipped)
+//                               crash, hang, error, busy, wrong (the launch is skipped), or
+//                               abort (the launch is accepted, and its event ends in an error)
+//   POCL_TEST_OLD=1             the platform is of OpenCL 1.2, with only cl_khr_il_program's call
 //   TEST_FAULT_IN=word          a build goes wrong only if its source holds this word
 //   TEST_LOG=file               gets a line "pid step device" for each such step
 #define _GNU_SOURCE
@@ -17,14 +19,16 @@
 
 enum { MOST_DEVICES = 16, CPU = 2, GPU = 4, DEFAULT = 1 };
 enum { NOT_FOUND = -1, NOT_AVAILABLE = -2, BUILD_FAILURE = -11, INVALID_VALUE = -30 };
-enum { INVALID_OPERATION = -59, SKIPPED = 1 };
+enum { INVALID_OPERATION = -59, OUT_OF_RESOURCES = -5, SKIPPED = 1, ABORTED };
 // The slots of cl_icd_dispatch.
-enum { DEVICE_IDS = 2, DEVICE_INFO, CREATE_CONTEXT, CONTEXT_FROM_TYPE, QUEUE_INFO = 12 };
-enum { BUILD = 30, PROGRAM_INFO = 32, BUILD_INFO, LAUNCH = 59, SLOTS };
+enum { PLATFORM_INFO = 1, DEVICE_IDS, DEVICE_INFO, CREATE_CONTEXT, CONTEXT_FROM_TYPE, QUEUE_INFO = 12 };
+enum { FROM_SOURCE = 26, BUILD = 30, PROGRAM_INFO = 32, BUILD_INFO, LAUNCH = 59 };
+enum { USER_EVENT = 84, SET_STATUS, EXTENSION = 107, FROM_IL = 138, SLOTS };
 
 typedef int Info(void *, uint32_t, size_t, void *, size_t *);
 typedef int DeviceIds(void *, uint64_t, uint32_t, void **, uint32_t *);
 typedef void *CreateContext(void *, uint32_t, void **, void *, void *, int *);
+typedef void *FromSource(void *, uint32_t, const char **, size_t *, int *);
 typedef int Build(void *, uint32_t, void **, const char *, void *, void *);
 typedef int BuildInfo(void *, void *, uint32_t, size_t, void *, size_t *);
 typedef int Launch(void *, void *, uint32_t, void *, void *, void *, uint32_t, void *, void *);
@@ -49,6 +53,7 @@ static int fault_in(const char *step, void *device, int error) {
     if (number != number_of(device) || strcmp(where, step)) return 0;
     if (!strcmp(what, "crash")) signal(SIGSEGV, SIG_DFL), raise(SIGSEGV);
     while (!strcmp(what, "hang")) pause();
+    if (!strcmp(what, "abort")) return ABORTED;
     return !strcmp(what, "busy") ? NOT_AVAILABLE : !strcmp(what, "wrong") ? SKIPPED : error;
 }
 
@@ -152,8 +157,31 @@ static int launch(void *queue, void *kernel, uint32_t axes, void *offset, void *
     void *device = NULL;
     ((Info *)real[QUEUE_INFO])(queue, 0x1091, sizeof device, &device, NULL);
     int error = fault_in("launch", device, INVALID_OPERATION);
+    if (error == ABORTED) {
+        void *context = NULL, **made = event;
+        ((Info *)real[QUEUE_INFO])(queue, 0x1090, sizeof context, &context, NULL);
+        *made = ((void *(*)(void *, int *))real[USER_EVENT])(context, &error);
+        return ((int (*)(void *, int))real[SET_STATUS])(*made, OUT_OF_RESOURCES);
+    }
     if (error) return error == SKIPPED ? 0 : error;
     return ((Launch *)real[LAUNCH])(queue, kernel, axes, offset, global, local, waits, events, event);
+}
+
+static int old_platform_info(void *self, uint32_t query, size_t room, void *out, size_t *size_out) {
+    if (query == 0x0901) return answer("OpenCL 1.2 old", 15, room, out, size_out);
+    return ((Info *)real[PLATFORM_INFO])(self, query, room, out, size_out);
+}
+
+// This PoCL reads no SPIR-V, so every module stands for one kernel.
+static void *from_il(void *context, const void *code, size_t size, int *status) {
+    (void)code, (void)size;
+    const char *source = "kernel void from_il() {}";
+    return ((FromSource *)real[FROM_SOURCE])(context, 1, &source, NULL, status);
+}
+
+static void *old_extension(void *self, const char *name) {
+    if (!strcmp(name, "clCreateProgramWithILKHR")) return from_il;
+    return ((void *(*)(void *, const char *))real[EXTENSION])(self, name);
 }
 
 void *clGetExtensionFunctionAddress(const char *name) {
@@ -174,4 +202,8 @@ __attribute__((constructor)) static void load(void) {
     table[BUILD] = build;
     table[BUILD_INFO] = build_info;
     table[LAUNCH] = launch;
+    if (!getenv("POCL_TEST_OLD")) return;
+    table[PLATFORM_INFO] = old_platform_info;
+    table[EXTENSION] = old_extension;
+    table[FROM_IL] = NULL;
 }

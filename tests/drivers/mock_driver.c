@@ -63,7 +63,8 @@ static int device_info(void *self, uint32_t query, size_t room, void *out, size_
     case 0x1002: VALUE(uint32_t, 500);
     case 0x102B: if (FAULT == GARBLE) TEXT("Mock \xff\xfe"); else TEXT("Mock GPU");
     case 0x102F: TEXT("OpenCL 1.2");
-    case 0x1030: TEXT("cl_khr_device_uuid cl_khr_pci_bus_info");
+    case 0x1030: TEXT("cl_arm_shared_virtual_memory cl_khr_device_uuid cl_khr_pci_bus_info");
+    case 0x40B6: VALUE(uint64_t, 1);
     case 0x1031: VALUE(void *, &platform);
     case 0x106A: return answer(uuid, sizeof uuid, room, out, size_out);
     case 0x410F: return answer(khr_address, sizeof khr_address, room, out, size_out);

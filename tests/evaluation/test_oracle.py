@@ -82,8 +82,18 @@ def is_valid(roles, placed):
     return True
 
 
+def shunned_by(roles, name):
+    """The roles that this one keeps apart from, directly or through other roles."""
+    role = roles[name]
+    direct = {other for holder in (role, *role["rules"]) for other in holder.get("apart_from", ())}
+    through = [*direct, *filter(None, [role.get("same_device_as")])]
+    return direct.union(*(shunned_by(roles, other) for other in through))
+
+
 def brute_force(roles, devices):
-    order = sorted(roles, key=lambda name: roles[name]["optional"])
+    required = {name for name in roles if not roles[name]["optional"]}
+    first = required.union(*(shunned_by(roles, name) for name in required))
+    order = sorted(roles, key=lambda name: name not in first)
     choices = [
         [
             *combinations(devices, 1 if role["count"] == "all" else role["count"]),

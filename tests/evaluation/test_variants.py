@@ -1,3 +1,5 @@
+import struct
+
 import pytest
 
 from clpolicy import evaluate
@@ -9,6 +11,15 @@ AMD_ELF = b"\x7fELF" + bytes(14) + b"\xe0\x00"
 NVIDIA = gpu("RTX", platform="NVIDIA CUDA", compute_capability="8.6")
 ROCM = gpu("gfx1030", platform="AMD Accelerated Parallel Processing")
 POCL = cpu(platform="Portable Computing Language")
+NEWER_NVIDIA, NEXT_FAMILY = (NVIDIA | {"compute_capability": v} for v in ("8.9", "9.0"))
+TAKES_SPIRV = POCL | {"spirv_version": "1.4", "address_bits": 64}
+
+
+def spirv(addressing, memory):
+    """A module of a header, a capability and OpMemoryModel."""
+    return SPIRV_1_3 + struct.pack(
+        "<8I", 0, 0, 0, 2 << 16 | 17, 6, 3 << 16 | 14, addressing, memory
+    )
 
 
 @pytest.mark.parametrize(
@@ -21,6 +32,11 @@ POCL = cpu(platform="Portable Computing Language")
             [ROCM, NVIDIA | {"platform": "rusticl"}, NVIDIA | {"compute_capability": "7.5"}],
         ),
         ("k.bin", PTX, [NVIDIA], [POCL]),
+        ("k.ptx", PTX.replace(b"sm_80", b"sm_86a"), [NVIDIA], [NEWER_NVIDIA, NEXT_FAMILY]),
+        ("k.ptx", PTX.replace(b"sm_80", b"sm_86f"), [NVIDIA, NEWER_NVIDIA], [NEXT_FAMILY]),
+        ("k.ptx", PTX.replace(b".target sm_80", b"  .target compute_89"), [NEXT_FAMILY], [NVIDIA]),
+        ("k.spv", spirv(2, 2), [TAKES_SPIRV], [TAKES_SPIRV | {"address_bits": 32}]),
+        ("k.spv", spirv(0, 1), [], [TAKES_SPIRV]),
         ("k.ptx", PTX.replace(b", texmode_independent", b""), [], [NVIDIA]),
         (
             "k.spv",

@@ -4,11 +4,12 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
 from clpolicy.machines.machine import machine_data
 from clpolicy.runtime.store.measurements import with_measurements
 
-from clpolicy import load_machine
-from tests.helpers import gpu, machine_of
+from clpolicy import evaluate, load_machine
+from tests.helpers import gpu, machine_of, policy_of
 
 V1 = Path(__file__).with_name("v1")
 
@@ -47,3 +48,20 @@ def test_ids_and_measurements_are_found_again(tmp_path, monkeypatch):
         2,
         1,
     )
+
+
+MESA_NAMES = {
+    "gfx1151, LLVM 20.1.8": "gpu-bac437",
+    "gfx1151, ACO": "gpu-27144e",
+    "strix_halo, ACO": "gpu-264a41",
+    "strix_halo, LLVM 21.1": "gpu-089b39",
+}
+
+
+@pytest.mark.parametrize("now", MESA_NAMES)
+def test_an_id_outlives_mesas_change_of_compiler_and_of_a_chips_name(now):
+    name = f"AMD Radeon 8060S Graphics (radeonsi, {now}, DRM 3.64, 6.17)"
+    machine = machine_of(gpu(name, platform="rusticl"))
+    for stored in MESA_NAMES.values():
+        assert evaluate(policy_of("a:"), machine, pins={"a": stored}).ok
+        assert not evaluate(policy_of("a:", deny=[{"match": {"id": stored}}]), machine).ok

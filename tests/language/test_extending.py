@@ -57,7 +57,7 @@ def test_lint_notes_what_a_replacing_role_loses(cli):
     write("library/policy.yaml", BASE)
     write("site.yaml", "version: 1\nlayer: true\nroles: {a: {settings: {x: 2, y: 2}}}")
     for arguments in ([], ["library/policy.yaml", "site.yaml"]):
-        assert "loses its `require` and `queues` [replaced-role]" in cli("lint", *arguments)[1]
+        assert "loses its `queues` [replaced-role]" in cli("lint", *arguments)[1]
     write("site.yaml", "version: 1\nroles: {a: {extend: true, require: {type: gpu}}}")
     assert cli("lint")[1] == ""
 

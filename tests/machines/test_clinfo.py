@@ -112,6 +112,7 @@ def assert_no_wrong_fact(devices, whole):
     def reported(device):
         own = {name: getattr(device, name) for name in FACTS if name not in device.derived}
         own["name"] = None if device.name == device.board else device.name  # it only stands in
+        del own["available"]  # it also follows from the lines about clinfo's test kernel
         return {name: value for name, value in own.items() if value is not None}
 
     for device in devices:
@@ -203,12 +204,14 @@ def test_members_of_json_with_no_start(tmp_path):
     assert found == [("a", ("gpu",), None), ("b", ("cpu",), 8)]
 
 
-def test_a_test_kernel_that_failed_is_a_problem(tmp_path):
+def test_a_device_on_which_the_test_kernel_failed_is_unavailable(tmp_path):
     failure = "=== CL_PROGRAM_BUILD_LOG ===\nfatal error: no libclc\n"
     failure += "  Preferred work group size multiple (kernel) <getWGsizes:1: build : error -11>\n"
     text = (DUMPS / "plain.txt").read_text().replace("    float", f"{failure}    float", 1)
     (tmp_path / "dump").write_text(text)
-    (problem,) = load_machine(tmp_path / "dump").problems
+    machine = load_machine(tmp_path / "dump")
+    (problem,) = machine.problems
+    assert evaluate(policy_of("a:"), machine)["a"].chosen[0].facts.name == "Quadro P400"
     assert problem == "clinfo could not build its test kernel on Tesla T4: fatal error: no libclc"
 
 
@@ -246,7 +249,8 @@ def test_the_real_clinfo_and_the_live_probe_agree(tmp_path, drivers):
     steady = {"POCL_MEMORY_LIMIT": "1"}
     outputs = [python("-m", "clpolicy", "devices", "--format", "json", environ=live | steady)]
     outputs += [
-        run("clinfo", *form, environ=environ | steady) for form in ([], ["--raw"], ["--json"])
+        run("clinfo", *form, environ=environ | steady)
+        for form in ([], ["--raw"], ["--json"], ["-a"], ["-A"])
     ]
 
     seen = []
@@ -255,6 +259,7 @@ def test_the_real_clinfo_and_the_live_probe_agree(tmp_path, drivers):
         machine = load_machine(tmp_path / "dump")
         plan = evaluate(policy_of("{a: {}, b: {require: {emulated: true}}}"), machine)
         unsteady = ("platform_index", "clock_mhz", "gflops", "gflops_fp64")
+        unsteady += ("opencl_c_features", "image_pitch_alignment")  # -a asks older devices too
         devices = {d.id: vars(d) | dict.fromkeys(unsteady) for d in machine.devices}
         seen.append((devices, [c.facts.id for role in plan.values() for c in role.candidates]))
     assert len(seen[0][0]) == 3

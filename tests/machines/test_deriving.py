@@ -235,3 +235,57 @@ def test_of_two_views_on_platforms_of_one_name_the_newer_driver_wins_a_tie(versi
     winner, loser = evaluate(policy_of("a:"), machine_of(*views))["a"].candidates
     assert winner.facts.driver_version == max(versions, key=lambda v: [*map(int, v.split("."))])
     assert loser.reasons
+
+
+INTEL = "Intel(R) OpenCL Graphics"
+
+
+@pytest.mark.parametrize(
+    ("card", "integrated"),
+    [
+        (device("gfx900:xnack-", AMD, 8, board="AMD Radeon Graphics", unified_memory=False), True),
+        (device("gfx906", AMD, 60, board="AMD Radeon Graphics", unified_memory=False), False),
+        (device("gfx942", AMD, 228, board="AMD Instinct MI300A Accelerator"), True),
+        (device("gfx1030", AMD, 6, board="AMD Ryzen 7 7735HS", unified_memory=False), True),
+        (device("gfx1100", AMD, 48, board="Radeon RX 7900 XTX", unified_memory=True), False),
+        (device("NVIDIA GeForce RTX 3080", "rusticl", unified_memory=True), False),
+        (device("GeForce 310M", NVIDIA, unified_memory=False), False),
+        (device("NVIDIA GB10", NVIDIA, unified_memory=False), True),
+        (device("Intel(R) Arc(TM) A770 Graphics", INTEL, unified_memory=True), False),
+        (device("Intel(R) Graphics", INTEL, ip_version="35.11.0", unified_memory=False), False),
+        (device("Intel(R) Graphics", INTEL, ip_version="40.1.0", unified_memory=False), False),
+        (device("Intel(R) Graphics", INTEL, ip_version="40.1.0", unified_memory=True), True),
+    ],
+    ids=lambda value: value["name"] if isinstance(value, dict) else None,
+)
+def test_a_known_chip_or_board_outweighs_the_drivers_flag(card, integrated):
+    assert machine_of(card).devices[0].integrated == integrated
+
+
+@pytest.mark.parametrize(
+    ("card", "twin"),
+    [
+        (device("gfx1030", AMD, 80, 2250), device("gfx1030", AMD, 40, 2250)),
+        (
+            device("gfx902", AMD, 11, 1100, board="AMD Athlon Silver 3050U with Radeon Graphics"),
+            device("gfx902", AMD, 2, 1100),
+        ),
+        (
+            device("AMD Radeon Graphics (radeonsi, strix_halo, ACO)", "rusticl", 40, 2900),
+            device("AMD Radeon Graphics (radeonsi, gfx1151, ACO)", "rusticl", 40, 2900),
+        ),
+    ],
+)
+def test_one_chip_has_one_speed_however_its_driver_counts_or_names_it(card, twin):
+    first, second = (machine_of(it).devices[0] for it in (card, twin))
+    assert (first.gflops, first.gflops_fp64) == (second.gflops, second.gflops_fp64)
+
+
+@pytest.mark.parametrize(
+    ("text", "version"),
+    [("OpenCL 3.0 QUALCOMM build: commit unknown Compiler E031.41.03.36", "31.41.03.36"),
+     ("OpenCL 1.2 V6.2.4.p1.150331", "6.2.4"), ("nightly", None)],
+)  # fmt: skip
+def test_a_drivers_version_is_found_behind_words(text, version):
+    found = machine_of(gpu("x", driver_version=text)).devices[0].driver_version
+    assert found.startswith(version) if version else found is None

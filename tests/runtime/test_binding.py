@@ -12,6 +12,7 @@ from clpolicy import NoDeviceError, PolicyError, PolicyWarning, bind_roles, eval
 from tests.helpers import in_child, policy_of, write
 
 APART = policy_of("{a: {}, b: {apart_from: a}}")
+PLACEMENTS = ["{same_device_as: a, context: c}", "{apart_from: a, context: c}", "{apart_from: a}"]
 X = np.arange(24, dtype=np.float32)
 
 
@@ -69,10 +70,22 @@ def test_leaving_the_block_finishes_the_queues():
     assert marker.command_execution_status == cl.command_execution_status.COMPLETE
 
 
-@pytest.mark.parametrize("text", ["0:2", "portable:1,2", ":pthread", "0"])
+@pytest.mark.parametrize("text", ["0:2", "portable:1,2", ":pthread"])
 def test_pyopencl_ctx_names_what_it_names_to_pyopencl(text):
     members = bind_roles(policy_of("a: {count: all}"), environ={"PYOPENCL_CTX": text})["a"].members
     assert [member.device for member in members] == cl.choose_devices(False, text.split(":"))
+
+
+def test_pyopencl_ctx_of_a_platform_alone_leaves_its_devices_to_the_policy():
+    policy, environ = policy_of("a: {spread: true}"), {"PYOPENCL_CTX": "0"}
+    ranks = [bind_roles(policy, environ=environ, local_rank=rank)["a"] for rank in range(3)]
+    assert len({binding.device for binding in ranks}) == 3
+
+
+def test_pyopencl_ctx_that_no_role_can_take_warns():
+    first = bind_roles(APART)["a"].facts.id
+    with pytest.warns(PolicyWarning, match="PYOPENCL_CTX names .* no role can take"):
+        bind_roles(policy_of({"a": {"require": {"id": first}}}), environ={"PYOPENCL_CTX": "0:2"})
 
 
 def test_pyopencl_ctx_that_names_nothing_warns():
@@ -140,16 +153,26 @@ def test_one_cpu_under_several_real_drivers(drivers):
     [lambda a: a, lambda a: a[5:9], lambda a: a[::3], lambda a: a[::-2], lambda a: a[:0],
      lambda a: a.reshape(4, 6).T, lambda a: a.reshape(4, 6)[1:, 2:4]],
 )  # fmt: skip
-def test_take_carries_any_view_to_another_context(view):
-    roles = bind_roles(APART)
-    there = roles["b"].take(view(roles["a"].take(X)))
+@pytest.mark.parametrize("second", PLACEMENTS)
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_take_carries_any_view_to_another_role(view, second, is_pooled):
+    roles = bind_roles(policy_of(f"{{a: {{context: c}}, b: {second}}}"))
+    here = cl_array.to_device(roles["a"].queue, X, roles["a"].allocator if is_pooled else None)
+    there = roles["b"].take(view(here))
+    here.fill(0)
     assert there.queue is roles["b"].queue
     np.testing.assert_array_equal(there.get(), view(X))
 
 
-@pytest.mark.parametrize("second", ["{same_device_as: a}", "{apart_from: a}"])
-def test_take_waits_for_pending_work_and_copies_only_across_contexts(second):
-    roles = bind_roles(policy_of(f"{{a: {{}}, b: {second}}}"))
+def test_take_copies_nothing_on_the_roles_own_queue():
+    role = bind_roles(APART)["a"]
+    here = role.take(X)
+    assert role.take(here) is here
+
+
+@pytest.mark.parametrize("second", PLACEMENTS)
+def test_take_gives_the_values_as_of_the_call(second):
+    roles = bind_roles(policy_of(f"{{a: {{context: c}}, b: {second}}}"))
     here = roles["a"].take(X)
     gate = cl.UserEvent(roles["a"].context)
     cl.enqueue_fill_buffer(
@@ -157,8 +180,8 @@ def test_take_waits_for_pending_work_and_copies_only_across_contexts(second):
     )
     threading.Timer(0.1, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
     there = roles["b"].take(here)
+    here.fill(6).finish()
     assert (there.get() == 5).all()
-    assert (there.data == here.data) == ("same" in second)
 
 
 def test_pyopencl_arrays_and_reikna_work_on_a_bound_queue():

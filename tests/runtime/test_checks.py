@@ -83,6 +83,20 @@ def test_a_check_has_its_file_size_and_expected_value(folder):
 
 
 @pytest.mark.parametrize(
+    ("statement", "expect", "passes"),
+    [("if (!i) *ok = 1", 1, True), ("ok[i] = 3", 3, True), ("ok[i] = 0", 0, True),
+     ("if (i > 99) ok[i]++", 0, True), ("ok[i] = i ? -1 : 1", 1, False), ("ok[i] = !i", 1, False),
+     ("if (i < 4) ok[i] = 1", 1, False), ("if (i < 2) ok[i] = !i", 1, False),
+     ("ok[i] = i == 7", 0, False)],
+)  # fmt: skip
+def test_a_check_judges_every_integer(statement, expect, passes):
+    source = f"kernel void k(global int *ok) {{ int i = get_global_id(0); {statement}; }}"
+    checks = {"x": {"source": source, "global_size": 8, "expect": expect}}
+    policy = policy_of("a: {rules: [match: {passes: x}, match: {}]}", checks=checks)
+    assert (bind_roles(policy, environ={"CLPOLICY_DEVICES": "0:0"})["a"].rule == "rule-1") == passes
+
+
+@pytest.mark.parametrize(
     ("check", "log"),
     [({"source": "kernel void k(global int *a) { oops; }"}, "undeclared identifier 'oops'"),
      ({"source": "kernel void k() {}"}, "one argument"), ({"file": "gone.cl"}, "cannot read")],

@@ -351,3 +351,9 @@ def test_binding_in_a_child_forked_after_plain_pyopencl_raises():
         os.wait()
     """)
     assert "spawn" in message
+
+
+def test_arms_shared_virtual_memory_is_asked_for_below_opencl_2(drivers):
+    drivers.add("mock")
+    code = "print(json.dumps({d.name: d.svm for d in clpolicy.probe_machine().devices}))"
+    assert in_child(code, **drivers.environ)["Mock GPU"] is True

@@ -85,24 +85,14 @@ def test_kernels_pinned_arrays_and_every_row_exactly_once(folder):
     assert progress == [(done, 4096) for done in range(256, 4097, 256)]
 
 
-def test_a_shared_device_works_in_the_callers_memory():
-    source, target, addresses = numbers(4096), numbers(4096), []
+def test_every_chunk_is_aligned_as_a_buffer_is():
+    role, addresses = bound(1), []
 
     def work(lane, *chunks):
         addresses.extend(chunk.data.get_host_array((1,), "u1").ctypes.data for chunk in chunks)
 
-    bound(count=1).map(work, [source], [target])
-    assert addresses == [source.ctypes.data, target.ctypes.data]
-
-
-def test_rows_shaped_like_vectors_are_aligned_like_them():
-    memory, addresses = np.zeros(8 * 66, np.float32), []
-    start = (16 - memory.ctypes.data) % 32 // 4
-    rows = memory[start : start + 8 * 64].reshape(64, 8)
-    bound(1).map(
-        lambda _, a: addresses.append(a.data.get_host_array((1,), "u1").ctypes.data), [rows]
-    )
-    assert (rows.ctypes.data % 32, {address % 32 for address in addresses}) == (16, {0})
+    role.map(work, [numbers(102)[1:]], [numbers(101)], chunk_rows=7)
+    assert {address % (role.device.mem_base_addr_align // 8) for address in addresses} == {0}
 
 
 def test_fields_that_are_arrays_reach_the_device_in_its_byte_order():
@@ -112,14 +102,56 @@ def test_fields_that_are_arrays_reach_the_device_in_its_byte_order():
     assert seen == [1, 2]
 
 
-def test_an_array_can_be_both_input_and_output(role):
+def test_an_array_that_is_both_input_and_output_is_one_chunk(role):
     def work(lane, source, target):
-        target.fill(0)
-        target += source
+        assert source is target
+        target += 1
 
     values = numbers(512)
     role.map(work, [values], [values], chunk_rows=128)
-    np.testing.assert_array_equal(values, numbers(512))
+    np.testing.assert_array_equal(values, numbers(512) + 1)
+
+
+def test_an_array_in_place_is_updated_once_though_a_device_fails(role):
+    values, met = numbers(300), threading.Event()
+
+    def work(lane, source, target):
+        target += 1
+        if lane.member is role.members[0]:
+            met.set()
+            raise cl.MemoryError("out of resources")
+        met.wait(30)
+
+    with pytest.warns(PolicyWarning, match="its rows went to the other devices"):
+        role.map(work, [values], [values], chunk_rows=10)
+    np.testing.assert_array_equal(values, numbers(300) + 1)
+
+
+def test_map_starts_after_what_is_pending_on_any_of_the_roles_queues():
+    role = bind_roles(policy_of("a: {count: 3, context: c, queues: 2}"))["a"]
+    table, result = role.take(np.zeros(1, np.float32)), np.zeros(30, np.float32)
+    gate = cl.UserEvent(role.context)
+    cl.enqueue_fill_buffer(role.queues[1], table.data, np.float32(2), 0, 4, wait_for=[gate])
+    threading.Timer(0.1, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
+
+    def work(lane, chunk):
+        time.sleep(0.001)  # so that every device takes some
+        cl.enqueue_copy(lane.queue, chunk.data, table.data, byte_count=4)
+
+    role.map(work, outputs=[result], chunk_rows=1)
+    assert (result == 2).all()
+
+
+def test_a_chunk_is_fetched_after_what_work_put_on_the_roles_queue(role):
+    def work(lane, source, target):
+        gate = cl.UserEvent(lane.member.context)
+        queue, size = lane.member.queue, source.nbytes
+        cl.enqueue_copy(queue, target.data, source.data, byte_count=size, wait_for=[gate])
+        threading.Timer(0.02, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
+
+    result = np.zeros(64, np.float32)
+    role.map(work, [numbers(64)], [result], chunk_rows=32)
+    np.testing.assert_array_equal(result, numbers(64))
 
 
 SOME = numbers(10, 2)

@@ -12,7 +12,7 @@ import pytest
 from clpolicy.runtime.mapping.locking import is_locked
 
 from clpolicy import PolicyError, bind_roles
-from tests.helpers import policy_of, write
+from tests.helpers import policy_of
 
 C_TYPES = {"i2": "short", "i4": "int", "u1": "uchar", "f4": "float", "f8": "double"}
 
@@ -43,35 +43,75 @@ def some_array(rng, role, shape, dtype):
     return whole[skipped:][::step], whole
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_random_jobs(seed, folder, frequent_switches):
-    kernel = "kernel void {0}_(global {0} *a, global {0} *b) {{ size_t i = get_global_id(0);"
-    kernel += " b[i] = a[i] * 2 + 1; }}\n"
-    write("k.cl", "".join(map(kernel.format, C_TYPES.values())))
-    rng = random.Random(seed)
-    role = bound(1 + seed // 2, bool(seed % 2), programs={"p": [{"file": "k.cl"}]})
+# For each kernel, its statement, and what it makes of the two chunks as they start.
+KERNELS = {
+    "all": ("b[i] = a[i] * 2 + 1", lambda a, b: a * 2 + 1),
+    "some": ("if (a[i] > 20) b[i] = 7", lambda a, b: np.where(a > 20, 7, b)),
+    "adding": ("b[i] += a[i]", lambda a, b: b + a),
+    "scratching": ("a[i] *= 2; b[i] = a[i] + 1", lambda a, b: a * 2 + 1),
+}
+SOURCE = "".join(
+    f"kernel void {name}_{c}(global {c} *a, global {c} *b) {{ int i = get_global_id(0); {code}; }}"
+    for name, (code, _) in KERNELS.items()
+    for c in C_TYPES.values()
+)
 
-    def raw(lane, a, b):
-        name = C_TYPES[a.dtype.str[1:]] + "_"
-        return lane.kernel(name)(lane.queue, (a.size,), (1,), a.data, b.data)
 
-    def arithmetic(lane, a, b):
-        b[:] = (a * 2 + 1).astype(b.dtype)
+def some_work(rng, kernel):
+    """Return a `work` that launches the kernel on one of the queues, and may return its event."""
+    is_on_the_lane, returns = rng.random() < 0.7, rng.random() < 0.5
 
-    for _ in range(25):
-        work = rng.choice([raw, raw, arithmetic])
-        dtype = rng.choice(list(C_TYPES)) if work is raw else "i4"
+    def work(lane, a, b):
+        queue = lane.queue if is_on_the_lane else lane.member.queue
+        name = f"{kernel}_{C_TYPES[a.dtype.str[1:]]}"
+        event = lane.kernel(name)(queue, (a.size,), (1,), a.data, b.data)
+        return event if returns else None
+
+    return work
+
+
+def arithmetic(lane, a, b):
+    a *= 2
+    b[:] = a + 1
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("unified", [True, False], ids=["shared", "copying"])
+def test_random_jobs(count, unified, frequent_switches):
+    rng = random.Random(2 * count + unified)
+    role = bound(count, unified, programs={"p": [{"source": SOURCE}]})
+    for _ in range(60):
+        kernel, dtype = rng.choice(list(KERNELS)), rng.choice(list(C_TYPES))
+        work = arithmetic if (kernel, dtype) == ("scratching", "i4") else some_work(rng, kernel)
         shape = rng.choice([(1,), (37,), (640,), (33, 4), (20, 3, 2)])
         (a, _), (b, whole) = (some_array(rng, role, shape, dtype) for _ in "ab")
-        source = b if rng.random() < 0.2 else a
-        expected, before = source * 2 + 1, (b.copy(), whole.copy())
+        source = b if rng.random() < 0.3 else a
+        expected = KERNELS[kernel][1](source, b if source is b else np.zeros_like(b))
+        before = a.copy(), b.copy(), whole.copy()
         with ExitStack() as stack:
             for _ in range(rng.choice([0, 0, 1, 2])):
                 stack.enter_context(role.page_locked(*rng.sample([a, b, whole, whole[1:]], 2)))
             role.map(work, [source], [b], chunk_rows=rng.choice([None, 16]))
         np.testing.assert_array_equal(b, expected)
-        b[...] = before[0]
-        np.testing.assert_array_equal(whole, before[1])  # nothing beside the view was written
+        np.testing.assert_array_equal(a, before[0])
+        b[...] = before[1]
+        np.testing.assert_array_equal(whole, before[2])  # nothing beside the view was written
+
+
+@pytest.mark.parametrize("second", ["{same_device_as: a}", "{apart_from: a}"])
+def test_random_steps_with_take(second):
+    rng, roles = random.Random(0), bind_roles(policy_of(f"{{a: {{}}, b: {second}}}"))
+    expected = [np.arange(64, dtype=np.int32)]
+    arrays = [roles["a"].take(expected[0])]
+    for step in range(100):
+        index, role = rng.randrange(len(arrays)), roles[rng.choice("ab")]
+        if rng.random() < 0.6:
+            arrays[index] += step
+            expected[index] += step
+        elif arrays[index].queue != role.queue:
+            arrays.append(role.take(arrays[index]))
+            expected.append(expected[index].copy())
+    np.testing.assert_array_equal([array.get() for array in arrays], expected)
 
 
 def test_threads_on_one_binding_share_pyopencls_kernels_safely(frequent_switches):
@@ -142,3 +182,38 @@ def test_an_array_that_the_driver_refuses_is_left_unlocked():
     huge = np.empty(role.facts.max_allocation + 1, np.uint8)
     with role.page_locked(huge):
         assert not is_locked(huge)
+
+
+PUT = "kernel void put(global int *a, int value) { a[get_global_id(0)] = value; }"
+
+
+def by_call(lane, chunk):
+    lane.kernel("put")(lane.queue, chunk.shape, (1,), chunk.data, np.int32(1))
+
+
+def by_hand(lane, chunk):
+    lane.kernel("put").set_args(chunk.data, np.int32(1))
+    cl.enqueue_nd_range_kernel(lane.queue, lane.kernel("put"), chunk.shape, (1,))
+
+
+@pytest.mark.parametrize("work", [by_call, by_hand])
+@pytest.mark.parametrize("unified", [True, False])
+def test_a_failed_launch_fails_its_device_though_its_event_is_dropped(work, unified, monkeypatch):
+    role, result = bound(2, unified, programs={"p": [{"source": PUT}]}), np.zeros(64, np.int32)
+    monkeypatch.setenv("TEST_FAULT", f"{role.indices[1]} launch abort")
+    with pytest.raises(cl.RuntimeError, match="ended with the error -5"):
+        role.members[0].map(work, outputs=[result])
+
+
+def test_lanes_can_share_a_kernel_whose_arguments_they_set_by_hand():
+    role, result = bound(1, programs={"p": [{"source": PUT}]}), np.zeros(64, np.int32)
+    kernel = role.kernel("put")
+
+    def work(lane, chunk):
+        kernel.set_arg(0, chunk.data)
+        time.sleep(0.001)
+        kernel.set_arg(1, np.int32(lane.rows.start))
+        cl.enqueue_nd_range_kernel(lane.queue, kernel, chunk.shape, (1,))
+
+    role.map(work, outputs=[result], chunk_rows=1)
+    np.testing.assert_array_equal(result, np.arange(64))

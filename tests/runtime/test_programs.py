@@ -190,8 +190,7 @@ def test_a_broken_cache_of_pyopencl_does_not_stop_a_build(drivers):
      (np.float32(2), 2), (np.str_("4"), 4)],
 )  # fmt: skip
 def test_a_numpy_scalar_reaches_the_compiler_as_its_value(given, expected):
-    role = bound("seven.cl", "open.cl")["a"]
-    write("seven.cl", SOURCE)
+    role = bound({"file": "open.cl", "options": "-D VALUE=7"})["a"]
     assert value(role, role.program("p", defines={"VALUE": given})) == expected
 
 
@@ -223,3 +222,40 @@ def test_a_kernel_can_be_made_with_no_writable_home(folder):
     homeless = {"HOME": "/dev/null/home", "XDG_CACHE_HOME": "", "CLPOLICY_CACHE_DIR": ""}
     assert in_child(code, **homeless, POCL_CACHE_DIR=str(folder)) == "put"
     assert "POCL_CACHE_DIR" in python("-m", "clpolicy", "doctor", environ=homeless, status=1).stdout
+
+
+CHANGES = {
+    "source edited": lambda: write("app/k.cl", SOURCE.replace("VALUE", "2")),
+    "header edited": lambda: write("app/sub/inner.h", "#define VALUE 2"),
+    "header in a folder of -I edited": lambda: write("app/inc-a/far.h", "#undef VALUE\n#error"),
+    "all deleted": lambda: shutil.rmtree("app"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_failover_builds_the_text_that_the_bind_has_read(change):
+    write("app/k.cl", f'#include "sub/outer.h"\n#include <far.h>\n{SOURCE}')
+    write("app/sub/outer.h", '#include "inner.h"')
+    write("app/sub/inner.h", "#define VALUE 1")
+    write("app/inc-a/far.h", "")
+    roles = bound({"file": "app/k.cl", "options": "-I app/inc-{kind}"}, settings={"kind": "a"})
+    CHANGES[change]()
+    assert value(roles.fail("a")) == value(roles.switch("a", "0:2")) == 1
+    assert value(roles["a"], roles["a"].program("p", defines={"OTHER": 1})) == 1
+
+
+def test_a_program_that_no_role_lists_may_be_written_after_the_bind():
+    role = bind_roles(policy_of("a:", programs={"p": [{"file": "late.cl"}]}))["a"]
+    write("late.cl", SOURCE.replace("VALUE", "3"))
+    assert value(role, role.program("p")) == 3
+
+
+def test_spirv_goes_through_the_extensions_call_before_opencl_2_1():
+    Path("k.spv").write_bytes(b"\x03\x02\x23\x07\x00\x00\x01\x00" + bytes(12))
+    code = """
+        policy = {"version": 1, "programs": {"p": [{"file": "k.spv"}]}}
+        policy["corrections"] = [{"match": {}, "set": {"spirv_version": ["1.0"]}}]
+        role = clpolicy.bind_roles(policy | {"roles": {"a": {"programs": "p"}}})["a"]
+        print(json.dumps(role.kernel("from_il").function_name))
+    """
+    assert in_child(code, POCL_TEST_OLD="1") == "from_il"

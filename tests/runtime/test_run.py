@@ -220,3 +220,11 @@ def test_the_guard_names_a_device_that_it_cannot_keep_out(quiet):
     environ = quiet | {"TEST_FAULT": "0 context crash"}
     result = python("-c", "import clpolicy; clpolicy.guard_drivers()", environ=environ)
     assert "so avoid Test GPU 0" in result.stderr
+
+
+def test_a_variable_that_nearly_names_a_role_may_be_the_commands(quiet):
+    code = "import clpolicy; print(*clpolicy.bind_roles({'version': 1, 'roles': {'cpus': {}}}))"
+    for role in ("CPUS", "CPU"):  # the command's own, and that of the policy of `run`
+        environ = quiet | {f"CLPOLICY_ROLE_{role}": "cpu"}
+        result = steered(environ, "cpu", sys.executable, "-c", code)
+        assert (result.stdout, "names no role" in result.stderr) == ("cpus\n", True)

@@ -1,3 +1,5 @@
+import sys
+
 import pyopencl as cl
 import pytest
 
@@ -10,7 +12,7 @@ from clpolicy import (
     evaluate,
     load_machine,
 )
-from tests.helpers import policy_of, write
+from tests.helpers import policy_of, run, unprivileged, write
 
 ROLES = policy_of("{a: , spare: {optional: true}}")
 
@@ -70,10 +72,9 @@ def test_no_policy_undoes_the_site_and_a_report_replays_it(site):
     roles = bind_roles(policy, environ={})
     assert [member.facts.global_memory for member in roles["a"].members] == [2**30] * 2
     assert f"denied by {site}: reserved" in roles.explain()
-    assert (
-        evaluate(policy, load_machine(write("report.json", roles.report()))).roles
-        == roles.plan.roles
-    )
+    replayed = evaluate(policy, load_machine(write("report.json", roles.report())))["a"]
+    assert replayed.candidates == roles.plan["a"].candidates
+    assert "denied by .../site.yaml: reserved" in replayed.rejected[0].reasons[0]
 
 
 def test_commands_on_a_machine_file_never_read_the_site(site, cli):
@@ -87,8 +88,10 @@ def test_commands_on_a_machine_file_never_read_the_site(site, cli):
 def test_listed_site_files(folder, cli):
     write("site.yaml", "version: 1\ndeny: [{match: {type: cpu}}]")
     assert cli("lint", "--strict")[::2] == (0, "1 file checked: no findings\n")
-    with pytest.warns(PolicyWarning, match="lists gone.yaml"), pytest.raises(NoDeviceError):
-        bind_roles(ROLES, environ={"CLPOLICY_SITE": "gone.yaml::site.yaml"})
+    with pytest.raises(NoDeviceError):
+        bind_roles(ROLES, environ={"CLPOLICY_SITE": ":site.yaml"})
+    with pytest.raises(InvalidPolicyError, match=r"gone\.yaml: error: CLPOLICY_SITE lists"):
+        bind_roles(ROLES, environ={"CLPOLICY_SITE": "gone.yaml"})
     write("site.yaml", "version: 1\ndeny: [{match: {not: {passes: x}}}]")
     with pytest.raises(InvalidPolicyError, match="cannot be asked for in a site's file"):
         bind_roles(ROLES, environ={"CLPOLICY_SITE": "site.yaml"})
@@ -100,3 +103,35 @@ def test_indices_name_a_device_of_the_applications_context():
     assert roles["a"].device == devices[2]
     with pytest.raises(PolicyError, match="no such platform and device"):
         roles.switch("a", "0:0")
+
+
+def test_the_sites_file_may_end_in_yml_but_not_both_ways(site):
+    yml = site.rename(site.with_suffix(".yml"))
+    assert f"denied by {yml}" in bind_roles(ROLES).explain()
+    write(site, "version: 1")
+    with pytest.raises(InvalidPolicyError, match="keep one of the two"):
+        bind_roles(ROLES)
+
+
+@pytest.mark.parametrize(("closed", "status"), [("config/clpolicy", 2), ("config", 0)])
+def test_a_closed_folder_is_an_error_if_it_is_seen(folder, closed, status):
+    write("config/clpolicy/site.yaml", "version: 1")
+    (folder / closed).chmod(0)
+    command = *unprivileged(), sys.executable, "-m", "clpolicy", "explain", "fastest-gpu"
+    result = run(*command, environ={"XDG_CONFIG_HOME": str(folder / "config")}, status=status)
+    (folder / closed).chmod(0o700)
+    assert ("config/clpolicy: error: cannot enter" in result.stderr) == bool(status)
+
+
+def test_a_sites_folder_that_is_a_dangling_link_is_an_error(folder, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(folder))
+    (folder / "clpolicy").symlink_to("unmounted")
+    with pytest.raises(InvalidPolicyError, match="cannot enter the folder"):
+        bind_roles(ROLES)
+
+
+def test_a_deny_that_cannot_be_decided_warns_also_after_a_switch(devices):
+    last = bind_roles(ROLES, pins={"a": devices[2]})["a"].facts.id
+    roles = bind_roles(ROLES | {"deny": [{"match": {"id": last, "free_memory": "<1 GiB"}}]})
+    with pytest.warns(PolicyWarning, match="free_memory"):
+        roles.switch("a", last)

@@ -3,6 +3,7 @@
 import os
 import pty
 import sys
+import threading
 import time
 
 import numpy as np
@@ -140,3 +141,51 @@ def test_arguments_of_the_wrong_shape_are_named(bind):
         bind().tune("a", Work(), settings=[8, 16])
     with pytest.raises(PolicyError, match="`require` maps"):
         bind(require="fp64: true")
+
+
+def sleeping_unless(device):
+    return lambda binding: time.sleep(0.001 if binding.indices[1] == device else 0.02)
+
+
+def test_two_works_with_no_key_get_their_own_winners(bind):
+    roles = bind()
+    assert [roles.tune("a", sleeping_unless(n)).indices[1] for n in (1, 2, 1)] == [1, 2, 1]
+
+
+class Terse:
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def __repr__(self):
+        return "<tile>"
+
+
+def test_values_that_look_alike_are_timed_and_stored_apart(bind):
+    roles = bind(pins={"a": "0:0"})
+    for order in ((0.02, 0.001), (0.001, 0.02)):
+        best = roles.tune(
+            "a",
+            lambda binding: time.sleep(binding.settings["x"].seconds),
+            key="x",
+            settings={"x": list(map(Terse, order))},
+        )
+        assert best.settings["x"].seconds == 0.001
+
+
+def test_what_has_no_lasting_name_is_measured_each_time(bind):
+    roles, work = bind(pins={"a": "0:0"}), Work()
+    for _ in range(2):
+        work.calls.clear()
+        roles.tune("a", work, key="x", settings={"lock": [threading.Lock()]})
+        assert work.calls
+
+
+def test_a_try_whose_launch_fails_is_dropped_though_its_event_is(bind, monkeypatch):
+    def work(binding):
+        cell = binding.take(np.zeros(1, np.int32))
+        binding.kernel("k")(binding.queue, (1,), None, cell.data)
+
+    roles = bind(pins={"a": "0:0"})
+    monkeypatch.setenv("TEST_FAULT", "0 launch abort")
+    with pytest.raises(cl.RuntimeError, match="error -5"):
+        roles.tune("a", work)

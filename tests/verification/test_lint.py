@@ -159,7 +159,7 @@ def test_in_a_folder_only_policies_are_taken(tmp_path):
     }
     for name, text in (policies | others).items():
         write(tmp_path / name, text)
-    assert set(files_in(tmp_path, FileKind.POLICY)) == {tmp_path / name for name in policies}
+    assert set(files_in(tmp_path, FileKind.POLICY).files) == {tmp_path / name for name in policies}
 
 
 TESTS = {

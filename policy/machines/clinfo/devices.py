@@ -46,6 +46,12 @@ class ListedDevice(NamedTuple):
         return any(word in (*DEVICE_TYPES, "default") for word in words)
 
     @property
+    def build_failure(self) -> str | None:
+        """Why clinfo's own test kernel failed, on a device that claims to have a compiler."""
+        has_compiler = self.answers.get("COMPILER_AVAILABLE") not in ("No", "CL_FALSE", "False")
+        return (self.answers.get(BUILD) or None) if has_compiler else None
+
+    @property
     def missing(self) -> list[str]:
         """The main facts that it lacks, if it has lost lines."""
         if {"MAX_COMPUTE_UNITS", "EXTENSIONS"} <= self.answers.keys():
@@ -59,6 +65,7 @@ class Dump(NamedTuple):
     devices: list[Facts]
     problems: list[str]
     findings: list[Finding]
+    build_failures: Sequence[str | None] = ()  # of each device
 
 
 def refusal(finding: Finding) -> Dump:
@@ -90,8 +97,7 @@ def dump_of(listed: Sequence[ListedDevice], gaps: Sequence[str], at: Position) -
     problems = [
         printable(f"clinfo could not build its test kernel on {d.name or 'a device'}: {failure}")
         for d in listed
-        if (failure := d.answers.get(BUILD))
-        and d.answers.get("COMPILER_AVAILABLE") not in ("No", "CL_FALSE", "False")
+        if (failure := d.build_failure)
     ]
     gaps = [
         *gaps,
@@ -104,16 +110,16 @@ def dump_of(listed: Sequence[ListedDevice], gaps: Sequence[str], at: Position) -
             :_MOST_NAMED
         ],
     ]
-    devices = list(map(_facts, told))
+    devices, failures = list(map(_facts, told)), [device.build_failure for device in told]
     if not gaps:
-        return Dump(devices, problems, [])
+        return Dump(devices, problems, [], failures)
     if not devices:
         message = "the dump is cut short or trimmed, and no device has both a name and a type"
         return refusal(
             at.error("cut-short", f"{message}: {'; '.join(gaps + problems)}", ASK_FOR_ALL)
         )
     message = f"the dump is cut short or trimmed: {'; '.join(gaps)}"
-    return Dump(devices, problems, [at.warning("cut-short", message, ASK_FOR_ALL)])
+    return Dump(devices, problems, [at.warning("cut-short", message, ASK_FOR_ALL)], failures)
 
 
 def _facts(device: ListedDevice) -> Facts:

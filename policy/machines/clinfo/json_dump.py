@@ -93,7 +93,8 @@ def _answers(pairs: Any) -> dict[str, str | None]:
     for key, value in pairs:
         if (query := raw_query(key)) in ("NAME", "VENDOR", "VERSION") and query in answers:
             break  # the brackets before the next device are lost
-        answers.setdefault(query, answer_in(query, _as_raw(value)))
+        if answers.get(query) is None:
+            answers[query] = answer_in(query, _as_raw(value))
     return answers
 
 

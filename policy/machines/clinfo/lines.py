@@ -105,6 +105,8 @@ def _unwrapped(lines: list[str]) -> list[str]:
 
 def answer_in(query: str, text: str) -> str | None:
     is_error = text.startswith("<") and "error" in text
+    if query == BUILD and ": get " in text:  # the kernel was built, and only a query of it failed
+        return ""
     if query == BUILD:
         return text.strip("<>") if is_error else f"clBuildProgram{text}" * text.startswith("(-")
     return None if is_error else "" if text == "(n/a)" else text

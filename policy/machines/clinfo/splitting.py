@@ -68,19 +68,24 @@ def split(entries: Sequence[Entry], order: Order) -> list[list[Entry]]:
     for entry in entries:
         possible = ranks.get(entry.query, [rank])
         later = [n for n in possible if n >= rank]
-        is_repeated = entry.query in seen and entry.query not in _PRINTED_TWICE
+        # With -a or -A, clinfo prints the host's queue under its old heading and its new one.
+        subject = entry.label if entry.query == HOST_QUEUE else entry.query
+        is_repeated = subject in seen and entry.query not in _PRINTED_TWICE
         if not parts or _is_another(entry, parts[-1][-1], is_repeated or not later):
             parts.append([])
             later, seen = ranks.get(entry.query, [0]), set()
         parts[-1].append(entry)
         rank = (later or [rank])[0]
-        seen.add(entry.query)
+        seen.add(subject)
     return parts
 
 
 def answers_of(entries: Sequence[Entry]) -> dict[str, str | None]:
     """Return the first answer to each query, less those that may be about something else."""
     answers = {entry.query: entry.answer for entry in reversed(entries)}
+    for entry in entries:  # the query of an extension may have answered where the core's failed
+        if entry.query in ("SVM_CAPABILITIES", "IL_VERSION") and answers[entry.query] is None:
+            answers[entry.query] = entry.answer
     if not _is_of_the_host_queue(entries):
         answers.pop("QUEUE_PROPERTIES", None)
     if "PCI_DOMAIN_ID_NV" not in answers and (

@@ -74,7 +74,10 @@ class Binder:
         for problem in live.machine.problems:
             warn(problem)
         result = self.bind(
-            Chooser(request, policy, live, checks_health=not self._application_context), changes
+            Chooser(
+                request, policy, live, checks_health=not self._application_context, is_building=True
+            ),
+            changes,
         )
         for warning in result.outcome.plan.warnings:
             warn(warning)

@@ -81,7 +81,7 @@ class Binding:
         return self._library.program(name, defines or {}).program
 
     def take(self, array: Array | NDArray[Any]) -> Array:
-        """Return the array on this role, after its pending work. Copies only across contexts."""
+        """Return the array's values as of now, on this role. Copies unless it is on `queue`."""
         from ..mapping.arrays import moved_to
 
         return moved_to(self.queue, array)
@@ -132,12 +132,16 @@ class Binding:
     ) -> None:
         """Cut the arrays along axis 0 and call `work(lane, *chunks)` on all of the role's devices.
 
-        `work` runs on several threads, and gets pyopencl Arrays, inputs first. It must not write
-        to inputs. `progress(done, total)` counts rows. `timeline` names a file for Perfetto.
+        `work` runs on several threads, and gets pyopencl Arrays, inputs first. They are copies,
+        and outputs start as zeros. `progress(done, total)` counts rows. `timeline` names a file
+        for Perfetto.
         """
         from ..mapping.run import run_map
 
-        devices = [MapDevice(m.facts, m.queues.finish, m._borrowed_lane) for m in self.members]
+        devices = [
+            MapDevice(m.facts, m._library.target.shared, m.queues.finish, m._borrowed_lane)
+            for m in self.members
+        ]
         run_map(devices, work, inputs, outputs, chunk_rows, progress, timeline)
 
     @contextmanager

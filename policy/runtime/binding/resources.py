@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING
@@ -45,13 +45,13 @@ class Resources:
     ) -> Binding:
         """Return the role's binding on one device. Raises pyopencl's errors and `BuildError`."""
         rule, place = option.rule, (role.name, target.shared, target.handle.device, role.queues)
-        key = reading, (place, rule.name, repr(rule.settings))
+        key = reading, (place, rule.name, _identity(rule.settings))
         if key not in self._bindings:
             if place not in self._queues:
                 with crash_marker(target.trials.context_marker_key(target.handle)):
                     queues = Queues(target.shared.context, target.device, role.queues)
                 self._queues[place] = queues, Spares()
-            if (library_key := (reading, (place, repr(rule.settings)))) not in self._libraries:
+            if (library_key := (reading, (place, _identity(rule.settings)))) not in self._libraries:
                 listed = [program.name for program in role.programs]
                 self._libraries[library_key] = Library(
                     policy.programs, listed, target, rule.settings
@@ -102,3 +102,17 @@ class Resources:
         finally:
             if self._lessee:
                 self._lessee.keep(roles=())
+
+
+def _identity(value: object) -> Hashable:
+    """Return a key that two settings share only if one can stand for the other.
+
+    A `repr` may leave things out, so other objects count by their address too. The binding that
+    is kept under the key keeps them alive.
+    """
+    if isinstance(value, Mapping):
+        return type(value), tuple(map(_identity, value.items()))
+    if isinstance(value, list | tuple):
+        return type(value), tuple(map(_identity, value))
+    is_scalar = value is None or type(value) in (bool, int, float, str)
+    return repr(value) if is_scalar else (id(value), repr(value))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pyopencl as cl
 
-from ...errors import PolicyError
+from ...errors import PolicyError, warn
 from ...evaluation.changes import Changes
 from ...evaluation.overrides import pin_of, select
 from ...evaluation.plan import Plan
@@ -181,14 +181,24 @@ class Roles(Mapping[str, Binding]):
         with self._change() as now:
             require_role(now.chooser.policy, role)
             changes = self._alone(role, now.changes._replace(unpinned=None))
-            tuner = Tuner(self._binder, now._replace(changes=changes), role, key, settings or {})
-            self._commit((None if again else tuner.recall()) or tuner.measure(work))
+            tuner = Tuner(
+                self._binder, now._replace(changes=changes), role, work, key, settings or {}
+            )
+            self._commit_change((None if again else tuner.recall()) or tuner.measure())
             return self[role]
 
     def _move(self, role: str, changes: Changes) -> Binding | None:
         now = self._now.result
-        self._commit(self._binder.bind(now.chooser, self._alone(role, changes), now.contexts))
+        self._commit_change(
+            self._binder.bind(now.chooser, self._alone(role, changes), now.contexts)
+        )
         return self.get(role)
+
+    def _commit_change(self, result: BindResult) -> None:
+        for warning in result.outcome.plan.warnings:
+            if warning not in self.plan.warnings:
+                warn(warning)
+        self._commit(result)
 
     def _alone(self, role: str, changes: Changes) -> Changes:
         """Return the changes under which this role chooses anew, and others stay if they can."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from itertools import product
@@ -16,15 +17,19 @@ from ...evaluation.changes import Tuning
 from ...evaluation.plan import NoDeviceError
 from ...evaluation.variants import Form, form_of_variant
 from ...language.model import Variant
+from ...machines.ids import stored_id
 from ...progress import clear_progress, show_progress
 from ...text import printable, quote
+from ..opencl.launches import events_in, raise_if_failed, watching
 from ..programs.options import without_folders
-from ..programs.sources import source_of
+from ..programs.snapshots import as_it_was_read
+from ..programs.sources import content_of, source_of
 from ..store.measurements import measurement_key
 from ..store.records import digest
 from ..store.tunings import Timing, store_timings, stored_timings
 from .binder import Binder, BindResult
 from .binding import Binding
+from .fingerprints import lasting_name
 
 Work = Callable[[Binding], object]
 
@@ -44,6 +49,7 @@ class Tuner:
         binder: Binder,
         now: BindResult,
         role: str,
+        work: Work,
         key: object,
         settings: Mapping[str, Iterable[object]],
     ) -> None:
@@ -51,23 +57,26 @@ class Tuner:
             raise PolicyError(
                 f"`tune` is for a role with one device, and {quote(role)} has `count`"
             )
-        self._binder, self._now, self._role, self._key = binder, now, role, str(key)
+        self._binder, self._now, self._role = binder, now, role
+        self._work, self._key = work, "" if key is None else key
         self._combinations = _combinations(settings)
         self._errors: dict[tuple[str, int], Exception] = {}  # of the tries that were dropped
 
     def recall(self) -> BindResult | None:
         """Bind the stored winner, if there is one and it can still be bound."""
-        timings = stored_timings(self._record_key())
+        key = self._record_key()
+        ids = {stored_id(c.facts): c.facts.id for c in self._candidates()}
+        timings = [t._replace(id=ids.get(t.id, t.id)) for t in stored_timings(key)] if key else []
         if timings and all(0 <= t.combination < len(self._combinations) for t in timings):
             with suppress(NoDeviceError, *_DROPPING):
                 return self._bind(timings[0].id, timings[0].combination, timings)
         return None
 
-    def measure(self, work: Work) -> BindResult:
+    def measure(self) -> BindResult:
         """Time everything, store the times, and bind the winner."""
         key_before = self._record_key()
         try:
-            timings = self._timings(work)
+            timings = self._timings()
         finally:
             clear_progress()
         if not timings:
@@ -80,36 +89,36 @@ class Tuner:
         # The next process may or may not know of a device that has just failed. It must not take
         # these times for those of a device that was only busy.
         keys = {self._record_key()} | (set() if self._now.chooser.busy_devices else {key_before})
+        ids = {c.facts.id: stored_id(c.facts) for c in self._candidates()}
+        stored = [timing._replace(id=ids.get(timing.id, timing.id)) for timing in timings]
         try:
-            for key in keys:
-                store_timings(key, {"role": self._role, "key": self._key}, timings)
+            for key in filter(None, keys):
+                store_timings(key, {"role": self._role, "key": str(self._key)}, stored)
         except OSError as error:
             warn(printable(f"what `tune` measured cannot be stored: {error}"))
         return result
 
-    def _timings(self, work: Work) -> list[Timing]:
+    def _timings(self) -> list[Timing]:
         """Return the times of the tries that worked, fastest first."""
         tries = list(product(self._candidates(), range(len(self._combinations))))
         seconds: dict[tuple[str, int], float] = {}
         for done, (candidate, combination) in enumerate(tries):
             show_progress(done, len(tries), f"tuning {self._role} on {candidate.facts.name}")
-            self._time(work, (candidate.facts.id, combination), seconds)
+            self._time((candidate.facts.id, combination), seconds)
         best = min(seconds.values(), default=0)
         close = sorted(
             (pair for pair in seconds if seconds[pair] < best * _CLOSE), key=seconds.__getitem__
         )
         for pair in close[:_MOST_FINALISTS] * _FINAL_ROUNDS if len(close) > 1 else ():
             if pair in seconds:
-                self._time(work, pair, seconds)
+                self._time(pair, seconds)
         return sorted((Timing(*pair, s) for pair, s in seconds.items()), key=lambda t: t.seconds)
 
-    def _time(
-        self, work: Work, pair: tuple[str, int], seconds: dict[tuple[str, int], float]
-    ) -> None:
+    def _time(self, pair: tuple[str, int], seconds: dict[tuple[str, int], float]) -> None:
         """Enter the least time of one try, or drop it."""
         hopeless = _HOPELESS * min(seconds.values(), default=math.inf)
         try:
-            binding = self._bind(*pair).bindings[self._role]
+            work, binding = self._work, self._bind(*pair).bindings[self._role]
             _run(work, binding)  # which pays for compiling, and for waking the device
             times = [_run(work, binding)]
             while len(times) < _MOST_RUNS and (
@@ -147,13 +156,20 @@ class Tuner:
         found = self._now.chooser.place(self._now.changes).plan[self._role].candidates
         return [candidate for candidate in found if not candidate.facts.emulated] or list(found)
 
-    def _record_key(self) -> str:
+    def _record_key(self) -> str | None:
+        """Name all that the times depend on, or return None if some of it has no lasting name."""
+        try:
+            is_keyed = not isinstance(self._key, str) or self._key
+            key = str(lasting_name(self._key)) if is_keyed else ["work", lasting_name(self._work)]
+            values = [{name: lasting_name(v) for name, v in c.items()} for c in self._combinations]
+        except LookupError:
+            return None
         policy, candidates = self._now.chooser.policy, self._candidates()
         names = [program.name for program in policy.roles[self._role].programs] or policy.programs
         variants = [variant for name in names for variant in policy.programs[name]]
         return digest(
-            (policy.name, self._role, self._key),
-            [{name: _lasting_name(value) for name, value in c.items()} for c in self._combinations],
+            (policy.name, self._role, key),
+            values,
             sorted((measurement_key(c.facts), ascii(c.settings)) for c in candidates),
             [(_content_of(v, candidates), without_folders(v.options)) for v in variants],
         )
@@ -177,18 +193,14 @@ def _combinations(settings: Mapping[str, Iterable[object]]) -> list[dict[str, ob
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
-def _lasting_name(value: object) -> object:
-    """A function stands by its name, since its `repr` holds an address."""
-    return getattr(value, "__qualname__", value)
-
-
 def _content_of(variant: Variant, candidates: Sequence[Candidate]) -> str | bytes:
     """Return what stands for a variant's files and headers; nothing if they cannot be read."""
     with suppress(BuildError, OSError, IndexError):
         if form_of_variant(variant) is not Form.SOURCE:
-            return variant.files[0].read_bytes()
+            return content_of(variant, variant.files[0])
         folders = tuple(word for word in variant.options if "{" not in word)
-        return source_of(variant._replace(options=folders), candidates[0].facts, {}, {}).fingerprint
+        as_read = as_it_was_read(variant._replace(options=folders))
+        return source_of(as_read, candidates[0].facts, {}, {}).fingerprint
     return ""
 
 
@@ -196,9 +208,9 @@ def _run(work: Work, binding: Binding) -> float:
     binding.queues.finish()
     began = perf_counter()
     try:
-        result = work(binding)
+        with watching(threading.RLock()) as launches:
+            result = work(binding)
     finally:
         binding.queues.finish()
-    if isinstance(result, cl.Event):
-        result.wait()  # which raises if its command failed
+    raise_if_failed([*launches, *events_in(result)])
     return perf_counter() - began

@@ -29,6 +29,7 @@ class Inherited(NamedTuple):
     pyopencl_ctx: str | None  # the value that was set, which binding ignores
     lease_holders: tuple[int, ...]  # the processes whose leases this one shares
     before: Mapping[str, str | None]  # the variables as they were, for `env --unset`
+    obeyed: tuple[str, ...]  # the variables that were meant for the policy of `run`
 
     def as_text(self) -> str:
         devices = [[*token, *device] for token, device in self.devices.items()]
@@ -46,7 +47,11 @@ def inherited() -> Inherited | None:
             for fingerprint, twin, id, hardware, keys in data["devices"]
         }
         return Inherited(
-            devices, data["pyopencl_ctx"], tuple(data["lease_holders"]), dict(data["before"])
+            devices,
+            data["pyopencl_ctx"],
+            tuple(data["lease_holders"]),
+            dict(data["before"]),
+            tuple(data.get("obeyed", ())),
         )
     except (ValueError, KeyError, TypeError, RecursionError):
         raise PolicyError(f"{RUN_VARIABLE} was not set by `clpolicy run`; unset it") from None

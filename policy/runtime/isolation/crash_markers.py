@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..store.records import cache_folder
+from ..store.records import cache_folder, own_folder
 
 _USUAL_SECONDS = 1.0  # a healthy step seldom takes longer, and if it does it only costs a child
 _POLL_SECONDS = 0.005
@@ -25,8 +25,8 @@ def crash_marker(key: str) -> Iterator[None]:
     """Leave a marker with this key until the block ends."""
     marker = cache_folder() / "starts" / f"{key}-{time.time_ns()}-{_this_process()}"
     with suppress(OSError):
-        marker.parent.mkdir(parents=True, exist_ok=True)
-        marker.touch()
+        own_folder("starts")
+        marker.touch(0o600)
     try:
         yield
     finally:

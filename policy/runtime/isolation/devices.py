@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..hiding.inherited import without_hiding
 from ..opencl.faults import Fault
 from ..opencl.listing import DeviceHandle
-from ..store.records import cache_folder
+from ..store.records import own_folder
 from . import verdicts
 from .jobs import DeviceJob, KernelTest, health_check
 from .settings import Isolation, NoChildError
@@ -150,10 +150,8 @@ def _try_lock(key: str) -> Iterator[bool]:
         if sys.platform != "win32":
             import fcntl
 
-            path = cache_folder() / "locks" / key
             with suppress(OSError):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                file = os.open(path, os.O_CREAT | os.O_RDONLY, 0o666)
+                file = os.open(own_folder("locks") / key, os.O_CREAT | os.O_RDONLY, 0o600)
                 stack.callback(os.close, file)
                 try:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -16,7 +16,10 @@ class Survey(NamedTuple):
 
 
 class KernelTest(NamedTuple):
-    """Build one kernel, run it on zeroed integers, and compare the first of them."""
+    """Build one kernel, run it on zeroed integers, and compare them.
+
+    With one expected value, the integers after the first must all have it or all be left alone.
+    """
 
     device: DeviceKey
     source: str

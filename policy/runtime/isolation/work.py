@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import os
+from array import array
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ..opencl.capi import Api, DriverError, platforms_of_driver
@@ -88,16 +90,37 @@ def _test_kernel(session: Session, job: KernelTest, reporter: Reporter) -> None:
         raise DriverError(f"it must have one kernel, not {len(others) + 1}")
     session.require_one_argument(kernel)
     reporter.enter(Stage.RUNNING, job.device)
-    values = (ctypes.c_int32 * job.global_size)()
-    size = ctypes.sizeof(values)
-    buffer = session.buffer(size)
-    session.write(buffer, values, size)
-    session.launch(kernel, job.global_size, buffer)
-    session.read(buffer, values, size)
-    for value, expected in zip(values, job.expected, strict=False):
-        if value != expected:
-            reporter.fail(FaultKind.WRONG_ANSWER, f"{value} in place of {expected}")
-            break
+    buffer = session.buffer(4 * job.global_size)
+
+    def run(others: int) -> array[int]:
+        values = array("i", [others]) * job.global_size
+        values[0] = 0
+        host = (ctypes.c_int32 * job.global_size).from_buffer(values)
+        session.write(buffer, host, ctypes.sizeof(host))
+        session.launch(kernel, job.global_size, buffer)
+        session.read(buffer, host, ctypes.sizeof(host))
+        return values
+
+    if mistake := _mistake(job.expected, run):
+        reporter.fail(FaultKind.WRONG_ANSWER, mistake)
+
+
+def _mistake(expected: Sequence[int], run: Callable[[int], array[int]]) -> str | None:
+    """Say what is wrong with a kernel's result. `run` takes what all but the first start as."""
+    values = run(0)
+    wanted = array("i", expected) * (len(values) // len(expected))
+    others = len(values) - 1
+    if len(expected) == 1 and others and values[0] == wanted[0] and values[1:].count(0) == others:
+        # Only a start other than zero tells a 0 that was written from one that was left alone.
+        left_alone = run(1)[1:].count(1)
+        if left_alone == others:
+            return None
+        if wanted[0] == 0 and left_alone:
+            return f"{left_alone} of the integers are left alone, and the others are not"
+    if values == wanted:
+        return None
+    item = next(i for i, pair in enumerate(zip(values, wanted, strict=True)) if pair[0] != pair[1])
+    return f"{values[item]} in place of {wanted[item]}" + (f", at index {item}" if item else "")
 
 
 def _load_program(session: Session, job: ProgramLoad, reporter: Reporter) -> None:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from ...errors import PolicyError, warn
 from ...evaluation.evaluator import Outcome
+from ...evaluation.overrides import variables_read_by
 from ...evaluation.plan import NoDeviceError
 from ...facts.table import Facts
 from ...language.layers import require_role
-from ...language.loading import DEFAULT_FILE, DEFAULT_TEMPLATE, shipped_policies
+from ...language.loading import DEFAULT_TEMPLATE, default_policy_in, shipped_policies
 from ...language.model import Policy
 from ...language.rewriting import tied_to, with_leases_only_for
 from ...text import quote
@@ -56,16 +58,14 @@ def environment_for(
 def _chooser(
     policies: Sequence[str], role: str | None, timeout: float | None
 ) -> tuple[Chooser, str]:
-    has_one = (
-        policies or os.environ.get("CLPOLICY_FILE", "").strip() or os.path.lexists(DEFAULT_FILE)
-    )
+    has_one = policies or os.environ.get("CLPOLICY_FILE", "").strip() or default_policy_in(Path())
     source = list(policies) or None if has_one else shipped_policies()[DEFAULT_TEMPLATE]
 
     def adapt(policy: Policy) -> Policy:
         """The command will not use the other roles, so it must not wait for their devices."""
         return with_leases_only_for(policy, tied_to(policy, _role_in(policy, role)))
 
-    chooser = live_chooser(source, timeout, adapt=adapt)
+    chooser = live_chooser(source, timeout, adapt=adapt, is_for_a_command=True)
     for problem in chooser.live.machine.problems:
         warn(problem)
     return chooser, _role_in(chooser.policy, role)
@@ -81,7 +81,7 @@ def _role_in(policy: Policy, named: str | None) -> str:
 
 def _showing_only(devices: list[Facts], chooser: Chooser, holds_leases: bool = False) -> Variables:
     live = chooser.live._replace(machine=chooser.evaluator.corrected)
-    return variables_to_show_only(devices, live, holds_leases)
+    return variables_to_show_only(devices, live, variables_read_by(chooser.policy), holds_leases)
 
 
 def _devices(outcome: Outcome, role: str) -> list[Facts]:

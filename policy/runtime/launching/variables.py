@@ -31,7 +31,7 @@ _SELECTOR_VARIABLE = re.compile(r"CLPOLICY_(DEVICES|(\w+_)?ROLE_\w+)", re.ASCII)
 
 
 def variables_to_show_only(
-    devices: Sequence[Facts], live: LiveMachine, holds_leases: bool = False
+    devices: Sequence[Facts], live: LiveMachine, obeyed: set[str], holds_leases: bool = False
 ) -> Variables:
     """Return the changes to this process's environment. Warns of what may stay visible."""
     outer = inherited()
@@ -64,6 +64,7 @@ def variables_to_show_only(
         changes["PYOPENCL_CTX"],
         (*(outer.lease_holders if outer else ()), *[os.getpid()] * holds_leases),
         before | dict(outer.before if outer else {}),
+        tuple(sorted(obeyed.union(outer.obeyed if outer else ()) & os.environ.keys())),
     ).as_text()
     return {name: new for name, new in changes.items() if new is not None or name in os.environ}
 

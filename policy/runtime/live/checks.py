@@ -15,7 +15,8 @@ from ...text import printable, quote
 from ..isolation.devices import Trial, TrialResult
 from ..isolation.jobs import KernelTest
 from ..opencl.faults import Fault, FaultKind, Stage
-from ..programs.sources import source_of
+from ..programs.snapshots import as_it_was_read
+from ..programs.sources import source_of, texts_of
 from .probe import LiveMachine
 
 
@@ -74,21 +75,41 @@ class Checks:
     def warn_of_those_that_never_build(self) -> None:
         """A typo in a check must not look like bad hardware."""
         for name in sorted(self._checks.keys() - self._warned_of):
-            faults = [
-                r.fault for (_, n), r in self._results.items() if n == name and not r.why_untried
-            ]
-            errors = [
-                f for f in faults if f and (f.kind, f.stage) == (FaultKind.ERROR, Stage.BUILDING)
-            ]
-            if errors and len(errors) == len(faults):
+            if why := self._why_it_never_builds(name):
                 self._warned_of.add(name)
-                lines = (errors[0].log.strip() or errors[0].detail).expandtabs().splitlines()
-                log = indent("\n".join(map(printable, lines)), "  ")
-                warn(f"the check {quote(name)} builds on no device that was tried:\n{log}")
+                warn(why)
+
+    def broken(self, names: Iterable[str], first: Sequence[str]) -> list[str]:
+        """Say which checks cannot be read, or build neither on the `first` ids nor on others."""
+        reasons = []
+        for name in names:
+            try:
+                texts_of(self._checks[name].kernel)
+            except BuildError as error:
+                reasons.append(f"the check {quote(name)} cannot be read: {error}")
+                continue
+            for ids in (first, list(self._devices)) if first else ():
+                self.run([(id, name) for id in ids if name in self.untried(id)])
+                if not self._why_it_never_builds(name):
+                    break
+            else:
+                reasons += [self._why_it_never_builds(name) or ""] if first else []
+        return reasons
+
+    def _why_it_never_builds(self, name: str) -> str | None:
+        faults = [r.fault for (_, n), r in self._results.items() if n == name and not r.why_untried]
+        errors = [f for f in faults if f and (f.kind, f.stage) == (FaultKind.ERROR, Stage.BUILDING)]
+        if not errors or len(errors) < len(faults):
+            return None
+        lines = (errors[0].log.strip() or errors[0].detail).expandtabs().splitlines()
+        log = indent("\n".join(map(printable, lines)), "  ")
+        return f"the check {quote(name)} builds on no device that was tried:\n{log}"
 
     def _job(self, id: str, name: str) -> KernelTest:
         check = self._checks[name]
-        text, words, fingerprint = source_of(check.kernel, self._devices[id], {}, {})
+        text, words, fingerprint = source_of(
+            as_it_was_read(check.kernel), self._devices[id], {}, {}
+        )
         key = self._live.handles[id].key
         return KernelTest(
             key, text, check.global_size, (check.expect,), " ".join(words), fingerprint

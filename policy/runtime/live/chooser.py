@@ -12,11 +12,13 @@ from ...evaluation.changes import NO_CHANGES, Changes
 from ...evaluation.evaluator import Evaluator, Outcome
 from ...evaluation.leasing import UNOCCUPIED, Occupancy
 from ...evaluation.variants import needs_compiler
-from ...language.model import Policy
+from ...language.conditions import tests_in
+from ...language.model import Policy, policy_conditions
 from ...language.selectors import Selector
 from ...machines.machine import Machine
 from ...text import printable
 from .. import process
+from ..hiding.inherited import inherited
 from .gauges import is_idle
 from .knowledge import Knowledge, names_a_gauge
 from .probe import LiveMachine
@@ -43,8 +45,15 @@ class Chooser:
     """
 
     def __init__(
-        self, request: Request, policy: Policy, live: LiveMachine, checks_health: bool = True
+        self,
+        request: Request,
+        policy: Policy,
+        live: LiveMachine,
+        checks_health: bool = True,
+        is_building: bool = False,
     ) -> None:
+        self._is_building, outer = is_building, inherited()
+        self._foreign = request.foreign.union(outer.obeyed if outer else ())
         self.request, self.policy, self.live = request, policy, live
         self._known = Knowledge(request, policy, live, checks_health)
         self._pins = {role: self._device_as_id(pin) for role, pin in request.pins.items()}
@@ -99,6 +108,15 @@ class Chooser:
             return lessee.place(self._observer, evaluate_with, deadline)
         return evaluate_with(self._observer.occupancy() if self._observer else UNOCCUPIED)
 
+    def broken_checks(self, role: str) -> list[str]:
+        """Say which of the checks that the policy tests cannot be read, or build nowhere."""
+        if not self._known.checks:
+            return []
+        tests = (t for condition in policy_conditions(self.policy) for t in tests_in(condition))
+        names = {name for test in tests if test.fact == "failed_checks" for name in test.terms}
+        candidates = self._evaluator(self._known.listed).run().plan[role].candidates
+        return self._known.checks.broken(sorted(names), [c.facts.id for c in candidates])
+
     def ignore_leases(self) -> None:
         self._observer = None
 
@@ -149,7 +167,15 @@ class Chooser:
 
     def _evaluator(self, machine: Machine) -> Evaluator:
         request = self.request
-        return Evaluator(self.policy, machine, request.environ, self._pins, request.local_rank)
+        return Evaluator(
+            self.policy,
+            machine,
+            request.environ,
+            self._pins,
+            request.local_rank,
+            self._is_building,
+            self._foreign,
+        )
 
     def _renew_evaluator(self) -> None:
         self.evaluator = self._evaluator(self._known.machine())

@@ -33,11 +33,14 @@ def live_chooser(
     source: Source | None,
     timeout: float | None = None,
     adapt: Callable[[Policy], Policy] = lambda policy: policy,
+    is_for_a_command: bool = False,
 ) -> Chooser:
     """Read the policy under this process's variables, and list the devices."""
     request = Request(
         source, variables_in(None), current_folder(), timeout=checked_timeout(timeout)
     )
+    if is_for_a_command:  # which may have a policy of its own
+        request = request._replace(foreign=frozenset(request.environ))
     policy = adapt(with_roles(request.read_policy()))
     return Chooser(request, policy, probe(isolation_in(os.environ)))
 

@@ -12,7 +12,6 @@ from ...facts.table import Facts
 from ...machines.machine import Machine
 from ..opencl.listing import DeviceHandle
 
-GAUGES = frozenset({"free_memory", "utilization"})
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 
@@ -43,12 +42,11 @@ def _nvml(devices: Sequence[Facts]) -> Iterator[Any]:
     """Give NVIDIA's management library, started; or None where it is not needed or not there."""
     library = None
     if any(device.vendor == "nvidia" for device in devices):
-        with suppress(ImportError):
-            import pynvml
+        import pynvml
 
-            with suppress(pynvml.NVMLError):
-                pynvml.nvmlInit()
-                library = pynvml
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            library = pynvml
     try:
         yield library
     finally:

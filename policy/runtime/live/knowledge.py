@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from ...evaluation.corrections import under_sites, with_corrections
 from ...evaluation.variants import needs_compiler
+from ...facts.table import GAUGES
 from ...language.model import Policy, facts_named
 from ...machines.machine import Machine
-from .gauges import GAUGES, with_gauges
+from .gauges import with_gauges
 from .health import Health
 from .probe import LiveMachine
 from .request import Request

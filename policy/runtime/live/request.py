@@ -34,6 +34,7 @@ class Request(NamedTuple):
     require: Mapping[str, Selector] = EMPTY
     timeout: float | None = None  # of a wait for leases
     follows_os_environ: bool = False
+    foreign: frozenset[str] = frozenset()  # the variables that may be meant for another policy
 
     def read_policy(self) -> Policy:
         return requiring(self._policy(), self.require)
@@ -56,7 +57,12 @@ class Request(NamedTuple):
 
     def _policy(self) -> Policy:
         folder = Path() if self.folder == current_folder() else self.folder
-        return policy_in_force(self.source, self.environ, folder, remembered_tree)
+        policy = policy_in_force(self.source, self.environ, folder, remembered_tree)
+        if not policy.programs and not policy.checks:
+            return policy
+        from ..programs.snapshots import with_snapshots
+
+        return with_snapshots(policy)
 
 
 def variables_in(environ: Mapping[str, str] | None) -> dict[str, str]:

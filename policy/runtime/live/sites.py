@@ -1,4 +1,4 @@
-"""Finding the site's files."""
+"""Finding the site's files. One that may be there and cannot be read is an error."""
 
 from __future__ import annotations
 
@@ -9,25 +9,54 @@ from pathlib import Path
 
 import platformdirs
 
-from ...errors import warn
+from ...documents.files import yaml_file_in
+from ...documents.findings import InvalidPolicyError, Position, UnreadableError
 from ...language.model import Policy
-from ...language.site import SITE_FILE, load_site
-from ...text import printable
+from ...language.site import load_site
 from ..store.trees import remembered_tree
 
 
 def sites_in_force(environ: Mapping[str, str], folder: Path) -> list[Policy]:
     """Return the system's, the user's, and the listed ones. Relative paths start at `folder`."""
-    folders = platformdirs.site_config_dir("clpolicy", False, multipath=True).split(os.pathsep)[
-        ::-1
-    ]
-    with suppress(RuntimeError, KeyError):  # a user with no home
-        folders.append(platformdirs.user_config_dir("clpolicy", False))
-    usual = (Path(name, SITE_FILE) for name in folders)
-    paths = [path for path in usual if path.is_absolute() and os.path.lexists(path)]
-    for name in filter(str.strip, environ.get("CLPOLICY_SITE", "").split(os.pathsep)):
-        if os.access(folder / name, os.F_OK):
-            paths.append(folder / name)
-        else:
-            warn(printable(f"CLPOLICY_SITE lists {name}, and there is no such file"))
+    try:
+        paths = [path for place in _config_folders() if (path := _site_file_in(place))]
+    except UnreadableError as error:
+        raise InvalidPolicyError([error.finding]) from None
+    for name in environ.get("CLPOLICY_SITE", "").split(os.pathsep):
+        if name.strip():
+            paths.append(_listed_file(folder / name))
     return [load_site(path, remembered_tree) for path in dict.fromkeys(paths)]
+
+
+def _config_folders() -> list[Path]:
+    """Return the folders from the least to the most important."""
+    names = platformdirs.site_config_dir("clpolicy", False, multipath=True).split(os.pathsep)
+    names.reverse()
+    with suppress(RuntimeError, KeyError):  # a user with no home
+        names.append(platformdirs.user_config_dir("clpolicy", False))
+    return [path for path in map(Path, names) if path.is_absolute()]
+
+
+def _site_file_in(folder: Path) -> Path | None:
+    try:
+        os.stat(f"{folder}/.")  # noqa: PTH116  (a Path drops the dot, which enters the folder)
+    except OSError as error:
+        if not _is_seen(folder):
+            return None
+        message = f"cannot enter the folder, which may hold a site's file: {error.strerror}"
+        raise UnreadableError(Position(str(folder)).error("unreadable", message)) from None
+    return yaml_file_in(folder, "site")
+
+
+def _is_seen(path: Path) -> bool:
+    """Whether the name exists. A folder that cannot be entered may still list it."""
+    with suppress(OSError):
+        return os.path.lexists(path) or path in path.parent.iterdir()
+    return False
+
+
+def _listed_file(path: Path) -> Path:
+    if not os.path.lexists(path):
+        message = "CLPOLICY_SITE lists this file, and it cannot be found"
+        raise InvalidPolicyError([Position(str(path)).error("unreadable", message)])
+    return path

@@ -20,36 +20,42 @@ class ArrayError(PolicyError, ValueError):
 
 
 def moved_to(queue: cl.CommandQueue, array: cl_array.Array | NDArray[Any]) -> cl_array.Array:
-    """Return the array on this queue, after the work that is pending on it."""
+    """Return the array's values as of now, on this queue."""
     refuse_if_forked()
     if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
         return cl_array.to_device(queue, np.asarray(array, native(array.dtype), order="C"))
     if not isinstance(array, cl_array.Array):
         raise ArrayError(f"`take` needs a pyopencl or NumPy array, not {type(array).__name__}")
-    if array.context == queue.context:
-        pending = list(array.events)
-        if array.queue is not None and array.queue != queue:
-            # Kernels launched by hand are not among the array's events.
-            pending.append(cl.enqueue_marker(array.queue))
-            array.queue.flush()
-        if pending:
-            cl.enqueue_barrier(queue, wait_for=pending)
-        return cast(cl_array.Array, array.with_queue(queue))
-    return _copied_to(queue, array)
-
-
-def _copied_to(queue: cl.CommandQueue, array: cl_array.Array) -> cl_array.Array:
-    """Buffers and events do not cross contexts, so the bytes go through the host."""
+    if array.queue == queue:
+        cl.enqueue_barrier(queue, wait_for=array.events)  # they may be of other queues
+        return array
     if not array.size:
         return cl_array.empty(queue, array.shape, array.dtype)
     assert array.context is not None
     source = array.queue or cl.CommandQueue(array.context)
-    source.finish()
+    source.finish()  # kernels that were launched by hand are not among the array's events
     array.finish()
+    if array.context != queue.context or not array.flags.forc or not _is_in_a_buffer(array):
+        return _copied_through_the_host(source, queue, array)
+    # On the source's queue, since the target's may be busy for long.
+    copy = cl_array.Array(queue, array.shape, array.dtype, strides=array.strides)
+    buffers = cast(tuple[cl.Buffer, cl.Buffer], (copy.base_data, array.base_data))
+    cl.enqueue_copy(source, *buffers, byte_count=array.nbytes, src_offset=array.offset).wait()
+    return copy
+
+
+def _is_in_a_buffer(array: cl_array.Array) -> bool:
+    """Whether it is in a buffer, pooled or not, and not in shared virtual memory."""
+    return isinstance(array.base_data, cl.MemoryObjectHolder)
+
+
+def _copied_through_the_host(
+    source: cl.CommandQueue, queue: cl.CommandQueue, array: cl_array.Array
+) -> cl_array.Array:
     reaches = [stride * (n - 1) for stride, n in zip(array.strides, array.shape, strict=True)]
     first = sum(reach for reach in reaches if reach < 0)
     size, start = sum(map(abs, reaches)) + array.dtype.itemsize, array.offset + first
-    skipped = start if isinstance(array.base_data, cl.Buffer) else 0  # SVM is copied from its start
+    skipped = start if _is_in_a_buffer(array) else 0  # SVM is copied from its start
     span = np.empty(start - skipped + size, np.uint8)
     extent = {"src_offset": skipped} if skipped else {}
     cl.enqueue_copy(source, span, cast(cl.Buffer, array.base_data), **extent)  # type: ignore[call-overload]

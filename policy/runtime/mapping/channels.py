@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pyopencl as cl
 
 from ...facts.table import Facts
+from ..opencl.contexts import SharedContext
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -24,7 +25,7 @@ class Channel:
         self.queue = cl.CommandQueue(context, device)
         self.rows = slice(0, 0)
         self.context = context
-        # Both are by the array's position among the inputs and outputs.
+        # Both are by the operand's position in the job.
         self.device_buffers: dict[int, cl.Buffer] = {}
         self.staging_buffers: dict[int, NDArray[Any]] = {}
 
@@ -33,5 +34,6 @@ class MapDevice(NamedTuple):
     """One of the devices that a call of `map` runs on."""
 
     facts: Facts
+    shared: SharedContext
     finish_queues: Callable[[], None]
     borrow_channel: Callable[[], AbstractContextManager[Channel]]

@@ -13,28 +13,41 @@ from .arrays import ArrayError, is_pinned, native
 from .locking import is_locked
 
 _MOST_OVERLAP_WORK = 100_000
-_ENOUGH_ALIGNMENT = 16  # what NumPy gives, and a float4 needs
 
 
 class Operand(NamedTuple):
-    """One input or output array, with what decides how it reaches a device."""
+    """The arrays that share one buffer: an input, an output, or an output and its inputs."""
 
-    array: NDArray[Any]
-    dtype: np.dtype[Any]  # as the device sees it
+    sources: tuple[NDArray[Any], ...]  # copied in before `work`
+    target: NDArray[Any] | None  # copied out after it
     row_bytes: int
-    is_output: bool
-    is_plain: bool  # its own memory can be handed to a driver
-    is_pinned: bool
-    alignment: int  # CPU drivers use an address as it is, and a vector type faults on a bad one
+    starts_zeroed: bool  # since the sources do not fill it
+    is_direct: bool  # a card can copy from or to the array's own memory at full speed
+
+
+class Argument(NamedTuple):
+    """One of the Arrays that `work` gets."""
+
+    operand: int  # its position in the job
+    row_shape: tuple[int, ...]
+    dtype: np.dtype[Any]  # as the device sees it
+
+
+class Job(NamedTuple):
+    """What one call of `map` moves."""
+
+    rows: int
+    operands: list[Operand]
+    arguments: list[Argument]  # the inputs, then the outputs
 
     @property
-    def is_aligned(self) -> bool:
-        """Whether every row starts on the alignment. If the first does, all do."""
-        return self.array.ctypes.data % self.alignment == 0
+    def row_bytes(self) -> int:
+        """The size of one row of all operands together."""
+        return max(1, sum(operand.row_bytes for operand in self.operands))
 
 
-def operands_of(inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> list[Operand]:
-    """Return the inputs, then the outputs. Raises `ArrayError` if they cannot be mapped."""
+def job_of(inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> Job:
+    """Check the arrays, and give each a buffer. Raises `ArrayError` if they cannot be mapped."""
     if isinstance(inputs, np.ndarray) or isinstance(outputs, np.ndarray):
         raise ArrayError("`inputs` and `outputs` are lists of arrays: write [array]")
     given = {f"inputs[{index}]": array for index, array in enumerate(inputs)}
@@ -50,26 +63,39 @@ def operands_of(inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]])
     if len({len(array) for array in arrays.values()}) > 1:
         lengths = ", ".join(f"{name} has {len(array)}" for name, array in arrays.items())
         raise ArrayError(f"the arrays must have one length: {lengths}")
-    in_place = {name for name in written if _check_output(name, arrays, given)}
-    return [_operand(array, name in written, name in in_place) for name, array in arrays.items()]
+    arrays = {name: np.asarray(array) for name, array in arrays.items()}
+    owners = {name: name for name in arrays}  # the array whose buffer each one uses
+    for name in written:
+        owners |= dict.fromkeys(_inputs_in_place_of(name, arrays, given), name)
+    positions = {name: position for position, name in enumerate(dict.fromkeys(owners.values()))}
+    operands = []
+    for owner in positions:
+        sources = [arrays[name] for name in given if owners[name] == owner]
+        operands.append(_operand(sources, arrays[owner] if owner in written else None))
+    arguments = [
+        Argument(positions[owners[name]], array.shape[1:], native(array.dtype))
+        for name, array in arrays.items()
+    ]
+    return Job(len(next(iter(arrays.values()))), operands, arguments)
 
 
-def _operand(given: NDArray[Any], is_output: bool, in_place: bool) -> Operand:
-    array, dtype = np.asarray(given), native(given.dtype)
-    row_bytes = math.prod(array.shape[1:]) * dtype.itemsize
-    # An output that is also an input is written only once its chunk has succeeded.
-    is_plain = array.flags.c_contiguous and array.dtype == dtype and not in_place
-    is_plain &= not is_output or _bytes_in_fields(dtype) == dtype.itemsize
-    alignment = _alignment(array, row_bytes)
+def _operand(sources: list[NDArray[Any]], target: NDArray[Any] | None) -> Operand:
+    array = sources[0] if target is None else target
+    # An array in place is staged, so that it is overwritten only once its chunk has succeeded.
+    is_in_place = bool(sources) and target is not None
+    is_plain = array.flags.c_contiguous and array.dtype == native(array.dtype) and _is_solid(array)
     return Operand(
-        array,
-        dtype,
-        row_bytes,
-        is_output,
-        is_plain,
-        is_pinned(array) or is_locked(array),
-        alignment,
+        tuple(sources),
+        target,
+        row_bytes=math.prod(array.shape[1:]) * array.itemsize,
+        starts_zeroed=not any(map(_is_solid, sources)),
+        is_direct=is_plain and not is_in_place and (is_pinned(array) or is_locked(array)),
     )
+
+
+def _is_solid(array: NDArray[Any]) -> bool:
+    """Whether the array's items have no gaps, as padded records and views of fields have."""
+    return _bytes_in_fields(array.dtype) == array.itemsize
 
 
 def _bytes_in_fields(dtype: np.dtype[Any]) -> int:
@@ -81,26 +107,21 @@ def _bytes_in_fields(dtype: np.dtype[Any]) -> int:
     return sum(_bytes_in_fields(dtype[name]) for name in dtype.names)
 
 
-def _alignment(array: NDArray[Any], row_bytes: int) -> int:
-    """Return the alignment that a kernel may assume: an item's, or a vector-shaped last axis's."""
-    is_vector = array.ndim > 1 and array.shape[-1] in (2, 4, 8, 16)
-    unit = array.itemsize * (array.shape[-1] if is_vector else 1)
-    return max(min(row_bytes & -row_bytes, _ENOUGH_ALIGNMENT), min(unit & -unit, 128), 1)
-
-
-def _check_output(name: str, arrays: dict[str, NDArray[Any]], inputs: dict[str, Any]) -> bool:
-    """Raises unless the output can be written. Returns whether it is also an input."""
+def _inputs_in_place_of(
+    name: str, arrays: dict[str, NDArray[Any]], inputs: dict[str, Any]
+) -> list[str]:
+    """Return the inputs that are this output's very memory. Raises unless it can be written."""
     output = arrays[name]
     if not output.flags.writeable:
         raise ArrayError(f"{name} is read-only")
     if not output.flags.forc and _overlap(output[:1], output[1:]):
         raise ArrayError(f"the rows of {name} overlap each other")
-    in_place = False
+    in_place = []
     for other, array in arrays.items():
         if other != name and _overlap(output, array):
             if other not in inputs or _layout(array) != _layout(output):
                 raise ArrayError(f"{name} overlaps {other}; only the very same array can be both")
-            in_place = True
+            in_place.append(other)
     return in_place
 
 

@@ -1,8 +1,13 @@
-"""Sending one chunk to a device, launching the work on it, and fetching the results."""
+"""Sending one chunk to a device, launching the work on it, and fetching the results.
+
+`work` never sees the caller's memory. A device that shares the host's memory works in a staging
+buffer, and any other gets a copy of that or, if the array is pinned, of the array itself.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import ctypes
+from collections.abc import Callable, Sequence
 from time import perf_counter_ns, sleep
 from typing import Any
 
@@ -12,128 +17,137 @@ from numpy.typing import NDArray
 from pyopencl.array import Array
 
 from ...facts.table import Facts
-from .arrays import pinned_bytes
+from ..opencl.launches import raise_if_failed
+from .arrays import native, pinned_bytes
 from .channels import Channel
-from .job import Operand
+from .job import Job, Operand
 from .timeline import ChunkTiming
 
+Launch = Callable[[list[Array]], list[cl.Event]]
+"""Calls `work`, waits for the role's queues, and returns the events of what it launched."""
+
 _POLL_SECONDS = 0.001
+_ZEROS = np.zeros(4, np.uint32)  # drivers fill faster with a wide pattern
 
 
 class ChunkMover:
     """Moves the chunks of one job through one channel."""
 
-    def __init__(
-        self, channel: Channel, device: Facts, operands: Sequence[Operand], most_rows: int
-    ) -> None:
-        self._channel, self._operands, self._most_rows = channel, operands, most_rows
+    def __init__(self, channel: Channel, device: Facts, job: Job, most_rows: int) -> None:
+        self._channel, self._job, self._most_rows = channel, job, most_rows
         self._shares_memory = bool(device.unified_memory)
-        self._is_direct = [
-            operand.is_plain and (operand.is_aligned if self._shares_memory else operand.is_pinned)
-            for operand in operands
-        ]
+        self._can_fill = not (device.version_text or "").startswith(("OpenCL 1.0", "OpenCL 1.1"))
         self._chunks: dict[int, Array] = {}
 
-    def move(
-        self, rows: slice, launch: Callable[[list[Array]], object], sleep_while_waiting: bool
-    ) -> ChunkTiming:
+    def move(self, rows: slice, launch: Launch, sleep_while_waiting: bool) -> ChunkTiming:
         """Upload these rows, launch the work on them, and download the results.
 
         Drivers spin while they wait, which slows a CPU device. `sleep_while_waiting` avoids that.
         """
-        queue, self._channel.rows = self._channel.queue, rows
-        began, slots = perf_counter_ns(), range(len(self._operands))
-        views = [operand.array[rows] for operand in self._operands]
-        hosts = [self._host_side(slot, views[slot]) for slot in slots]
+        queue, self._channel.rows, operands = self._channel.queue, rows, self._job.operands
+        began = perf_counter_ns()
+        hosts = [self._host_side(slot, rows) for slot in range(len(operands))]
         staged = perf_counter_ns()
         # Dropping the event of a copy would wait for it.
         uploads, downloads = list[cl.Event](), list[cl.Event]()
         try:
-            buffers = [self._upload(slot, hosts[slot], uploads) for slot in slots]
-            chunks = [self._chunk(slot, hosts[slot], buffers[slot]) for slot in slots]
-            result = launch(chunks)
+            buffers = [self._upload(slot, host, uploads) for slot, host in enumerate(hosts)]
+            chunks = self._arrays(buffers, rows.stop - rows.start)
+            self._wait_for(uploads, sleep_while_waiting)  # `work` may use another queue
+            launches = launch(chunks)
             launched = perf_counter_ns()
-            for operand, host, buffer in zip(self._operands, hosts, buffers, strict=True):
-                if operand.is_output and buffer is not None:
+            for operand, host, buffer in zip(operands, hosts, buffers, strict=True):
+                if operand.target is not None and buffer is not None:
                     self._download(host, buffer, downloads)
-            if sleep_while_waiting and downloads:
-                queue.flush()
-                while downloads[-1].command_execution_status > cl.command_execution_status.COMPLETE:
-                    sleep(_POLL_SECONDS)
+            self._wait_for(downloads, sleep_while_waiting)
         finally:
             queue.finish()  # also after an error: the device may be writing to the caller's memory
-        _raise_if_failed([result, *(event for chunk in chunks for event in chunk.events)])
-        for transfer in uploads + downloads:
-            transfer.wait()  # which raises if its command failed
+        raise_if_failed(launches)
         finished = perf_counter_ns()
-        for operand, host, view in zip(self._operands, hosts, views, strict=True):
-            if operand.is_output and host is not view:
-                np.copyto(view, host)
+        for operand, host in zip(operands, hosts, strict=True):
+            if operand.target is not None and not self._is_direct(operand):
+                np.copyto(operand.target[rows], _typed_like(operand.target[rows], host))
         ended = perf_counter_ns()
-        event = result if isinstance(result, cl.Event) else None
-        return ChunkTiming(began, staged, launched, finished, ended, uploads, event, downloads)
+        return ChunkTiming(began, staged, launched, finished, ended, uploads, launches, downloads)
 
-    def _chunk(self, slot: int, host: NDArray[Any], buffer: cl.Buffer | None) -> Array:
-        """An Array is slow to construct, so one serves all chunks of its buffer and shape."""
-        last = self._chunks.get(slot)
-        if last is None or last.base_data is not buffer or last.shape != host.shape:
-            last = self._chunks[slot] = Array(
-                self._channel.queue, host.shape, host.dtype, data=buffer
-            )
-        last.events.clear()
-        return last
+    def _is_direct(self, operand: Operand) -> bool:
+        return operand.is_direct and not self._shares_memory
 
-    def _host_side(self, slot: int, view: NDArray[Any]) -> NDArray[Any]:
-        """Return the chunk itself if the driver can use its memory, else a pinned copy."""
-        operand, stages = self._operands[slot], self._channel.staging_buffers
-        if self._is_direct[slot]:
-            return view
+    def _host_side(self, slot: int, rows: slice) -> NDArray[np.uint8]:
+        """Return the bytes that the driver is given: the array's own, or a filled stage."""
+        operand, stages = self._job.operands[slot], self._channel.staging_buffers
+        if self._is_direct(operand):
+            array = operand.sources[0] if operand.target is None else operand.target
+            return array[rows].reshape(-1).view(np.uint8)
         size = self._most_rows * operand.row_bytes
         if slot not in stages or stages[slot].size < size:
             stages[slot] = pinned_bytes(self._channel.queue, size)
-        stage: NDArray[Any] = np.ndarray(view.shape, operand.dtype, stages[slot])
-        if not operand.is_output:
-            np.copyto(stage, view)
+        stage = stages[slot][: (rows.stop - rows.start) * operand.row_bytes]
+        if operand.starts_zeroed and (operand.sources or self._shares_memory):
+            ctypes.memset(stage.ctypes.data, 0, stage.size)
+        for source in operand.sources:
+            np.copyto(_typed_like(source[rows], stage), source[rows])
         return stage
 
-    def _upload(self, slot: int, host: NDArray[Any], pending: list[cl.Event]) -> cl.Buffer | None:
-        operand, channel, flags = self._operands[slot], self._channel, cl.mem_flags
+    def _upload(
+        self, slot: int, host: NDArray[np.uint8], pending: list[cl.Event]
+    ) -> cl.Buffer | None:
+        operand, channel, flags = self._job.operands[slot], self._channel, cl.mem_flags
         if not host.size:
             return None
         if self._shares_memory:
-            access = flags.READ_WRITE if operand.is_output else flags.READ_ONLY
-            return cl.Buffer(channel.context, access | flags.USE_HOST_PTR, hostbuf=_bytes(host))
-        size = self._most_rows * operand.row_bytes
+            return cl.Buffer(channel.context, flags.READ_WRITE | flags.USE_HOST_PTR, hostbuf=host)
+        size = _rounded_up(self._most_rows * operand.row_bytes)
         if slot not in channel.device_buffers or channel.device_buffers[slot].size < size:
             channel.device_buffers[slot] = cl.Buffer(channel.context, flags.READ_WRITE, size)
-        buffer = channel.device_buffers[slot]
-        if not operand.is_output:
-            pending.append(cl.enqueue_copy(channel.queue, buffer, _bytes(host), is_blocking=False))
+        queue, buffer = channel.queue, channel.device_buffers[slot]
+        if operand.sources:
+            pending.append(cl.enqueue_copy(queue, buffer, host, is_blocking=False))
+        elif self._can_fill:
+            pending.append(cl.enqueue_fill_buffer(queue, buffer, _ZEROS, 0, _rounded_up(host.size)))
+        else:
+            pending.append(cl.enqueue_copy(queue, buffer, np.zeros_like(host), is_blocking=False))
         return buffer
 
-    def _download(self, host: NDArray[Any], buffer: cl.Buffer, pending: list[cl.Event]) -> None:
-        queue, target = self._channel.queue, _bytes(host)
+    def _arrays(self, buffers: Sequence[cl.Buffer | None], rows: int) -> list[Array]:
+        """An Array is slow to construct, so one serves all chunks of its buffer and shape."""
+        arrays = {}
+        for position, argument in enumerate(self._job.arguments):
+            buffer, shape = buffers[argument.operand], (rows, *argument.row_shape)
+            if argument not in arrays:  # an array in place is one chunk, given twice
+                last = self._chunks.get(position)
+                if last is None or last.base_data is not buffer or last.shape != shape:
+                    last = Array(self._channel.queue, shape, argument.dtype, data=buffer)
+                last.events.clear()
+                arrays[argument] = self._chunks[position] = last
+        return [arrays[argument] for argument in self._job.arguments]
+
+    def _download(
+        self, host: NDArray[np.uint8], buffer: cl.Buffer, pending: list[cl.Event]
+    ) -> None:
+        queue = self._channel.queue
         if not self._shares_memory:
-            pending.append(cl.enqueue_copy(queue, target, buffer, is_blocking=False))
+            pending.append(cl.enqueue_copy(queue, host, buffer, is_blocking=False))
             return
         # Only mapping promises that the host's memory is up to date. On a CPU it copies nothing.
         # It blocks, since rusticl refuses to unmap what is not mapped yet.
         mapped, event = cl.enqueue_map_buffer(
-            queue, buffer, cl.map_flags.READ, 0, target.shape, target.dtype
+            queue, buffer, cl.map_flags.READ, 0, host.shape, host.dtype
         )
         pending += [event, mapped.base.release(queue)]
 
-
-def _raise_if_failed(results: Iterable[object]) -> None:
-    """A driver can end a command in an error, and still finish its queue without one."""
-    for result in results:
-        if isinstance(result, list | tuple):
-            _raise_if_failed(result)
-        elif isinstance(result, Array):
-            _raise_if_failed(result.events)
-        elif isinstance(result, cl.Event) and (status := result.command_execution_status) < 0:
-            raise cl.RuntimeError(f"a command of `work` ended with the error {status}")
+    def _wait_for(self, transfers: Sequence[cl.Event], is_sleeping: bool) -> None:
+        if transfers and is_sleeping:
+            self._channel.queue.flush()
+            while transfers[-1].command_execution_status > cl.command_execution_status.COMPLETE:
+                sleep(_POLL_SECONDS)
+        for transfer in reversed(transfers):
+            transfer.wait()  # which raises if its command failed
 
 
-def _bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
-    return array.reshape(-1).view(np.uint8)
+def _typed_like(array: NDArray[Any], memory: NDArray[np.uint8]) -> NDArray[Any]:
+    return np.ndarray(array.shape, native(array.dtype), memory)
+
+
+def _rounded_up(size: int) -> int:
+    return size + -size % _ZEROS.nbytes

@@ -6,7 +6,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,11 @@ from pyopencl.array import Array
 from ...errors import warn
 from ...facts.table import Facts
 from ...text import printable
+from ..opencl.launches import events_in, raise_if_failed, watching
 from ..process import refuse_if_forked
 from .arrays import ArrayError
 from .channels import Channel, MapDevice
-from .job import Operand, operands_of
+from .job import Job, job_of
 from .mover import ChunkMover
 from .schedule import ChunkSizing, Schedule
 from .sizing import sizings_of
@@ -40,7 +41,7 @@ def run_map(
     timeline_path: str | os.PathLike[str] | None,
 ) -> None:
     refuse_if_forked()
-    operands = operands_of(inputs, outputs)
+    job = job_of(inputs, outputs)
     if chunk_rows is not None and operator.index(chunk_rows) < 1:
         raise ArrayError(f"chunk_rows must be at least 1, not {chunk_rows}")
     with ExitStack() as files:
@@ -49,8 +50,8 @@ def run_map(
             timeline = Timeline()
             file = files.enter_context(Path(timeline_path).open("w", encoding="utf-8"))
             files.callback(timeline.write, file)
-        if len(operands[0].array):
-            _Run(work, operands, progress, timeline).on(members, chunk_rows and int(chunk_rows))
+        if job.rows:
+            _Run(members, work, job, progress, timeline).run(chunk_rows and int(chunk_rows))
 
 
 class _Run:
@@ -58,21 +59,26 @@ class _Run:
 
     def __init__(
         self,
+        members: Sequence[MapDevice],
         work: Callable[..., object],
-        operands: Sequence[Operand],
+        job: Job,
         progress: Progress | None,
         timeline: Timeline | None,
     ) -> None:
-        self._work, self._operands = work, operands
+        self._members, self._work, self._job = members, work, job
         self._progress, self._timeline = progress, timeline
-        self._rows, self._done = len(operands[0].array), 0
+        self._done = 0
         self._reporting = threading.Lock()
         self._failures: dict[Facts, cl.Error] = {}
 
-    def on(self, members: Sequence[MapDevice], chunk_rows: int | None) -> None:
+    def run(self, chunk_rows: int | None) -> None:
+        members = self._members
+        for member in members:  # `work` may use what the caller has put on any of them
+            with suppress(cl.Error):  # which its own lanes will meet
+                member.finish_queues()
         devices = [member.facts for member in members]
-        sizings = sizings_of(devices, self._operands, chunk_rows, bool(self._progress))
-        self._schedule = Schedule(self._rows, sizings)
+        sizings = sizings_of(devices, self._job, chunk_rows, bool(self._progress))
+        self._schedule = Schedule(self._job.rows, sizings)
         lanes: list[Callable[[], None]] = []
         for device, (member, sizing) in enumerate(zip(members, sizings, strict=True), start=1):
             if self._timeline:
@@ -106,13 +112,15 @@ class _Run:
         """Move chunks until none is left. `place` is this thread's row in the timeline."""
         rows = slice(0, 0)
         try:
-            member.finish_queues()  # `work` may use what the caller has put on the device
+            member.finish_queues()
             with member.borrow_channel() as channel, _profiling(channel, bool(self._timeline)):
-                mover = ChunkMover(channel, member.facts, self._operands, sizing.most)
+                mover = ChunkMover(channel, member.facts, self._job, sizing.most)
                 while taken := self._schedule.take(sizing):
                     rows = taken
                     sleep_while_waiting = not sizing.is_host and self._schedule.is_host_working()
-                    timing = mover.move(rows, partial(self._launch, channel), sleep_while_waiting)
+                    timing = mover.move(
+                        rows, partial(self._launch, member, channel), sleep_while_waiting
+                    )
                     self._schedule.done(sizing, rows, (timing.ended - timing.began) / 1e9)
                     if self._timeline:
                         self._timeline.add(*place, rows, timing)
@@ -124,20 +132,31 @@ class _Run:
         except BaseException as error:
             self._schedule.stop(error)
 
-    def _launch(self, channel: Channel, chunks: list[Array]) -> object:
+    def _launch(self, member: MapDevice, channel: Channel, chunks: list[Array]) -> list[cl.Event]:
+        """Call `work`, and wait for all that it has enqueued anywhere but on the lane's queue."""
         try:
-            return self._work(channel, *chunks)
+            with watching(member.shared.arguments_lock) as launches:
+                result = self._work(channel, *chunks)
         except BaseException as error:
             if not _is_the_devices_fault(error):
                 self._schedule.stop(error)
             raise
+        finally:
+            for other in self._members:
+                if other is not member and other.shared is member.shared:
+                    with suppress(cl.Error):  # which its own lanes will meet
+                        other.finish_queues()
+            member.finish_queues()
+        events = list(dict.fromkeys([*launches, *events_in([result, *chunks])]))
+        raise_if_failed([event for event in events if event.command_queue != channel.queue])
+        return events
 
     def _report(self, rows: int) -> None:
         if self._progress:
             with self._reporting:
                 self._done += rows
                 try:
-                    self._progress(self._done, self._rows)
+                    self._progress(self._done, self._job.rows)
                 except BaseException as error:  # no device's fault, whatever its class
                     self._schedule.stop(error)
 

@@ -12,15 +12,16 @@ from collections.abc import Sequence
 from ...documents.files import MIB
 from ...facts.table import Facts
 from .arrays import ArrayError
-from .job import Operand
+from .job import Job
 from .schedule import FAR_SLOWER, ChunkSizing, power_of_two_below
 
 _PAGE = 2**12
 _OVERLAPPING_LANES = 4  # an upload, a kernel and a download at once, and one being launched
+_SHARED_LANES = range(2, 9)
 _STAGING_LANES = range(4, 17)  # one thread copies far slower than the bus carries
 
 # Bytes of all arrays together.
-_SHARED_CHUNK = 4096 * MIB  # nothing is allocated for it
+_SHARED_CHUNK = 8 * MIB  # it stays in the cache from its copy in to its copy out
 _COPIED_CHUNK = 32 * MIB
 _SMALLEST_WORTH_SPLITTING = 2 * MIB
 
@@ -36,15 +37,15 @@ _HEAD_START, _STAGING_HEAD_START = 0.01, 0.25
 
 def sizings_of(
     devices: Sequence[Facts],
-    operands: Sequence[Operand],
+    job: Job,
     chunk_rows: int | None,
     reports_progress: bool,
 ) -> list[ChunkSizing]:
     """Size each device's chunks. Where progress is reported, one large chunk would show none."""
     staging = max(1, sum(not device.unified_memory for device in devices))
-    sizings = [_sizing(d, operands, chunk_rows, _processors() // staging) for d in devices]
-    rows, speeds = len(operands[0].array), sorted(device.gflops for device in devices)
-    row_bytes = _row_bytes(operands)
+    sizings = [_sizing(d, job, chunk_rows, _processors() // staging) for d in devices]
+    rows, row_bytes = job.rows, job.row_bytes
+    speeds = sorted(device.gflops for device in devices)
     for device, sizing in zip(devices, sizings, strict=True):
         sizing.is_far_ahead = len(speeds) > 1 and device.gflops > FAR_SLOWER * speeds[-2]
         if chunk_rows:
@@ -72,26 +73,17 @@ def _leave_room_to_adapt(
         sizing.first = min(power_of_two_below(opening), sizing.most)
 
 
-def _row_bytes(operands: Sequence[Operand]) -> int:
-    return max(1, sum(operand.row_bytes for operand in operands))
-
-
-def _sizing(
-    device: Facts, operands: Sequence[Operand], chunk_rows: int | None, processors: int
-) -> ChunkSizing:
-    is_pinned = all(operand.is_plain and operand.is_pinned for operand in operands)
-    is_staging = not device.unified_memory and not is_pinned
+def _sizing(device: Facts, job: Job, chunk_rows: int | None, processors: int) -> ChunkSizing:
+    is_staging = not device.unified_memory and not all(o.is_direct for o in job.operands)
     if device.unified_memory:
-        is_direct = all(operand.is_plain and operand.is_aligned for operand in operands)
-        lanes, chunk = (1, _SHARED_CHUNK) if is_direct else (2, _COPIED_CHUNK)
-    elif is_pinned:
-        lanes, chunk = _OVERLAPPING_LANES, _COPIED_CHUNK
-    else:
+        lanes, chunk = min(max(processors, _SHARED_LANES[0]), _SHARED_LANES[-1]), _SHARED_CHUNK
+    elif is_staging:
         lanes, chunk = min(max(processors, _STAGING_LANES[0]), _STAGING_LANES[-1]), _COPIED_CHUNK
+    else:
+        lanes, chunk = _OVERLAPPING_LANES, _COPIED_CHUNK
 
-    rows = len(operands[0].array)
-    widest = max(1, *(operand.row_bytes for operand in operands))
-    row_bytes = _row_bytes(operands)
+    rows, row_bytes = job.rows, job.row_bytes
+    widest = max(1, *(operand.row_bytes for operand in job.operands))
     fitting = (device.max_allocation or 2**62) // widest
     if fitting < (needed := min(chunk_rows or 1, rows)):
         raise ArrayError(f"{device.name} cannot allocate a chunk of {needed * widest:,} bytes")

@@ -19,7 +19,7 @@ class ChunkTiming(NamedTuple):
     finished: int
     ended: int
     uploads: Sequence[cl.Event]
-    launch: cl.Event | None  # if `work` returned one
+    launches: Sequence[cl.Event]
     downloads: Sequence[cl.Event]
 
 
@@ -52,8 +52,7 @@ class Timeline:
 def _steps(timing: ChunkTiming) -> dict[str, tuple[int, int]]:
     staged, finished = timing.staged, timing.finished
     steps = {"stage": (timing.began, staged), "unstage": (finished, timing.ended)}
-    launches = [] if timing.launch is None else [timing.launch]
-    groups = {"upload": timing.uploads, "work": launches, "download": timing.downloads}
+    groups = {"upload": timing.uploads, "work": timing.launches, "download": timing.downloads}
     try:
         # The device has a clock of its own. It is set against ours where a command was enqueued.
         for first in [*timing.uploads, *timing.downloads][:1]:
@@ -64,7 +63,7 @@ def _steps(timing: ChunkTiming) -> dict[str, tuple[int, int]]:
                     steps[name] = min(max(start, staged), finished), min(end, finished)
     except cl.Error:  # a driver without a usable clock
         pass
-    # Without an event from `work`, all the time between the transfers is its.
+    # Where `work` launched no kernel, all the time between the transfers is its.
     after_upload = steps.get("upload", (staged, staged))[1]
     steps.setdefault("work", (after_upload, steps.get("download", (finished, finished))[0]))
     return steps

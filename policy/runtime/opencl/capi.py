@@ -38,8 +38,25 @@ class Api:
             raise DriverError(f"{function} returned the error {status}", status)
 
     def create(self, function: str, *arguments: Any) -> c_void_p:
-        status, maker = c_int32(), self._library[function]
+        maker = self._library[function]
         maker.restype = c_void_p
+        return self._create(function, maker, *arguments)
+
+    def program_from_il(self, platform: int, version: str, context: int, code: bytes) -> c_void_p:
+        """Make a program of SPIR-V. Before OpenCL 2.1, only `cl_khr_il_program` has the call."""
+        arguments = c_void_p(context), code, c_size_t(len(code))
+        if not version.startswith(("OpenCL 1.", "OpenCL 2.0")):
+            return self.create("clCreateProgramWithIL", *arguments)
+        name = "clCreateProgramWithILKHR"
+        lookup = self._library["clGetExtensionFunctionAddressForPlatform"]
+        lookup.restype = c_void_p
+        if not (address := lookup(c_void_p(platform), name.encode())):
+            raise DriverError(f"the platform has no {name}")
+        prototype = ctypes.CFUNCTYPE(c_void_p, c_void_p, ctypes.c_char_p, c_size_t, c_void_p)
+        return self._create(name, prototype(address), *arguments)
+
+    def _create(self, function: str, maker: Any, *arguments: Any) -> c_void_p:
+        status = c_int32()
         handle = maker(*arguments, byref(status))
         if status.value or not handle:
             raise DriverError(f"{function} returned the error {status.value}", status.value)

@@ -19,6 +19,7 @@ class SharedContext:
         self.devices = {device.int_ptr: device for device in devices}
         self.programs: dict[Hashable, Any] = {}  # filled and read by `programs/building.py`
         self.build_lock = threading.Lock()
+        self.arguments_lock = threading.RLock()  # see `launches.watching`
 
 
 def new_context(handles: Sequence[DeviceHandle]) -> SharedContext:

@@ -24,7 +24,7 @@ class Session(ExitStack):
 
     def __init__(self, api: Api, handle: DeviceHandle) -> None:
         super().__init__()
-        self._api, self._device = api, c_void_p(handle.device)
+        self._api, self._handle, self._device = api, handle, c_void_p(handle.device)
         properties = (c_void_p * 3)(_CONTEXT_PLATFORM, handle.platform, 0)
         self._context = self._own(
             "Context", api.create("clCreateContext", properties, 1, byref(self._device), None, None)
@@ -50,7 +50,10 @@ class Session(ExitStack):
         return self._program("clCreateProgramWithSource", 1, source, None)
 
     def from_spirv(self, code: bytes) -> c_void_p:
-        return self._program("clCreateProgramWithIL", code, c_size_t(len(code)))
+        platform = self._handle.platform, self._handle.key.platform_version
+        return self._own(
+            "Program", self._api.program_from_il(*platform, self._context.value or 0, code)
+        )
 
     def from_binary(self, code: bytes) -> c_void_p:
         one_each = byref(self._device), byref(c_size_t(len(code))), byref(c_char_p(code))

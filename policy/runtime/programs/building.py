@@ -7,7 +7,6 @@ import re
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import cast
 
 import pyopencl as cl
@@ -16,10 +15,12 @@ from ...errors import BuildError
 from ...evaluation.variants import Form, form_of_variant
 from ...language.model import Variant
 from ..isolation.jobs import ProgramLoad
-from ..opencl.loader import pyopencl_folder
+from ..opencl.capi import Api, DriverError
+from ..opencl.loader import loader_library, pyopencl_folder
 from .options import build_options, include_options
 from .screening import screened
-from .sources import source_of
+from .snapshots import as_it_was_read
+from .sources import content_of, source_of
 from .target import Target
 
 _making_kernels = threading.Lock()  # pyopencl generates and caches Python code for each
@@ -58,9 +59,9 @@ def build(
     kind = form_of_variant(variant)
     code: str | bytes
     if kind is Form.SOURCE:
-        code, words, _ = source_of(variant, target.facts, settings, defines)
+        code, words, _ = source_of(as_it_was_read(variant), target.facts, settings, defines)
     else:
-        code = _binary(variant.files)
+        code = _binary(variant)
         words = build_options(variant.options, target.facts, settings, defines).words
     fingerprint = hashlib.sha256(code.encode() if isinstance(code, str) else code).digest()
     key = target.handle.device, fingerprint, words
@@ -75,13 +76,10 @@ def build(
         return cast(BuiltProgram, target.shared.programs[key])
 
 
-def _binary(files: tuple[Path, ...]) -> bytes:
-    if len(files) > 1:
+def _binary(variant: Variant) -> bytes:
+    if len(variant.files) > 1:
         raise BuildError("only source files can be joined")
-    try:
-        code = files[0].read_bytes()
-    except (OSError, ValueError) as error:
-        raise BuildError(f"cannot read the file: {error}") from None
+    code = content_of(variant, variant.files[0])
     if not code:
         raise BuildError("the file is empty")
     return code
@@ -107,12 +105,22 @@ def _build(code: str | bytes, kind: Form, words: list[str], target: Target) -> B
     if kind is Form.SPIRV and not cl.tools.is_spirv(code):  # pyopencl would compile it as source
         raise BuildError("the file is not SPIR-V")
     program = (
-        cl.Program(context, code) if kind is Form.SPIRV else cl.Program(context, devices, [code])
+        _from_spirv(code, target) if kind is Form.SPIRV else cl.Program(context, devices, [code])
     )
     built = BuiltProgram(program.build(words, devices))
     if not built.names:
         raise BuildError("it builds to a program with no kernel")
     return built
+
+
+def _from_spirv(code: bytes, target: Target) -> cl.Program:
+    """pyopencl knows only the call of OpenCL 2.1, on which an older driver crashes."""
+    platform = target.handle.platform, target.handle.key.platform_version
+    try:
+        made = Api(loader_library()).program_from_il(*platform, target.shared.context.int_ptr, code)
+    except DriverError as error:
+        raise BuildError(str(error)) from None
+    return cast(cl.Program, cl.Program.from_int_ptr(made.value or 0, retain=False))
 
 
 def _kernel_names(program: cl.Program) -> list[str]:

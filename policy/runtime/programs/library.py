@@ -25,7 +25,7 @@ class Library:
         target: Target,
         settings: Mapping[str, object],
     ) -> None:
-        self._programs, self._target, self._settings = programs, target, settings
+        self._programs, self.target, self._settings = programs, target, settings
         self.listed = {name: self._load(name, {}) for name in listed}
         self._others: dict[tuple[str, str], LoadedVariant] = {}
         self._by_kernel: dict[str, BuiltProgram] = {}
@@ -48,7 +48,7 @@ class Library:
         if name not in self._programs:
             hint = did_you_mean(name, self._programs)
             raise PolicyError(f"there is no program {quote(name)}" + (f"; {hint}" if hint else ""))
-        key = name, repr(sorted(defines.items()))
+        key = name, ascii([(macro, type(v), str(v)) for macro, v in sorted(defines.items())])
         if key not in self._others:
             self._others[key] = self._load(name, dict(sorted(defines.items())))
         return self._others[key].built
@@ -56,4 +56,4 @@ class Library:
     def _load(self, name: str, defines: Mapping[str, object]) -> LoadedVariant:
         from .choosing import first_usable  # many roles have no program
 
-        return first_usable(name, self._programs[name], self._target, self._settings, defines)
+        return first_usable(name, self._programs[name], self.target, self._settings, defines)

@@ -69,6 +69,21 @@ def included_folders(words: Sequence[str]) -> list[Path]:
     return [Path(path) for path in _FOLDER.findall(" ".join(words))]
 
 
+def with_folders_under(root: Path, words: Sequence[str]) -> tuple[str, ...]:
+    """Return the options with each folder after `-I` moved below the root."""
+    moved = []
+    for previous, word in zip(["", *words], words, strict=False):
+        flag = "-I" if word.startswith("-I") else ""
+        folder = Path(word.removeprefix(flag))
+        is_folder = (flag or previous == "-I") and folder.is_absolute()
+        moved.append(flag + below(root, folder).as_posix() if is_folder else word)
+    return tuple(moved)
+
+
+def below(root: Path, path: Path) -> Path:
+    return root / path.relative_to(path.anchor)
+
+
 def without_folders(words: Sequence[str]) -> str:
     return _FOLDER.sub("", " ".join(words))
 

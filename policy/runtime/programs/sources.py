@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ...documents.files import MIB, read_text
+from ...documents.files import MIB, decoded, read_bytes
 from ...documents.findings import UnreadableError
 from ...errors import BuildError
 from ...facts.table import Facts
@@ -18,7 +18,7 @@ from ...language.model import Variant
 from ..store.records import digest
 from .options import build_options, include_options, included_folders, without_folders
 
-_LARGEST_SOURCE = 64 * MIB
+_LARGEST_FILE = 1024 * MIB
 _INCLUDE = re.compile(r'(?m)(?:^|(?<=\*/))[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]')
 _ANY_INCLUDE = re.compile(r"(?:#|\*/)\s*include\b")
 _POSSIBLE_PATH = re.compile(r'(?=["<]([^"<>\n]{1,300})[">])')
@@ -39,10 +39,11 @@ def source_of(
 ) -> ProgramSource:
     """Join a source variant's files, and fill in its options. Raises `BuildError`."""
     words, preamble = build_options(variant.options, device, settings, defines)
-    files, texts = variant.files, _texts_of(variant)
+    files, texts = variant.files, texts_of(variant)
     folders = [file.parent for file in files]
     anchored = [_anchored(text, folder) for text, folder in zip(texts, folders, strict=True)]
-    headers = digest(_headers([preamble, *anchored], [*folders, *included_folders(words)]))
+    found = headers_of([preamble, *anchored], [*folders, *included_folders(words)])
+    headers = digest([_text(content) for content in found.values()])
     names = (re.sub(r"[^\w. -]", "_", file.name) for file in files)
     parts = [f'#line 1 "{name}"\n{text}\n' for name, text in zip(names, anchored, strict=True)]
     return ProgramSource(
@@ -53,13 +54,27 @@ def source_of(
     )
 
 
-def _texts_of(variant: Variant) -> list[str]:
-    if variant.source:
-        return [variant.source]
+def content_of(variant: Variant, file: Path) -> bytes:
+    """Return one of a variant's files, as the last bind has read it. Raises `BuildError`."""
+    if variant.snapshot and file in variant.snapshot:
+        return variant.snapshot[file]
     try:
-        return [read_text(file, _LARGEST_SOURCE, "replace") for file in variant.files]
+        content = read_bytes(file, _LARGEST_FILE)
     except UnreadableError as error:
         raise BuildError(f"{error.finding.place}: {error.finding.message}") from None
+    if variant.snapshot is not None:
+        raise BuildError(f"{file} was not there when the policy was read; `reload` takes it")
+    return content
+
+
+def texts_of(variant: Variant) -> list[str]:
+    if variant.source:
+        return [variant.source]
+    return [_text(content_of(variant, file)) for file in variant.files]
+
+
+def _text(content: bytes) -> str:
+    return decoded(content, "", "replace")
 
 
 def _anchored(text: str, folder: Path) -> str:
@@ -73,32 +88,36 @@ def _anchored(text: str, folder: Path) -> str:
     return _INCLUDE.sub(whole, text)
 
 
-def _headers(texts: Sequence[str], folders: Sequence[Path]) -> list[str]:
-    """Return the content of every file that the texts may include, directly or not.
+def headers_of(texts: Sequence[str], folders: Sequence[Path]) -> dict[Path, bytes]:
+    """Return every file that the texts may include, directly or not.
 
     Only a compiler knows what a macro names. So where one names a header, every text in quotes
     counts as a possible path, and so does every header in the folders.
     """
     found = _named_files(texts, folders, _INCLUDE)
-    spliced = [text.replace("\\\n", "") for text in (*texts, *found)]
-    plain = sum(len(_INCLUDE.findall(text)) for text in (*texts, *found))
+    texts = [*texts, *map(_text, found.values())]
+    spliced = [text.replace("\\\n", "") for text in texts]
+    plain = sum(len(_INCLUDE.findall(text)) for text in texts)
     if sum(len(_ANY_INCLUDE.findall(text)) for text in spliced) <= plain:
         return found
     listed = [f'"{path}"' for folder in dict.fromkeys(folders) for path in _headers_in(folder)]
     return _named_files([*spliced, *sorted(listed)], folders, _POSSIBLE_PATH)
 
 
-def _named_files(texts: Sequence[str], folders: Sequence[Path], name: re.Pattern[str]) -> list[str]:
-    found: dict[Path, str] = {}
+def _named_files(
+    texts: Sequence[str], folders: Sequence[Path], name: re.Pattern[str]
+) -> dict[Path, bytes]:
+    found: dict[Path, bytes] = {}
     pending = [(text, [Path(), *folders]) for text in texts]
     while pending:
         text, places = pending.pop()
         for path in (place / n for n in dict.fromkeys(name.findall(text)) for place in places):
             with suppress(UnreadableError, OSError, ValueError):
-                if path.is_file() and (real := path.resolve()) not in found:
-                    found[real] = read_text(real, _LARGEST_SOURCE, "replace")
-                    pending.append((found[real], [real.parent, *folders]))
-    return list(found.values())
+                whole = Path(os.path.normpath(path.absolute()))
+                if whole not in found and path.is_file():
+                    found[whole] = read_bytes(path, _LARGEST_FILE)
+                    pending.append((_text(found[whole]), [path.parent, *folders]))
+    return found
 
 
 def _headers_in(folder: Path) -> list[Path]:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from .records import cache_folder, digest
+from .records import digest, own_folder
 
 
 def private_folder(name: str) -> Path:
@@ -17,7 +17,7 @@ def private_folder(name: str) -> Path:
     Raises `OSError` if there can be neither.
     """
     try:
-        return _made_private(cache_folder().absolute() / name)
+        return _made_private(own_folder("loaded").absolute() / name)
     except OSError:
         import tempfile
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from ...errors import warn
 from ...facts.table import FACTS, Facts
+from ...machines.ids import stored_id
 from ...text import printable
 from .records import digest, read_record, record_path, write_record
 
@@ -46,7 +47,9 @@ def measurement_key(device: Facts) -> str:
 
 
 def _model(device: Facts) -> str:
-    return f"{device.id}-{digest(device.driver_version, device.version_text)[:12]}"
+    # A version that was found behind words was not known when the first records were named.
+    version = None if "driver_version" in device.derived else device.driver_version
+    return f"{stored_id(device)}-{digest(version, device.version_text)[:12]}"
 
 
 def _path(device: Facts) -> Path:

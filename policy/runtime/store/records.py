@@ -11,7 +11,7 @@ from typing import Any
 
 import platformdirs
 
-_FORMAT = 2  # of what `remember` writes; records of another format are simply found out again
+_FORMAT = 3  # of what `remember` writes; records of another format are simply found out again
 _MOST_RECORDS = 1000  # in one subfolder
 
 
@@ -46,6 +46,21 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CLPOLICY_CACHE_DIR") or user_cache_folder("clpolicy"))
 
 
+def own_folder(subfolder: str) -> Path:
+    """Make a folder in the cache that only its owner can enter, and return it. Raises `OSError`.
+
+    A folder that the user has named is not ours to close, but those inside it are.
+    """
+    root = cache_folder()
+    root.mkdir(0o700, parents=True, exist_ok=True)
+    (root / subfolder).mkdir(0o700, exist_ok=True)
+    for folder in [root / subfolder, *([] if os.environ.get("CLPOLICY_CACHE_DIR") else [root])]:
+        if folder.stat().st_mode & 0o077:
+            with suppress(OSError):  # it is another user's, or the file system has no modes
+                folder.chmod(0o700)
+    return root / subfolder
+
+
 def record_path(subfolder: str, key: str) -> Path:
     return cache_folder() / subfolder / f"{key}.json"
 
@@ -65,9 +80,10 @@ def read_record(path: Path) -> dict[str, Any] | None:
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
     """Write so that readers see the old record or the new one, even if this process is killed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    own_folder(path.parent.name)
     draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
     try:
+        draft.touch(0o600, exist_ok=False)
         draft.write_text(json.dumps(record), encoding="utf-8")
         draft.replace(path)
     finally:

@@ -1,0 +1,95 @@
+"""Keeping a policy's programs as a bind has read them, so that a later build gets the same text.
+
+Files are replaced under running services. Without this, a failover would build the new kernel
+with the old policy's options.
+"""
+
+from __future__ import annotations
+
+import glob
+import re
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from ...errors import BuildError
+from ...evaluation.variants import Form, form_of_variant
+from ...language.model import Policy, Variant
+from .options import below, included_folders, with_folders_under
+from .sources import content_of, headers_of, texts_of
+
+
+def with_snapshots(policy: Policy) -> Policy:
+    """Return the policy with the files and headers of each variant, as they are now."""
+    listed = {program.name for role in policy.roles.values() for program in role.programs}
+    programs = {
+        name: tuple(_with_snapshot(variant, name in listed) for variant in variants)
+        for name, variants in policy.programs.items()
+    }
+    checks = {
+        name: check._replace(kernel=_with_snapshot(check.kernel, True))
+        for name, check in policy.checks.items()
+    }
+    return replace(policy, programs=programs, checks=checks)
+
+
+def as_it_was_read(variant: Variant) -> Variant:
+    """Return the variant, or a copy of it elsewhere if its files have changed on disk.
+
+    A compiler reads headers by itself, and only from files.
+    """
+    if not variant.snapshot or all(map(_is_unchanged, variant.snapshot.items())):
+        return variant
+    try:
+        root = _mirror(tuple(variant.snapshot.items()))
+        for file in variant.files:
+            below(root, file.parent).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        message = f"its files have changed, and the old ones cannot be written: {error}"
+        raise BuildError(message) from None
+    return variant._replace(
+        files=tuple(below(root, file) for file in variant.files),
+        options=with_folders_under(root, variant.options),
+        snapshot={below(root, path): content for path, content in variant.snapshot.items()},
+    )
+
+
+def _is_unchanged(file: tuple[Path, bytes]) -> bool:
+    path, content = file
+    with suppress(OSError):
+        return path.stat().st_size == len(content) and path.read_bytes() == content
+    return False
+
+
+def _with_snapshot(variant: Variant, is_listed: bool) -> Variant:
+    variant = variant._replace(snapshot=None)
+    try:
+        files = {} if variant.source else {f: content_of(variant, f) for f in variant.files}
+    except BuildError:  # which building reports
+        # A program that no role lists may be generated after the bind.
+        return variant._replace(snapshot={} if is_listed else None)
+    variant = variant._replace(snapshot=files)
+    return variant._replace(snapshot=_headers(variant) | files)
+
+
+def _headers(variant: Variant) -> dict[Path, bytes]:
+    """Return the headers that the variant may include, on any device and with any settings."""
+    if form_of_variant(variant) is not Form.SOURCE:
+        return {}
+    folders = [file.parent for file in variant.files]
+    for folder in included_folders(variant.options):
+        pattern = re.sub(r"\{[\w.-]*\}", "*", glob.escape(str(folder)))
+        folders += map(Path, sorted(glob.glob(pattern)))  # noqa: PTH207  (the pattern is absolute)
+    return headers_of([" ".join(variant.options), *texts_of(variant)], folders)
+
+
+@cache
+def _mirror(files: tuple[tuple[Path, bytes], ...]) -> Path:
+    from ...documents.resources import temporary_folder
+
+    root = temporary_folder()
+    for path, content in files:
+        below(root, path).parent.mkdir(parents=True, exist_ok=True)
+        below(root, path).write_bytes(content)
+    return root
