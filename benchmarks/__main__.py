@@ -9,7 +9,17 @@ from pathlib import Path
 
 import clpolicy
 
-NAMES = ("estimates", "linting", "startup", "steering", "sharing", "tuning", "lookups", "mapping")
+NAMES = (
+    "estimates",
+    "linting",
+    "startup",
+    "steering",
+    "sharing",
+    "tuning",
+    "lookups",
+    "mapping",
+    "releases",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
