@@ -9,11 +9,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import yaml
-from clpolicy.documents.files import shipped
-from clpolicy.verification.lint import lint_file
 
 from benchmarks.harness import medians, ratio
 from clpolicy import evaluate, load_machine, load_policy
+from clpolicy.documents.files import shipped
+from clpolicy.verification.lint import lint_file
 
 USUAL = {"roles": 8, "rules": 8, "devices": 8}
 

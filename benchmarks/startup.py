@@ -9,13 +9,18 @@ from pathlib import Path
 from statistics import median
 
 import yaml
-from clpolicy.language.loading import shipped_policies
-from clpolicy.runtime.isolation.jobs import health_check
-from clpolicy.runtime.isolation.steering import Steering, changed
-from clpolicy.runtime.isolation.vetting import expected_drivers
-from clpolicy.runtime.opencl.loader import wheel_drivers
 
 from benchmarks.harness import Figure, duration, paired_ratio, timings
+from clpolicy.language.loading import shipped_policies
+from clpolicy.runtime.drivers.jobs import HEALTH_CHECK
+from clpolicy.runtime.opencl.loader import (
+    changed,
+    embedded_drivers,
+    installed_drivers,
+    loading_only,
+    wheel_drivers,
+)
+from clpolicy.runtime.store import Store
 
 BARE = "import pyopencl as cl; context = cl.create_some_context(interactive=False)"
 BARE += "; queue = cl.CommandQueue(context)"
@@ -23,7 +28,7 @@ BARE_KERNEL = f"""{BARE}
 import numpy as np
 values = np.zeros(64, np.int32)
 buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
-cl.Program(context, {health_check(None).source!r}).build().squares(queue, (64,), None, buffer)
+cl.Program(context, {HEALTH_CHECK.source!r}).build().squares(queue, (64,), None, buffer)
 cl.enqueue_copy(queue, values, buffer)
 """
 BOUND = "import sys, clpolicy; clpolicy.bind_roles(sys.argv[1])['compute'].queue"
@@ -38,10 +43,10 @@ def run(_out):
     with tempfile.TemporaryDirectory() as folder:
         kept = os.environ | {"CLPOLICY_CACHE_DIR": folder, "CLPOLICY_LEASE_DIR": folder}
         # Bare pyopencl does not find the extra `intel-cpu`, and both must load the same drivers.
-        installed, embedded = expected_drivers()
-        if embedded:
-            own = (d.library for d in installed + embedded if d not in wheel_drivers())
-            kept = changed(kept, Steering(tuple(own)).variables_for_commands())
+        installed = installed_drivers(os.environ)
+        if embedded := embedded_drivers(installed, os.environ):
+            own = [driver for driver in installed + embedded if driver not in wheel_drivers()]
+            kept = changed(kept, loading_only(own).variables_for_commands(Store(folder)))
 
         def process(*arguments, is_cold=False):
             cold = dict.fromkeys(CACHES, tempfile.mkdtemp(dir=folder)) if is_cold else {}

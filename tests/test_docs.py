@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
-from clpolicy.documents.findings import Code
-from clpolicy.facts.table import FACTS
 
 import clpolicy
+from clpolicy.documents.findings import Code
+from clpolicy.facts.table import FACTS
 from tests.helpers import ROOT, need, python, run, write
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -7,13 +7,13 @@ import re
 import warnings
 
 import pytest
+
+from clpolicy import PolicyError, evaluate, load_machine, load_policy
 from clpolicy.machines.machine import machine_data
 from clpolicy.text import to_json
 from clpolicy.verification.cases import load_test_file
 from clpolicy.verification.lint import lint_file
 from clpolicy.verification.testing import run_case
-
-from clpolicy import PolicyError, evaluate, load_machine, load_policy
 from tests.helpers import ROOT
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))

@@ -2,10 +2,10 @@ import json
 import math
 
 import pytest
-from clpolicy.documents.files import POLICY_LIMITS
-from clpolicy.documents.parser import parse
 
 from clpolicy import InvalidPolicyError, evaluate, load_machine, load_policy
+from clpolicy.documents.files import POLICY_LIMITS
+from clpolicy.documents.parser import parse
 from tests.helpers import python
 
 CLEAN = 'version: 1\nroles:\n  a:\n    require: {name: "Größe", fp64: true}\n'

@@ -1,9 +1,9 @@
 import pickle
 
 import pytest
-from clpolicy.evaluation import search
 
 from clpolicy import NoDeviceError, PolicyError, PolicyWarning
+from clpolicy.evaluation import search
 from tests.helpers import cpu, gpu, names, plan_of
 
 BIG, SMALL = gpu("big", 1000, fp64=True), gpu("small", 100)

@@ -1,14 +1,14 @@
 """What users stored with a release must open in every later one. The samples never change."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
-from clpolicy.machines.machine import machine_data
-from clpolicy.runtime.store.measurements import with_measurements
 
 from clpolicy import evaluate, load_machine
+from clpolicy.machines.machine import machine_data
+from clpolicy.runtime.drivers.measurements import with_measurements
+from clpolicy.runtime.store import Store
 from tests.helpers import gpu, machine_of, policy_of
 
 V1 = Path(__file__).with_name("v1")
@@ -39,10 +39,8 @@ def test_ids_are_those_of_the_first_release():
     ]
 
 
-def test_ids_and_measurements_are_found_again(tmp_path, monkeypatch):
-    shutil.copytree(V1 / "measurements", tmp_path / "measurements")
-    monkeypatch.setenv("CLPOLICY_CACHE_DIR", str(tmp_path))
-    device = with_measurements(load_machine(V1 / "machine.yaml").devices[0])
+def test_ids_and_measurements_are_found_again():
+    device = with_measurements(load_machine(V1 / "machine.yaml").devices[0], Store(str(V1)))
     assert (device.measured_gflops, device.measured_bandwidth, device.measured_host_bandwidth) == (
         3,
         2,

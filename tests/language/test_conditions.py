@@ -1,7 +1,7 @@
 import pytest
-from clpolicy.language.patterns import matches
 
 from clpolicy import InvalidPolicyError, evaluate, load_policy
+from clpolicy.language.patterns import matches
 from tests.helpers import machine_of, write
 
 MACHINE = machine_of(

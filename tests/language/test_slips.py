@@ -1,11 +1,11 @@
 """A test that is surely a slip is an error, and nothing that is real counts as one."""
 
 import pytest
+
+from clpolicy import InvalidMachineError, InvalidPolicyError, evaluate, load_policy
 from clpolicy.facts.extensions import EXTENSIONS
 from clpolicy.facts.vendors import VENDORS
 from clpolicy.language.slips import meant_by
-
-from clpolicy import InvalidMachineError, InvalidPolicyError, evaluate, load_policy
 from tests.helpers import gpu, machine_of, names, plan_of, policy_of, write
 
 SLIPS = [

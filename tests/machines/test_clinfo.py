@@ -8,9 +8,9 @@ import warnings
 from pathlib import Path
 
 import pytest
-from clpolicy.facts.table import FACTS
 
 from clpolicy import InvalidMachineError, PolicyWarning, evaluate, load_machine
+from clpolicy.facts.table import FACTS
 from tests.helpers import (
     CORPUS,
     machine_of,

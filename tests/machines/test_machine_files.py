@@ -3,9 +3,9 @@ import pickle
 import textwrap
 
 import pytest
-from clpolicy.machines.loading import shipped_machines
 
 from clpolicy import InvalidMachineError, PolicyWarning, load_machine
+from clpolicy.machines.loading import shipped_machines
 from tests.helpers import write
 
 

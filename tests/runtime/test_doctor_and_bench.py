@@ -2,9 +2,10 @@ import json
 from pathlib import Path
 
 import pytest
-from clpolicy.runtime.store.measurements import MEASURED, store, with_measurements
 
 from clpolicy import PolicyWarning, bind_roles, probe_machine
+from clpolicy.runtime.drivers.measurements import MEASURED, store_measurements, with_measurements
+from clpolicy.runtime.store import Store
 from tests.helpers import cpu, machine_of, policy_of, python
 
 
@@ -76,9 +77,12 @@ def test_bench_narrows_the_vector_or_goes_on_to_the_other_devices(host, word, st
     assert len(list(host.folder.glob("cache/measurements/*"))) == 2 - status
 
 
-def test_hosts_that_share_a_home_share_only_measurements_of_like_devices(tmp_path, monkeypatch):
-    monkeypatch.setenv("CLPOLICY_CACHE_DIR", str(tmp_path))
+def test_hosts_that_share_a_home_share_only_measurements_of_like_devices(tmp_path):
+    store = Store(str(tmp_path))
     large, small = (machine_of(cpu(compute_units=units)).devices[0] for units in (64, 8))
-    store(large, dict.fromkeys(MEASURED, 5))
+    store_measurements(large, dict.fromkeys(MEASURED, 5), store)
     assert large.id == small.id
-    assert [with_measurements(device).measured_gflops for device in (large, small)] == [5, None]
+    assert [with_measurements(device, store).measured_gflops for device in (large, small)] == [
+        5,
+        None,
+    ]

@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from clpolicy.runtime.binding.fingerprints import lasting_name
 
+from clpolicy.runtime.binding.fingerprints import lasting_name
 from tests.helpers import in_child
 
 

@@ -1,15 +1,14 @@
 """`free_memory` and `utilization`, from files laid out as amdgpu's are."""
 
+from clpolicy import evaluate, load_policy
 from clpolicy.evaluation.evaluator import Evaluator
 from clpolicy.evaluation.leasing import Occupancy
-
-from clpolicy import evaluate, load_policy
 from tests.helpers import cpu, gpu, in_child, machine_of, policy_of, write
 
 CODE = """
     from pathlib import Path
-    from clpolicy.runtime.live import gauges
-    gauges._PCI_DEVICES = Path(os.environ["SYSFS"])
+    from clpolicy.runtime.system import gpus
+    gpus._PCI_DEVICES = Path(os.environ["SYSFS"])
     def bound(role):
         facts = clpolicy.bind_roles({"version": 1, "roles": {"a": role}})["a"].facts
         return [facts.name, facts.free_memory, facts.utilization]
@@ -39,26 +38,5 @@ def test_a_role_waits_for_a_card_that_its_holder_has_filled():
     rules = [{"match": {"free_memory": ">=4 GiB"}}, {"match": {"type": "cpu"}}]
     policy, card = policy_of({"a": {"lease": "wait", "rules": rules}}), machine.devices[0].id
     assert evaluate(policy, machine)["a"].chosen[0].facts.name == "cpu"
-    outcome = Evaluator(load_policy(policy), machine, {}).run(occupancy=Occupancy({card: "leased"}))
+    outcome = Evaluator(load_policy(policy), machine).run(occupancy=Occupancy({card: "leased"}))
     assert (outcome.plan.ok, outcome.awaited) == (False, {card})
-
-
-def test_a_busy_card_counts_as_leased_for_a_moment_after_each_lease(host):
-    write(host.folder / "0000:01:00.0" / "gpu_busy_percent", "100\n")
-    code = """
-        import time
-        from pathlib import Path
-        from clpolicy.evaluation.leasing import Occupancy
-        from clpolicy.runtime.live import gauges
-        gauges._PCI_DEVICES = Path(os.environ["SYSFS"])
-        role = {"lease": "skip", "require": {"utilization": ">=0"}}
-        roles = clpolicy.bind_roles({"version": 1, "roles": {"a": role}})
-        chooser, card, seen = roles._now.result.chooser, roles["a"].facts.id, []
-        for _ in range(2):
-            for pause, leased in ((0, {card: "leased"}), (0, {}), (1.1, {})):
-                time.sleep(pause)
-                chooser._occupancy = chooser._settled(Occupancy(leased))
-                seen.append(card in chooser._occupancy.leased)
-        print(json.dumps(seen))
-    """
-    assert in_child(code, **host.environ, SYSFS=str(host.folder)) == [True, True, False] * 2

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from clpolicy.runtime.store import Store
 from tests.drivers import build
 from tests.helpers import eventually, in_child, python, write
 
@@ -199,7 +200,8 @@ def test_the_store_survives_damage_and_being_unwritable(drivers):
 def test_a_writer_killed_in_mid_write_leaves_the_old_record(tmp_path):
     code = """if True:
         import os, pathlib
-        from clpolicy.runtime.store.records import remember
+        from clpolicy.runtime.store import Store
+        remember = Store(os.environ["CLPOLICY_CACHE_DIR"]).remember
         remember("folder", "key", "old")
         def die(path, *_, **__):
             path.write_bytes(b"{")
@@ -208,9 +210,7 @@ def test_a_writer_killed_in_mid_write_leaves_the_old_record(tmp_path):
         remember("folder", "key", "new")
     """
     python("-c", code, environ={"CLPOLICY_CACHE_DIR": str(tmp_path)}, status=-9)
-    recall = "from clpolicy.runtime.store.records import recall\n"
-    recall += "print(json.dumps(recall('folder', 'key')))"
-    assert in_child(recall, CLPOLICY_CACHE_DIR=str(tmp_path)) == "old"
+    assert Store(str(tmp_path)).recall("folder", "key") == "old"
 
 
 def test_thirty_two_processes_start_at_once(drivers):

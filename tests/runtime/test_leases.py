@@ -215,11 +215,12 @@ def test_another_user_with_another_umask(start):
         holder.bind(SKIP)
         code = """
             from pathlib import Path
-            from clpolicy.runtime.sharing.marks import LeaseFolder, Purpose
+            from clpolicy.runtime.leases.table import table_at
             if os.geteuid() == 0:
                 os.setuid(54321)
-            folder = LeaseFolder(Path(os.environ["CLPOLICY_LEASE_DIR"]))
-            print(next(folder.numbers(Purpose.LEASE, "0000:01:00.0")) >> 8)
+            table = table_at(Path(os.environ["CLPOLICY_LEASE_DIR"]))
+            (holder,) = table.look(["0000:01:00.0"]).holders
+            print(holder.pid)
         """
         assert in_child(code, **environ) == holder.pid
         assert Path(shared, "leases").stat().st_mode & 0o7777 == 0o1777

@@ -9,9 +9,9 @@ from contextlib import ExitStack
 import numpy as np
 import pyopencl as cl
 import pytest
-from clpolicy.runtime.mapping.locking import is_locked
 
 from clpolicy import PolicyError, bind_roles
+from clpolicy.runtime.mapping.locking import is_locked
 from tests.helpers import policy_of
 
 C_TYPES = {"i2": "short", "i4": "int", "u1": "uchar", "f4": "float", "f8": "double"}

@@ -63,7 +63,9 @@ def test_a_c_program_sees_the_roles_devices_however_it_asks(environ):
 
 def test_the_layer_builds_with_no_warning(folder):
     strict = "-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror", "-O2"
-    assert build(ROOT / "policy/runtime/hiding/layer.c", folder / "layer.so", *strict).exists()
+    assert build(
+        ROOT / "policy/clpolicy/runtime/run/layer.c", folder / "layer.so", *strict
+    ).exists()
 
 
 def test_clinfo_lists_one_device(environ):

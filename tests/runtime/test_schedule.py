@@ -5,6 +5,7 @@ import random
 import threading
 
 import pytest
+
 from clpolicy.runtime.mapping.schedule import ChunkSizing, Schedule
 
 

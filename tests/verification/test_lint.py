@@ -2,10 +2,10 @@ import random
 
 import pytest
 import yaml
-from clpolicy.documents.kinds import FileKind, files_in
-from clpolicy.verification.lint import lint_file
 
 from clpolicy import evaluate
+from clpolicy.documents.kinds import FileKind, files_in
+from clpolicy.verification.lint import lint_file
 from tests.helpers import machine_of, policy_of, write
 
 

@@ -1,0 +1,65 @@
+"""`clpolicy bench`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Mapping
+
+from ..errors import PolicyError
+from ..evaluation.corrections import under_sites
+from ..evaluation.evaluator import evaluate
+from ..evaluation.plan import NoDeviceError
+from ..facts.table import Facts
+from ..progress import progress_bar
+from ..runtime.choosing.request import current_folder
+from ..runtime.choosing.sites import sites_in_force
+from ..runtime.drivers.measurements import MEASURED, measure, store_measurements
+from ..runtime.drivers.probe import LiveMachine, probe
+from ..runtime.environment import read_environment
+from ..text import aligned, printable, to_json
+from .output import complain, drivers_printing_to_stderr
+
+_ANY_DEVICE = {"version": 1, "name": "bench", "roles": {"device": None}}
+
+
+def run(options: Namespace) -> bool:
+    with drivers_printing_to_stderr():
+        results, is_complete = _measure_all(options.selector)
+    if options.format == "json":
+        print(to_json([{"id": d.id, "name": d.name, **values} for d, values in results.items()]))
+    else:
+        header = ["id", "name", "FP32 GFLOPS", "memory GB/s", "host GB/s"]
+        rows = [[d.id, d.name, *(f"{v:,.1f}" for v in vs.values())] for d, vs in results.items()]
+        print(*aligned([header, *rows]), sep="\n")
+    return is_complete
+
+
+def _measure_all(selector: str) -> tuple[dict[Facts, Mapping[str, float]], bool]:
+    environment = read_environment()
+    live = probe(environment)
+    for problem in live.machine.problems:
+        complain("warning", problem)
+    machine = under_sites(sites_in_force(environment, current_folder()), live.machine)
+    plan = evaluate(_ANY_DEVICE, machine, environ=environment.given, pins={"device": selector})
+    if not plan.ok:
+        raise NoDeviceError(plan)
+    listed = {device.id: device for device in live.machine.devices}  # as the drivers show them
+    devices = [listed[candidate.facts.id] for candidate in plan["device"].candidates]
+    results = {}
+    for device in devices:
+        try:
+            results[device] = _measured(device, live)
+            store_measurements(device, results[device], environment.store)
+        except PolicyError as error:
+            complain("error", printable(f"{device.name} could not be measured: {error}"))
+    return results, len(results) == len(devices)
+
+
+def _measured(device: Facts, live: LiveMachine) -> Mapping[str, float]:
+    with progress_bar(len(MEASURED)) as show:
+
+        def on_figure(fact: str) -> None:
+            show(MEASURED.index(fact) + 1, device.name)
+
+        show(0, device.name)
+        return measure(device, live.devices[device.id], live.trials, on_figure)

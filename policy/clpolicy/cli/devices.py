@@ -1,0 +1,66 @@
+"""`clpolicy devices`."""
+
+from __future__ import annotations
+
+import sys
+import textwrap
+from argparse import Namespace
+
+from ..evaluation.explanation import NO_DRIVER
+from ..facts.table import FACTS, Facts
+from ..facts.values import format_value
+from ..machines.machine import machine_data
+from ..text import printable, series, to_json
+from .inputs import machine_named
+from .output import complain, paint_for
+
+_LABEL_WIDTH = 2 + max(map(len, FACTS)) + 2
+
+
+def run(options: Namespace) -> bool:
+    holders: dict[str, list[int]] = {}
+    if options.machine is None:
+        from ..runtime.choosing.commands import inventory
+
+        machine, holders = inventory()
+    else:
+        machine = machine_named(options.machine)
+    indices = machine.indices_by_id
+    for problem in machine.problems:
+        complain("warning", printable(problem))
+    if not machine.devices:
+        print(NO_DRIVER, file=sys.stderr)
+    if options.format == "json":
+        print(
+            to_json(
+                machine_data(machine) | ({"indices": indices, "leases": holders} if indices else {})
+            )
+        )
+    elif machine.devices:
+        sheets = (_sheet(d, indices.get(d.id), holders.get(d.id)) for d in machine.devices)
+        print("\n\n".join(sheets))
+    return True
+
+
+def _sheet(device: Facts, indices: str | None, holders: list[int] | None) -> str:
+    paint = paint_for(sys.stdout)
+    values = {"P:D": indices} if indices else {}
+    if holders:
+        values["lease"] = f"held by process {series(map(str, holders))}"
+    values |= {
+        name: format_value(fact, getattr(device, name))
+        for name, fact in FACTS.items()
+        if name not in ("id", "name") and getattr(device, name) is not None
+    }
+    lines = [paint(printable(f"{device.id}  {device.name}"), "heading")]
+    for name, value in (values | {"hardware": device.hardware}).items():
+        wrapped = textwrap.wrap(
+            printable(value),
+            width=100,
+            initial_indent=f"  {name}".ljust(_LABEL_WIDTH),
+            subsequent_indent=" " * _LABEL_WIDTH,
+            break_on_hyphens=False,
+        )
+        text = "\n".join(map(printable, wrapped))  # again, since each line has a new start
+        lines.append(text + (paint(" (derived)", "faint") if name in device.derived else ""))
+    return "\n".join(lines)

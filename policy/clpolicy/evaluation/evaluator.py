@@ -1,0 +1,194 @@
+"""One policy on one machine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..errors import warn
+from ..facts.table import Facts
+from ..language.layers import by_role, requiring
+from ..language.loading import Source, policy_in_force
+from ..language.model import Policy
+from ..language.selectors import Selector
+from ..machines.machine import ExcludedDevices, Machine
+from ..text import printable, series
+from .corrections import with_corrections
+from .demands import NO_CHANGES, Changes, Demands
+from .denials import undecided_denials
+from .leasing import UNOCCUPIED, LeaseLimits, Occupancy, as_if_idle, lease_limits
+from .overrides import (
+    NO_OVERRIDES,
+    Overrides,
+    Selection,
+    named_to_pyopencl,
+    pin_of,
+    read_overrides,
+    select,
+)
+from .placement import place
+from .plan import Plan
+from .ranking import Option, Pool, Ranking, barred_for_all, rank
+from .reasons import Explainer
+
+
+def evaluate(
+    policy: Source,
+    machine: Machine,
+    *,
+    environ: Mapping[str, str] | None = None,
+    pins: Mapping[str, Selector] | None = None,
+    local_rank: int | None = None,
+    require: Mapping[str, Selector] | None = None,
+) -> Plan:
+    """Work out what each role would get. Reads only the `environ` given, and needs no driver.
+
+    A role without a device is no error here: see `plan.ok`.
+    """
+    environ = environ or {}
+    in_force = requiring(policy_in_force(policy, environ), by_role(require, "require"))
+    overrides = read_overrides(in_force, environ, by_role(pins, "pins"), local_rank)
+    plan = Evaluator(in_force, machine, overrides).run().plan
+    for message in plan.warnings:
+        warn(message)
+    return plan
+
+
+class Outcome(NamedTuple):
+    """A plan, with what binding needs to carry it out and a report needs to replay it."""
+
+    plan: Plan
+    chosen: Mapping[str, Sequence[Option]]
+    excluded: ExcludedDevices  # for a fault of theirs, or another's lease
+    passed_over: ExcludedDevices  # though nothing is wrong with them
+    awaited: frozenset[str]  # the leased ids for which a role would wait
+
+
+class Evaluator:
+    """Keeps what does not change between the placements of a running program.
+
+    With `is_building`, the caller builds the roles' programs, and strikes off where none fits.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        machine: Machine,
+        overrides: Overrides = NO_OVERRIDES,
+        is_building: bool = False,
+    ) -> None:
+        self.policy, self.machine, self._is_building = policy, machine, is_building
+        self.overrides = overrides
+        self.corrected = corrected = with_corrections(policy, machine)
+        self._visible = overrides.visible and select(policy, overrides.visible, corrected)
+        self.pins = {r: pin_of(policy, r, pin, corrected) for r, pin in overrides.pins.items()}
+        # PYOPENCL_CTX counts platforms and devices, which only some machines have.
+        self._pyopencl_ctx = None if machine.listing is None else overrides.pyopencl_ctx
+        self._favoured = frozenset[str]()
+        if self._pyopencl_ctx:
+            self._favoured = named_to_pyopencl(self._pyopencl_ctx, corrected)
+        self._pool = self._pool_of(corrected.devices)
+        self._rankings = self._rank(self._pool, self.pins, policy.roles)
+
+    def run(self, changes: Changes = NO_CHANGES, occupancy: Occupancy = UNOCCUPIED) -> Outcome:
+        policy, machine = self.policy, self._as_found(occupancy)
+        changes = changes.excluding(machine.state.excluded)
+        pins = self.pins | dict(changes.pins)
+        pinned = {role for role, pin in pins.items() if not pin.is_off}
+        # A role that `tune` has moved stays there as any other does, so only the move is forced.
+        moving = {role: t.id for role, t in changes.tuned.items() if role not in changes.staying}
+        demands = Demands(
+            frozenset({*pinned, *moving}), self.overrides.local_rank, changes, machine.state.users
+        )
+        untuned = {
+            role: {d.id: f"tune chose {id}" for d in machine.devices if d.id != id}
+            for role, id in moving.items()
+        }
+        rankings = self._rankings | self._rank(self._pool, pins, changes.pins)
+        rankings = _without(rankings, changes.excluded, untuned)
+        for role, tuning in changes.tuned.items():
+            rankings[role] = rankings[role].with_settings(tuning.id, tuning.settings)
+
+        limits = LeaseLimits()
+        if leased := occupancy.leased:
+            idle = [as_if_idle(device) for device in self.corrected.devices if device.id in leased]
+            once_idle = self._rank(self._pool_of(idle), pins, policy.roles)
+            once_idle = _without(once_idle, changes.excluded, untuned)
+            roles = list(policy.roles.values())
+            limits = lease_limits(roles, _options(rankings), _options(once_idle), leased, demands)
+            rankings = _without(rankings, limits.held, limits.worse)
+
+        chosen, warnings = place(list(policy.roles.values()), _options(rankings), demands)
+        explainer = Explainer(policy, chosen, demands)
+        role_plans = {
+            name: explainer.role_plan(
+                role, rankings[name], not role.optional or name in demands.pinned
+            )
+            for name, role in policy.roles.items()
+        }
+        notes = (
+            *self.overrides.notes,
+            *self._favour_notes(),
+            *(f"{pin.origin} pins {role}" for role, pin in pins.items()),
+            *(note for tuning in changes.tuned.values() for note in tuning.notes),
+        )
+        warnings = [*self.overrides.warnings, *self._favour_warnings(), *warnings]
+        warnings += self._cautions(chosen)
+        plan = Plan(role_plans, policy, machine, notes, tuple(warnings))
+        excluded = changes.excluding(limits.held).excluded
+        return Outcome(plan, chosen, excluded, {**limits.worse, **untuned}, limits.awaited)
+
+    def _as_found(self, occupancy: Occupancy) -> Machine:
+        """Return the machine with notes on who holds what, and on checks that were not run."""
+        machine = self.machine
+        notes = [f"{id} is {holder}" for id, holder in occupancy.leased.items()]
+        unchecked = [d.id for d in machine.devices if d.failed_checks is None]
+        if self.policy.checks and unchecked:
+            notes.append(f"the checks were not run on {series(unchecked)}, and count as passed")
+        state = machine.state._replace(users=occupancy.users or machine.state.users)
+        return replace(machine, notes=(*machine.notes, *notes), state=state)
+
+    def _favour_notes(self) -> list[str]:
+        if not self._favoured:
+            return []
+        return [f"PYOPENCL_CTX={self._pyopencl_ctx} puts {', '.join(sorted(self._favoured))} first"]
+
+    def _favour_warnings(self) -> list[str]:
+        """Return a warning if no role can take any of the devices that PYOPENCL_CTX names."""
+        options = (option for ranking in self._rankings.values() for option in ranking.options)
+        if not self._pyopencl_ctx or any(option.device.id in self._favoured for option in options):
+            return []
+        if not self._favoured:
+            return [printable(f"PYOPENCL_CTX={self._pyopencl_ctx} names no device, and is ignored")]
+        return [f"PYOPENCL_CTX names {series(sorted(self._favoured))}, which no role can take"]
+
+    def _cautions(self, chosen: Mapping[str, Sequence[Option]]) -> list[str]:
+        devices = {o.device.id: o.device for options in chosen.values() for o in options}
+        cautions: list[str] = []
+        for id, device in devices.items():
+            cautions += self.machine.cautions.get(id, ())
+            cautions += undecided_denials(self.policy.deny, device)
+        return cautions
+
+    def _pool_of(self, devices: Sequence[Facts]) -> Pool:
+        barred = barred_for_all(self.policy, self.machine, devices, self._visible)
+        programs = None if self._is_building else self.policy.programs
+        return Pool(devices, barred, self.corrected.devices, self._favoured, programs)
+
+    def _rank(
+        self, pool: Pool, pins: Mapping[str, Selection], roles: Iterable[str]
+    ) -> dict[str, Ranking]:
+        return {name: rank(self.policy.roles[name], pool, pins.get(name)) for name in roles}
+
+
+def _without(rankings: Mapping[str, Ranking], *exclusions: ExcludedDevices) -> dict[str, Ranking]:
+    narrowed = dict(rankings)
+    for role, excluded in (item for exclusion in exclusions for item in exclusion.items()):
+        if role in narrowed:
+            narrowed[role] = narrowed[role].without(excluded)
+    return narrowed
+
+
+def _options(rankings: Mapping[str, Ranking]) -> dict[str, Sequence[Option]]:
+    return {role: ranking.options for role, ranking in rankings.items()}

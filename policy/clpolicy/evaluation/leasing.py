@@ -1,0 +1,114 @@
+"""What other processes' leases mean for each role: what it skips, and what it would wait for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..facts.table import Facts
+from ..frozen import EMPTY
+from ..language.model import Lease, Role
+from ..machines.machine import ExcludedDevices
+from .demands import Demands
+from .placement import place
+from .ranking import Option
+
+
+class Occupancy(NamedTuple):
+    """What other processes are doing with the devices, by id."""
+
+    leased: Mapping[str, str] = EMPTY  # who holds it, in words
+    users: Mapping[str, float] = EMPTY  # how many are spread on it
+    holds_a_lease: bool = False  # whether this process does
+
+
+UNOCCUPIED = Occupancy()
+
+
+class Reservation(NamedTuple):
+    """The ids that each role leases, and those on which it counts as spread."""
+
+    leased: Mapping[str, Sequence[str]] = EMPTY
+    used: Mapping[str, Sequence[str]] = EMPTY
+
+    @property
+    def leased_ids(self) -> set[str]:
+        return {id for ids in self.leased.values() for id in ids}
+
+
+NOTHING_RESERVED = Reservation()
+
+
+def reservation_for(
+    roles: Mapping[str, Role], chosen: Mapping[str, Sequence[Option]]
+) -> Reservation:
+    leased, used = {}, {}
+    for name, options in chosen.items():
+        if ids := [option.device.id for option in options if option.lease is not Lease.OFF]:
+            leased[name] = ids
+        if options and roles[name].least_used:
+            used[name] = [option.device.id for option in options]
+    return Reservation(leased, used)
+
+
+class LeaseLimits(NamedTuple):
+    """The devices that leases keep each role from."""
+
+    held: ExcludedDevices = EMPTY
+    worse: ExcludedDevices = EMPTY  # free, but no peers of what a waiting role wants
+    awaited: frozenset[str] = frozenset()  # were these free, all required roles could be placed
+
+
+def is_idle(device: Facts) -> bool:
+    """Whether its `free_memory` and `utilization` show no user. A driver keeps some memory."""
+    free, total = device.free_memory, device.global_memory or 0
+    return (free is None or free >= 0.9 * total) and (device.utilization or 0) < 10
+
+
+def as_if_idle(device: Facts) -> Facts:
+    """Return a device as it will be once its holder is gone."""
+    return replace(
+        device,
+        free_memory=None if device.free_memory is None else device.global_memory,
+        utilization=None if device.utilization is None else 0,
+    )
+
+
+def lease_limits(
+    roles: Sequence[Role],
+    options: Mapping[str, Sequence[Option]],
+    once_idle: Mapping[str, Sequence[Option]],
+    leased: Mapping[str, str],
+    demands: Demands,
+) -> LeaseLimits:
+    """`once_idle` holds each role's options on the leased devices, were those idle."""
+    held = {
+        name: {o.device.id: leased[o.device.id] for o in own if _is_held(o, leased)}
+        for name, own in options.items()
+    }
+    with_patience = {
+        name: sorted(
+            [o for o in own if not _is_held(o, leased)]
+            + [o for o in once_idle[name] if o.lease is Lease.WAIT],
+            key=lambda option: option.sort_key,
+        )
+        for name, own in options.items()
+    }
+    wanted = place(roles, with_patience, demands).chosen
+    worse, awaited = {}, set[str]()
+    for role in roles:
+        best = wanted[role.name]
+        peers = {o.device.id for o in with_patience[role.name] if any(map(o.is_peer_of, best))}
+        if any(option.lease is Lease.WAIT for option in best) and peers & leased.keys():
+            reason = f"lease: wait takes only a peer of {best[0].device.id}"
+            worse[role.name] = {
+                o.device.id: reason for o in options[role.name] if o.device.id not in peers
+            }
+            awaited.update(() if role.optional else peers & leased.keys())
+    is_possible = all(wanted[r.name] for r in roles if not r.optional or r.name in demands.pinned)
+    return LeaseLimits(held, worse, frozenset(awaited if is_possible else ()))
+
+
+def _is_held(option: Option, leased: Mapping[str, str]) -> bool:
+    return option.lease is not Lease.OFF and option.device.id in leased

@@ -1,0 +1,197 @@
+"""Which devices a role can use, and in what order it wants them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ..facts.table import Facts
+from ..facts.values import leading_version
+from ..frozen import frozen
+from ..language.conditions import Condition, both, by_whole_words, is_one_of, tests_in
+from ..language.model import OVERRIDE, Lease, Policy, Preference, Role, Rule, Variant
+from ..machines.machine import Machine
+from .denials import denied_among
+from .overrides import Selection
+from .variants import unusable_programs
+
+OUT_OF_ORDER = is_one_of("out_of_order", True)
+
+
+class SortKey(NamedTuple):
+    """Orders a role's options. The smaller key is the better one."""
+
+    not_favoured: bool
+    emulated: bool
+    rule: int
+    layered: bool
+    partly_named: bool  # a name matches it only inside a word, and another device as whole words
+    negated_score: float
+    superseded: bool  # a newer driver of the same name shows the same hardware
+    id: str
+
+
+class Option(NamedTuple):
+    """A device under a rule. Where rules have `apart_from`, a device has several."""
+
+    device: Facts
+    rule: Rule
+    sort_key: SortKey
+    apart_from: frozenset[str]
+    lease: Lease = Lease.OFF
+
+    def is_peer_of(self, other: Option) -> bool:
+        return self.sort_key[:5] == other.sort_key[:5] and self.device.type == other.device.type
+
+
+class Ranking(NamedTuple):
+    """The devices that one role can use, and the others with their reasons."""
+
+    options: tuple[Option, ...]  # best first
+    rejected: tuple[tuple[Facts, tuple[str, ...]], ...]
+
+    def without(self, excluded: Mapping[str, str]) -> Ranking:
+        """Return the ranking with these ids rejected, each for its reason."""
+        if not excluded:
+            return self
+        gone = {o.device.id: o.device for o in self.options if o.device.id in excluded}
+        return Ranking(
+            tuple(option for option in self.options if option.device.id not in excluded),
+            self.rejected + tuple((device, (excluded[id],)) for id, device in gone.items()),
+        )
+
+    def with_settings(self, id: str, settings: Mapping[str, object]) -> Ranking:
+        """Return the ranking with these settings laid over one device's."""
+
+        def tuned(option: Option) -> Option:
+            rule = option.rule._replace(settings=frozen({**option.rule.settings, **settings}))
+            return option._replace(rule=rule) if option.device.id == id else option
+
+        return self._replace(options=tuple(map(tuned, self.options)))
+
+
+class Pool(NamedTuple):
+    """The devices to rank, with what holds for every role."""
+
+    devices: Sequence[Facts]
+    barred: Mapping[str, list[str]]  # by id, the reasons why no role can use it
+    whole_machine: Sequence[Facts]
+    favoured: frozenset[str]
+    programs: Mapping[str, Sequence[Variant]] | None  # None leaves their variants out of account
+
+
+def barred_for_all(
+    policy: Policy, machine: Machine, devices: Sequence[Facts], visible: Selection | None
+) -> dict[str, list[str]]:
+    """Return for each id the reasons why no role can use the device."""
+    denied, barred = denied_among(policy.deny, devices), {}
+    for device in devices:
+        reasons = []
+        if device.id in machine.state.unavailable:
+            reasons.append(machine.state.unavailable[device.id])
+        elif device.available is False:
+            reasons.append("the driver says that it is not available")
+        if visible and not visible.condition.holds(device):
+            reasons.append(f"hidden by {visible.origin}")
+        barred[device.id] = reasons + [f"denied: {reason}" for reason in denied[device.id]]
+    return barred
+
+
+def rank(role: Role, pool: Pool, pin: Selection | None) -> Ranking:
+    if pin and pin.is_off:
+        unplaced = (f"{pin.origin} leaves the role unplaced",)
+        return Ranking((), tuple((device, unplaced) for device in pool.devices))
+    options: list[Option] = []
+    superseded = _superseded(pool.devices)
+    exact = {
+        rule.name: by_whole_words(both(role.require, rule.match), pool.whole_machine)
+        for rule in ([Rule(OVERRIDE, pin.condition, role.settings)] if pin else role.rules)
+        if _tests_a_name(role.require) or _tests_a_name(rule.match)
+    }
+    rejected = []
+    for device in pool.devices:
+        reasons = pool.barred[device.id] + [f"require: {r}" for r in role.require.failures(device)]
+        if any(queue.out_of_order for queue in role.queues):
+            reasons += [f"queues: {reason}" for reason in OUT_OF_ORDER.failures(device)]
+        rules = (_pinned_rule(role, pin, device),) if pin else role.rules
+        matched = list(_options(role, rules, device, pool.favoured, device.id in superseded, exact))
+        if not matched:
+            reasons += [
+                f"{pin.origin if pin else rule.label}: {reason}"
+                for rule in rules
+                for reason in rule.match.failures(device)
+            ]
+        elif role.programs and pool.programs is not None and not reasons:
+            unbuilt = [unusable_programs(pool.programs, role, o.rule, device) for o in matched]
+            matched = [option for option, why in zip(matched, unbuilt, strict=True) if not why]
+            reasons = [] if matched else unbuilt[0]
+        if reasons:
+            rejected.append((device, tuple(reasons)))
+        else:
+            options += matched
+    return Ranking(tuple(sorted(options, key=lambda option: option.sort_key)), tuple(rejected))
+
+
+def _tests_a_name(condition: Condition) -> bool:
+    return any(test.fact in ("name", "board") for test in tests_in(condition, negated=False))
+
+
+def _superseded(devices: Sequence[Facts]) -> set[str]:
+    """Return the views through an old driver that an update has left beside the new one."""
+    versions = [
+        ((d.hardware, d.platform), leading_version(d.driver_version or "")) for d in devices
+    ]
+    newest = dict(sorted(versions, key=lambda pair: pair[1]))
+    return {d.id for d, (key, own) in zip(devices, versions, strict=True) if () < own < newest[key]}
+
+
+def _pinned_rule(role: Role, pin: Selection, device: Facts) -> Rule:
+    """A pin takes the settings and the lease of the first rule that the device matches."""
+    if rule := next((rule for rule in role.rules if rule.match.holds(device)), None):
+        return Rule(OVERRIDE, pin.condition, rule.settings, lease=rule.lease)
+    return Rule(OVERRIDE, pin.condition, role.settings)
+
+
+def _options(
+    role: Role,
+    rules: Sequence[Rule],
+    device: Facts,
+    favoured: frozenset[str],
+    is_superseded: bool,
+    exact: Mapping[str, Condition],
+) -> Iterator[Option]:
+    """Yield the device under each rule. `exact` has their conditions, held to whole words."""
+    unwanted_emulator = False  # stays set, so that falling to a later rule is never a gain
+    for position, rule in enumerate(rules):
+        if not rule.match.holds(device):
+            continue
+        unwanted_emulator |= bool(device.emulated) and not _asks_for_emulators(rule.match)
+        score = round(sum(_points(preference, device) for preference in role.prefer), 6)
+        sort_key = SortKey(
+            device.id not in favoured,
+            unwanted_emulator,
+            position,
+            bool(device.layered),
+            rule.name in exact and not exact[rule.name].holds(device),
+            -score,
+            is_superseded,
+            device.id,
+        )
+        apart_from = frozenset(other.name for other in role.apart_from + rule.apart_from)
+        yield Option(device, rule, sort_key, apart_from, rule.lease or role.lease)
+        if not rule.apart_from:
+            return
+
+
+def _asks_for_emulators(match: Condition) -> bool:
+    return any(test.fact == "emulated" and test.terms[0] for test in tests_in(match, negated=False))
+
+
+def _points(preference: Preference, device: Facts) -> float:
+    if not isinstance(preference.subject, str):
+        return preference.weight * preference.subject.holds(device)
+    value = getattr(device, preference.subject)
+    if value is None and preference.subject == "measured_gflops":
+        value = device.gflops  # or a new card would lose to any CPU that was measured
+    return preference.weight * math.log2(1 + (preference.unknown if value is None else value))

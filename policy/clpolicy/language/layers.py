@@ -1,0 +1,129 @@
+"""Laying policies over each other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from ..documents.findings import Finding, InvalidPolicyError, errors_in
+from ..errors import PolicyError
+from ..frozen import frozen
+from ..text import did_you_mean, quote
+from .conditions import both
+from .model import Policy, Role
+from .references import check_references
+from .selectors import Selector, parse_selector, resolve
+
+_T = TypeVar("_T")
+
+# The keys that an extending role simply replaces, each with the fields that it is read into.
+_REPLACED = {
+    **{key: [key] for key in ("rules", "prefer", "programs", "optional", "exclusive", "lease")},
+    **{key: [key] for key in ("apart_from", "same_device_as", "context")},
+    "count": ["devices", "takes_all"],
+    "spread": ["spread", "least_used"],
+}
+
+
+def merge(layers: Sequence[Policy]) -> Policy:
+    """Make one policy of several. The first name counts, so a library keeps its variables."""
+    roles: dict[str, Role] = {}
+    for layer in layers:
+        lay_roles(roles, layer)
+    merged = Policy(
+        name=next((layer.name for layer in layers if layer.name), None),
+        roles=roles,
+        deny=tuple(denial for layer in layers for denial in layer.deny),
+        corrections=tuple(fix for layer in layers for fix in layer.corrections),
+        programs={name: item for layer in layers for name, item in layer.programs.items()},
+        routes={name: route for layer in layers for name, route in layer.routes.items()},
+        layer=all(layer.layer for layer in layers),
+        sources=tuple(source for layer in layers for source in layer.sources),
+        checks={name: check for layer in layers for name, check in layer.checks.items()},
+    )
+    return merged if merged.layer else checked(merged)
+
+
+def lay_roles(roles: dict[str, Role], layer: Policy) -> None:
+    """Lay the layer's roles over these, in place."""
+    for name, role in layer.roles.items():
+        earlier = roles.get(name)
+        if earlier is None:
+            roles[name] = role
+        elif role.extends:
+            roles[name] = _extended(earlier, role)
+        elif earlier.extends:
+            continue  # it came before any role that it could extend, which `checked` reports
+        elif "require" in role.given:
+            roles[name] = role
+        else:  # the program still needs what it required, whatever rules a user prefers
+            given = role.given | (earlier.given & {"require"})
+            roles[name] = role._replace(require=earlier.require, given=given)
+
+
+def checked(policy: Policy) -> Policy:
+    """Return the policy, if it is whole. Raises `InvalidPolicyError` otherwise."""
+    if errors := errors_in([*check_references(policy), *_mistakes_in_extending(policy)]):
+        raise InvalidPolicyError(errors)
+    return policy
+
+
+def with_roles(policy: Policy) -> Policy:
+    """Return the policy, unless it is a layer that a command was given alone."""
+    if policy.layer and not policy.roles:
+        raise PolicyError("a layer has no roles of its own; name the policy under it first")
+    return policy
+
+
+def requiring(policy: Policy, conditions: Mapping[str, Selector] | None) -> Policy:
+    """Return the policy with each condition added to its role's `require`."""
+    if not conditions:
+        return policy
+    roles = dict(policy.roles)
+    for name, given in conditions.items():
+        require_role(policy, name)
+        condition = resolve(parse_selector(given, f"require[{name!r}]"))
+        roles[name] = roles[name]._replace(require=both(roles[name].require, condition))
+    return checked(replace(policy, roles=roles))
+
+
+def by_role(argument: Mapping[str, _T] | None, name: str) -> dict[str, _T]:
+    """Return a copy of an argument that maps roles to selectors."""
+    try:
+        return dict(argument or {})
+    except (TypeError, ValueError):
+        example = "{'compute': 'gpu'}"
+        raise PolicyError(f"`{name}` maps roles to selectors, as in {example}") from None
+
+
+def require_role(policy: Policy, name: str) -> None:
+    if name not in policy.roles:
+        hint = did_you_mean(str(name), policy.roles) or f"the roles are {', '.join(policy.roles)}"
+        raise PolicyError(f"the policy has no role {quote(str(name))}; {hint}")
+
+
+def _extended(base: Role, layer: Role) -> Role:
+    fields = [field for key in layer.given for field in _REPLACED.get(key, ())]
+    role = base._replace(**{field: getattr(layer, field) for field in fields})
+    with_queues = [r for r in (base, layer) if "queues" in r.given or not r.extends]
+    queues = {queue.name: queue for r in with_queues for queue in r.queues}
+    settings = frozen(base.settings | layer.settings)
+    return role._replace(
+        require=both(base.require, layer.require),
+        settings=settings,
+        rules=tuple(r._replace(settings=frozen(settings | r.own_settings)) for r in role.rules),
+        queues=tuple(queues.values()) or base.queues,
+        given=base.given | layer.given,
+        at=layer.at,
+    )
+
+
+def _mistakes_in_extending(policy: Policy) -> Iterator[Finding]:
+    for name, role in policy.roles.items():
+        if role.extends:
+            others = [other.name for other in policy.roles.values() if not other.extends]
+            help = did_you_mean(name, others) or "name the policy that has it before this one"
+            yield role.at.error("unknown-role", f"there is no role {quote(name)} to extend", help)
+        elif role.spread and not role.has_one_device:
+            yield role.at.error("conflict", "`spread` is for a role with one device")

@@ -1,0 +1,147 @@
+"""From a path, a mapping or a list of them to one `Policy`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..documents.files import (
+    POLICY_LIMITS,
+    Resource,
+    read_text,
+    shipped,
+    yaml_file_in,
+    yaml_files_in,
+)
+from ..documents.findings import Finding, InvalidPolicyError, Position, UnreadableError, errors_in
+from ..documents.nodes import from_data
+from ..documents.trees import Tree, Trees, tree_of
+from ..text import did_you_mean
+from .layers import checked, merge
+from .model import Policy, variable_form, variants_in
+from .reader import read_policy
+
+if TYPE_CHECKING:
+    from importlib.abc import Traversable
+
+_Unread = str | os.PathLike[str] | Mapping[str, Any] | Resource
+Layer = _Unread | Policy
+Source = Layer | Sequence[Layer]
+
+DEFAULT_FILE = "policy.yaml"
+DEFAULT_TEMPLATE = "fastest-gpu"
+
+
+def load_policy(source: Source) -> Policy:
+    """Read a policy, or a list of them, each laid over those before.
+
+    Each is a path, a shipped policy's name, a package's resource, a mapping or a `Policy`.
+    Raises `InvalidPolicyError` with every mistake. Needs no driver.
+    """
+    return _load(source, Path(), tree_of)
+
+
+def policy_in_force(
+    source: Source | None,
+    environ: Mapping[str, str],
+    folder: Path = Path(),
+    trees: Trees = tree_of,
+) -> Policy:
+    """The policy that a program names, with the user's `CLPOLICY_FILE` laid over it."""
+    environ = {name: value for name, value in environ.items() if value.strip()}
+    named_by_user = environ.get("CLPOLICY_FILE")
+    first = (named_by_user or default_policy_in(folder)) if source is None else source
+    if first is None:
+        at, help = Position(str(folder / DEFAULT_FILE)), "name a policy, or run `clpolicy init`"
+        raise InvalidPolicyError([at.error("unreadable", "there is no such file", help)])
+    policy = _load(first, folder, trees)
+    variable = variable_prefix(policy) + "FILE"
+    if environ.get(variable) and (source is not None or policy.name):
+        # The name decides which variables are read, so the user's layer cannot give one.
+        policy = merge([policy, replace(_load(environ[variable], folder, trees), name=None)])
+    return checked(policy) if policy.layer else policy
+
+
+def default_policy_in(folder: Path) -> str | None:
+    """Return the name of the folder's `policy.yaml` or `policy.yml`, if it has one."""
+    try:
+        path = yaml_file_in(folder, "policy")
+    except UnreadableError as error:
+        raise InvalidPolicyError([error.finding]) from None
+    return path.name if path else None
+
+
+def variable_prefix(policy: Policy) -> str:
+    return f"CLPOLICY_{variable_form(policy.name)}_" if policy.name else "CLPOLICY_"
+
+
+def role_variable(policy: Policy, role: str) -> str:
+    """Return the name of the variable that pins the role."""
+    return f"{variable_prefix(policy)}ROLE_{variable_form(role)}"
+
+
+def _layers_of(source: Source) -> list[Layer]:
+    return [source] if isinstance(source, str) or not isinstance(source, Sequence) else list(source)
+
+
+def _load(source: Source, folder: Path, trees: Trees) -> Policy:
+    policies: list[Policy] = []
+    errors: list[Finding] = []
+    for layer in _layers_of(source):
+        try:
+            policies.append(layer if isinstance(layer, Policy) else _read(layer, folder, trees))
+        except UnreadableError as error:
+            errors.append(error.finding)
+        except InvalidPolicyError as error:
+            errors += error.findings
+    if not policies and not errors:
+        errors.append(Position("<list>").error("invalid-value", "the list of policies is empty"))
+    if errors:
+        raise InvalidPolicyError(errors)
+    return policies[0] if len(policies) == 1 else merge(policies)
+
+
+def _read(layer: _Unread, folder: Path, trees: Trees) -> Policy:
+    if isinstance(layer, Mapping):
+        return _valid(
+            trees(from_data(layer, "<mapping>", POLICY_LIMITS), "<mapping>"), "<mapping>", folder
+        )
+    if isinstance(layer, str | os.PathLike):
+        layer = locate_policy(layer, folder)
+    if isinstance(layer, Path):
+        name = str(layer)
+        return _valid(trees(read_text(layer, POLICY_LIMITS.size), name), name, layer.parent)
+    from ..documents.resources import text_of, unpacked_folder_of
+
+    name = str(layer)
+    tree = trees(text_of(layer, POLICY_LIMITS.size), name)
+    policy = _valid(tree, name, folder)
+    # A compiler can include only real files.
+    return _valid(tree, name, unpacked_folder_of(layer)) if any(variants_in(policy)) else policy
+
+
+def locate_policy(name: str | os.PathLike[str], folder: Path) -> Traversable:
+    """A file of that name goes before a shipped policy."""
+    is_name = isinstance(name, str) and re.fullmatch(r"[\w-]{1,100}", name)
+    if is_name and not (folder / name).is_file():
+        policies = shipped_policies()
+        if (shipped_name := str(name).lower()) in policies:
+            return policies[shipped_name]
+        if help := did_you_mean(shipped_name, policies):
+            raise UnreadableError(Position(str(name)).error("unreadable", "no such file", help))
+    return folder / name
+
+
+def shipped_policies() -> dict[str, Traversable]:
+    return yaml_files_in(shipped("policies"))
+
+
+def _valid(tree: Tree, name: str, folder: Path) -> Policy:
+    policy, findings = read_policy(tree, name, folder.absolute())
+    if findings:
+        raise InvalidPolicyError(errors_in(findings))
+    return policy

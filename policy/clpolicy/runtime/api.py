@@ -1,0 +1,131 @@
+"""The runtime's entry points. None imports pyopencl before the drivers' children are under way."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from .drivers.startup import Startup
+from .environment import read_environment
+from .opencl import process
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+    from ..language.loading import Source
+    from ..language.model import Policy
+    from ..language.selectors import Selector
+    from ..machines.machine import Machine
+    from .binding.roles import Roles
+    from .choosing.request import Request
+
+T = TypeVar("T")
+
+
+def bind_roles(
+    source: Source | None = None,
+    *,
+    environ: Mapping[str, str] | None = None,
+    pins: Mapping[str, Selector | cl.Device] | None = None,
+    local_rank: int | None = None,
+    context: cl.Context | None = None,
+    require: Mapping[str, Selector] | None = None,
+    timeout: float | None = None,
+) -> Roles:
+    """Place the policy's roles on this machine, and make their contexts, queues and programs.
+
+    `source` is a path, a shipped policy's name, a package's resource, a mapping, a `Policy` or a
+    list of them; by default `policy.yaml`. `environ` stands in for `os.environ`. `pins` maps roles
+    to selectors, and `require` to further conditions. With `context`, only its devices are seen
+    and all queues are made in it. `timeout` bounds the wait for leases, in seconds.
+
+    Raises `InvalidPolicyError`, `NoDeviceError` or `BuildError`.
+    """
+    environment = read_environment(environ)
+
+    def read_request() -> tuple[Request, Policy]:
+        from ..language.layers import by_role
+        from .binding import roles  # noqa: F401  (only so that it is imported meanwhile)
+        from .choosing.request import Request, checked_timeout, current_folder
+
+        request = Request(
+            source,
+            environment,
+            current_folder(),
+            by_role(pins, "pins"),
+            local_rank,
+            by_role(require, "require"),
+            checked_timeout(timeout),
+            follows_os_environ=environ is None,
+        )
+        return request, request.read_policy()
+
+    with Startup(environment, is_running=context is not None) as startup:
+        import pyopencl  # noqa: F401  (while children try the drivers)
+
+        # Drivers take as long to load as the rest of clpolicy, and need no interpreter.
+        with _Meanwhile(read_request, needs_a_thread=not process.state.has_started) as reading:
+            drivers = startup.finish()
+    request, policy = reading.result()
+
+    from .binding.binder import Binder
+    from .binding.roles import Roles
+
+    return Roles(Binder(drivers, context), request, policy)
+
+
+def probe_machine(*, environ: Mapping[str, str] | None = None) -> Machine:
+    """Return the devices of this machine. One that is known to fail is not `available`.
+
+    They are listed by a child process where that is possible, so the caller stays safe to fork.
+    """
+    from .choosing.commands import with_known_failures
+    from .drivers.probe import probe
+
+    return with_known_failures(probe(read_environment(environ)))
+
+
+def guard_drivers() -> None:
+    """Keep broken drivers out of this process, and out of those that it starts.
+
+    Call it before any import that calls OpenCL. It needs no policy, and warns of each driver.
+    """
+    from .run.guard import guard
+
+    guard(read_environment())
+
+
+class _Meanwhile(Generic[T]):
+    """Calls a function on another thread during a `with` block, or else when it is asked.
+
+    It is no executor, since those refuse work once the main thread has ended.
+    """
+
+    def __init__(self, function: Callable[[], T], needs_a_thread: bool) -> None:
+        self._function, self._needs_a_thread = function, needs_a_thread
+        self._thread = threading.Thread(target=self._call, name="clpolicy-start")
+        self._results: list[T] = []
+        self._error: Exception | None = None
+
+    def __enter__(self) -> _Meanwhile[T]:
+        if self._needs_a_thread:
+            with suppress(RuntimeError):  # no thread can be had
+                self._thread.start()
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def result(self) -> T:
+        if self._error:
+            raise self._error
+        return self._results[0] if self._results else self._function()
+
+    def _call(self) -> None:
+        try:
+            self._results.append(self._function())
+        except Exception as error:
+            self._error = error

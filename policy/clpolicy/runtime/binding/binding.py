@@ -1,0 +1,261 @@
+"""A role on its devices."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import pyopencl as cl
+
+from ...facts.table import Facts
+from ...language.model import Queue
+from ...language.selectors import pyopencl_ctx
+from ..choosing.request import checked_timeout
+from ..opencl import process
+
+if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
+    from numpy.typing import DTypeLike, NDArray
+    from pyopencl.array import Array
+    from pyopencl.tools import MemoryPool
+
+    from ..programs.building import BuiltProgram
+    from ..programs.library import Library
+
+
+class Queues(Mapping[str | int, cl.CommandQueue]):
+    """A role's queues, by name and by position. Unnamed ones have their positions as keys."""
+
+    def __init__(self, context: cl.Context, device: cl.Device, wanted: Sequence[Queue]) -> None:
+        self._in_order = [cl.CommandQueue(context, device, _properties(queue)) for queue in wanted]
+        self._by_key: dict[str | int, cl.CommandQueue] = {
+            position if queue.name == str(position) else queue.name: self._in_order[position]
+            for position, queue in enumerate(wanted)
+        }
+
+    def finish(self) -> None:
+        """Wait until every queue has done its work."""
+        for queue in self._in_order:
+            queue.finish()
+
+    def __getitem__(self, key: str | int) -> cl.CommandQueue:
+        if isinstance(key, int) and -len(self) <= key < len(self):
+            return self._in_order[key]
+        return self._by_key[key]
+
+    def __iter__(self) -> Iterator[str | int]:
+        return iter(self._by_key)
+
+    def __len__(self) -> int:
+        return len(self._in_order)
+
+    def __repr__(self) -> str:
+        return f"<Queues {', '.join(map(str, self))}>"
+
+
+def _properties(queue: Queue) -> Any:
+    bits = cl.command_queue_properties
+    return (
+        queue.profiling * bits.PROFILING_ENABLE
+        | queue.out_of_order * bits.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    )
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Binding:
+    """What `roles[name]` gives. It never changes, and stays usable after the role has moved.
+
+    Of a role with several devices, the attributes are those of the first of its `members`.
+    """
+
+    name: str
+    facts: Facts
+    rule: str
+    settings: Mapping[str, Any]
+    device: cl.Device
+    context: cl.Context
+    queue: cl.CommandQueue
+    queues: Queues
+    variants: Mapping[str, Path]
+    _shared: process.SharedContext
+    _library: Callable[[], Library]  # made on first use
+    _spares: Spares  # owned by the `Resources` of its `Roles`
+    _members: tuple[Binding, ...] = ()
+
+    @property
+    def members(self) -> tuple[Binding, ...]:
+        """One binding for each of the role's devices, best first."""
+        return self._members or (self,)
+
+    @property
+    def indices(self) -> tuple[int, int]:
+        """The platform and the device, as this process's pyopencl counts them."""
+        process.refuse_if_forked()
+        device, listed = self.device, self.device.platform.get_devices()
+        while device not in listed:  # a part of a device counts as its whole
+            device = device.parent_device
+        return cl.get_platforms().index(device.platform), listed.index(device)
+
+    @property
+    def pyopencl_ctx(self) -> str:
+        """The text for `PYOPENCL_CTX`. It names the role's devices on the first one's platform."""
+        return pyopencl_ctx([member.indices for member in self.members])
+
+    @property
+    def allocator(self) -> MemoryPool:
+        """A memory pool for `queue`, to give to pyopencl's arrays."""
+        process.refuse_if_forked()
+        return self._spares.pool_for(self.queue)
+
+    def kernel(self, name: str) -> cl.Kernel:
+        """Return that kernel of the role's programs. Each thread gets an object of its own."""
+        return self._library().program_with(name).kernel(name)
+
+    def program(self, name: str, defines: Mapping[str, object] | None = None) -> cl.Program:
+        """Return the built program; with `defines`, its first usable source variant, so built."""
+        return self._library().program(name, defines or {}).program
+
+    def take(self, array: Array | NDArray[Any]) -> Array:
+        """Return the array's values as of now, on this role. Copies unless it is on `queue`."""
+        from ..mapping.arrays import moved_to
+
+        return moved_to(self.queue, array)
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+        """Return a NumPy array in pinned memory, which `map` need not stage."""
+        from ..mapping.arrays import pinned_empty
+
+        return pinned_empty(self.queue, shape, dtype)
+
+    def page_locked(self, *arrays: NDArray[Any]) -> AbstractContextManager[None]:
+        """Lock NumPy arrays where they lie until the block ends, so that `map` need not stage them.
+
+        Where a driver cannot lock them, or need not, this changes nothing.
+        """
+        from ..mapping.locking import page_locked
+
+        return page_locked([(member.facts, member.context) for member in self.members], arrays)
+
+    @overload
+    def acquire(
+        self, wait: Literal[True] = True, *, timeout: None = None
+    ) -> AbstractContextManager[Binding]: ...
+    @overload
+    def acquire(
+        self, wait: bool = True, *, timeout: float | None = None
+    ) -> AbstractContextManager[Binding | None]: ...
+    def acquire(
+        self, wait: bool = True, *, timeout: float | None = None
+    ) -> AbstractContextManager[Binding | None]:
+        """Hold an idle member against every other `acquire` of the process.
+
+        Gives None after `timeout` seconds, or with `wait=False` at once, if all are held. Leaving
+        the block finishes the member's queues.
+        """
+        process.refuse_if_forked()
+        return _acquired(self.members, checked_timeout(timeout) if wait else 0)
+
+    def map(
+        self,
+        work: Callable[..., object],
+        inputs: Sequence[NDArray[Any]] = (),
+        outputs: Sequence[NDArray[Any]] = (),
+        *,
+        chunk_rows: int | None = None,
+        progress: Callable[[int, int], object] | None = None,
+        timeline: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Cut the arrays along axis 0 and call `work(lane, *chunks)` on all of the role's devices.
+
+        `work` runs on several threads, and gets pyopencl Arrays, inputs first. They are copies,
+        and outputs start as zeros. `progress(done, total)` counts rows. `timeline` names a file
+        for Perfetto.
+        """
+        from ..mapping.run import MapDevice, run_map
+
+        devices = [
+            MapDevice(m.facts, m._shared, m.queues.finish, m._borrowed_lane) for m in self.members
+        ]
+        run_map(devices, work, inputs, outputs, chunk_rows, progress, timeline)
+
+    @contextmanager
+    def _borrowed_lane(self) -> Iterator[Lane]:
+        """Give an idle lane, or a new one. One that met an error is not used again."""
+        try:
+            lane = self._spares.lanes.pop()
+        except IndexError:
+            lane = Lane(self.context, self.device)
+        lane._member = self
+        yield lane
+        lane._member = None  # or it would keep the binding, and so itself, alive
+        self._spares.lanes.append(lane)
+
+    def __repr__(self) -> str:
+        devices = ", ".join(repr(member.facts.name) for member in self.members)
+        return f"<Binding {self.name}: {devices} by rule {self.rule!r}>"
+
+
+class Spares:
+    """What a role keeps on one device between uses: idle lanes, and a pool of buffers."""
+
+    def __init__(self) -> None:
+        self.lanes: list[Lane] = []
+        self._pools: dict[int, MemoryPool] = {}
+
+    def pool_for(self, queue: cl.CommandQueue) -> MemoryPool:
+        from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+        if queue.int_ptr not in self._pools:
+            self._pools.setdefault(queue.int_ptr, MemoryPool(ImmediateAllocator(queue)))
+        return self._pools[queue.int_ptr]
+
+    def free(self) -> None:
+        self.lanes.clear()
+        for pool in self._pools.values():
+            pool.free_held()
+
+
+class Lane:
+    """What `work` launches with in `map`. `rows` is the slice of the chunk in hand."""
+
+    def __init__(self, context: cl.Context, device: cl.Device) -> None:
+        self.context, self.queue = context, cl.CommandQueue(context, device)
+        self.rows = slice(0, 0)
+        # A lane keeps its buffers between calls. Both are by the operand's position in the job.
+        self.device_buffers: dict[int, cl.Buffer] = {}
+        self.staging_buffers: dict[int, NDArray[Any]] = {}
+        self._member: Binding | None = None
+        self._kernels: dict[tuple[BuiltProgram, str], cl.Kernel] = {}
+
+    @property
+    def member(self) -> Binding:
+        """The binding of this lane's device, for its facts, settings and programs."""
+        assert self._member is not None, "a lane is valid only inside `work`"
+        return self._member
+
+    def kernel(self, name: str) -> cl.Kernel:
+        """Return that kernel of the role's programs, for this lane alone."""
+        key = self.member._library().program_with(name), name
+        if key not in self._kernels:
+            self._kernels[key] = key[0].new_kernel(name)
+        return self._kernels[key]
+
+    def __repr__(self) -> str:
+        return f"<Lane at rows {self.rows.start}:{self.rows.stop}>"
+
+
+@contextmanager
+def _acquired(members: Sequence[Binding], timeout: float | None) -> Iterator[Binding | None]:
+    from .acquiring import ACQUIRED
+
+    with ACQUIRED.holding([member.facts.hardware for member in members], timeout) as index:
+        try:
+            yield None if index is None else members[index]
+        finally:
+            if index is not None:
+                members[index].queues.finish()

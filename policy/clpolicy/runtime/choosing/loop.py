@@ -1,0 +1,283 @@
+"""The one loop that places a policy's roles on devices that are free and known to work.
+
+It observes the machine, asks `steps.py` what to do, does that, and goes round with what it has
+learnt. It makes no context itself, so binding and the commands that only choose share it.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, TypeVar
+
+from ...errors import PolicyError, warn
+from ...evaluation.corrections import under_sites, with_corrections
+from ...evaluation.demands import NO_CHANGES, Changes
+from ...evaluation.evaluator import Evaluator, Outcome
+from ...evaluation.leasing import NOTHING_RESERVED, UNOCCUPIED
+from ...evaluation.overrides import read_overrides
+from ...facts.table import GAUGES, Facts
+from ...language.model import Policy, facts_named
+from ...language.selectors import ParsedSelector, Selector, parse_selector
+from ...machines.machine import Machine
+from ...text import printable, quote
+from ..drivers.probe import LiveMachine
+from .findings import DeviceFindings
+from .health import HealthChecks
+from .request import Request
+from .sites import sites_in_force
+from .steps import (
+    CheckHealth,
+    Finish,
+    Reserve,
+    RetryBusy,
+    RunChecks,
+    State,
+    Step,
+    Wait,
+    after_looking,
+    after_waiting,
+    next_step,
+    passed_over,
+)
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+    from ..leases.holder import LeaseHolder, SharedDevices
+    from .checks import PolicyChecks
+
+T = TypeVar("T")
+
+
+class DeviceFailedError(Exception):
+    """Tells the loop that a role's context, queue or program could not be made on a device."""
+
+    def __init__(self, role: str, device: Facts, reason: str, refusal: int | None = None) -> None:
+        self.role, self.device, self.reason = role, device, reason
+        self.refusal = refusal  # OpenCL's error code, if it refused a context of its own
+
+
+class Chooser:
+    """Chooses for one reading of a policy on one listing of the machine, as often as asked.
+
+    `is_building` says that the caller builds the roles' programs. With `checks_health=False`, no
+    device gets the health check.
+    """
+
+    def __init__(
+        self,
+        request: Request,
+        policy: Policy,
+        live: LiveMachine,
+        *,
+        is_building: bool = False,
+        checks_health: bool = True,
+    ) -> None:
+        self.request, self.policy, self.live = request, policy, live
+        self._is_building, environment = is_building, request.environment
+        self._sites = sites_in_force(environment, request.folder)
+        pins = {role: self.as_plain_selector(pin) for role, pin in request.pins.items()}
+        foreign = request.foreign.union(environment.outer.obeyed if environment.outer else ())
+        self._overrides = read_overrides(
+            policy, environment.given, pins, request.local_rank, foreign
+        )
+        named = self._overrides.facts.union(*map(facts_named, (policy, *self._sites)))
+        self._reads_utilization = bool(named & GAUGES)
+
+        listed = self._listed()
+        self._health = HealthChecks(live) if checks_health else None
+        findings = self._health.known(listed) if self._health else DeviceFindings(listed)
+        self.checks: PolicyChecks | None = None
+        if policy.checks:
+            from .checks import PolicyChecks
+
+            self.checks = PolicyChecks(
+                policy.checks, live, with_corrections(policy, listed).devices
+            )
+            findings = findings._replace(checks=self.checks.known())
+        self.shared: SharedDevices | None = None
+        if policy.shares_hardware:
+            from ..leases.holder import shared_devices
+
+            self.shared = shared_devices(live.devices, environment)
+            findings = findings.without_busy()  # what was busy may only have been leased
+
+        self._state = State(findings)
+        self._last_evaluator: tuple[DeviceFindings, Evaluator] | None = None
+        self._warned_of: set[object] = set()  # the ids of devices, and the checks
+
+    def choose(
+        self,
+        use: Callable[[Outcome, Changes], T],
+        changes: Changes = NO_CHANGES,
+        *,
+        holder: LeaseHolder | None = None,
+        deadline: float = 0,
+        falls_back: bool = True,
+    ) -> T:
+        """Place the roles, and return what `use` makes of the outcome, whether or not it is ok.
+
+        If `use` raises `DeviceFailedError`, the roles are placed again without that device; with
+        `falls_back=False`, its cause comes out. A holder takes the leases, and waits for them
+        until `deadline`, a monotonic time. With none, leased devices are only avoided.
+        """
+        shared = self.shared
+        self._state = self._state.for_a_call(changes, bool(shared and holder), deadline)
+        try:
+            while True:
+                # Looking at the leases and claiming some must be one step among processes.
+                with shared.table.turn() if shared and holder else nullcontext():
+                    self._observe(holder)
+                    step = next_step(self._state, self._evaluator_for)
+                    if shared and holder:
+                        self._claim(step, shared, holder)
+                if not isinstance(step, Finish):
+                    self._take(step, holder)
+                    continue
+                self._warn_of_what_was_passed_over(step.outcome)
+                try:
+                    return use(step.outcome, self._state.changes)
+                except DeviceFailedError as failure:
+                    self._leave_out(failure, falls_back)
+        finally:
+            if holder:
+                holder.leave_the_queue()
+
+    def outcome(self, holder: LeaseHolder | None = None, deadline: float = 0) -> Outcome:
+        """Choose for a command that makes no context."""
+        return self.choose(lambda outcome, _: outcome, holder=holder, deadline=deadline)
+
+    def outcome_as_known(self, changes: Changes = NO_CHANGES) -> Outcome:
+        """Place the roles by what is known so far, with no new check and no lease."""
+        self._observe(None)
+        return self.evaluator.run(changes, self._state.occupancy)
+
+    @property
+    def evaluator(self) -> Evaluator:
+        return self._evaluator_for(self._state.findings)
+
+    @property
+    def findings(self) -> DeviceFindings:
+        return self._state.findings
+
+    def retry_busy_devices(self) -> None:
+        """Give the devices that were busy another chance, and warn anew if they still are."""
+        self._warned_of.difference_update(self.findings.busy)
+        self._learn(self.findings.without_busy())
+
+    def as_plain_selector(self, selector: Selector | cl.Device) -> Selector:
+        """Return a selector that the pure code can read: for pyopencl's device, its id."""
+        if not hasattr(selector, "int_ptr"):
+            return selector
+        for id, device in self.live.devices.items():
+            if device.handle == selector.int_ptr:
+                return id
+        raise PolicyError(printable(f"{selector!r} is none of the devices that the roles can see"))
+
+    def parsed(self, selector: Selector, origin: str) -> ParsedSelector:
+        """Parse a selector that comes after the bind, and read the facts that it needs."""
+        parsed = parse_selector(selector, origin)
+        if parsed.facts & GAUGES:
+            self._reads_utilization = True
+            self._learn(self.findings._replace(listed=self._listed()))
+        return parsed
+
+    # Observing.
+
+    def _observe(self, holder: LeaseHolder | None) -> None:
+        ticket = holder.ticket if holder else None
+        occupancy = self.shared.occupancy(ticket) if self.shared else UNOCCUPIED
+        has_one_ended = self._state.occupancy.leased.keys() - occupancy.leased.keys()
+        if has_one_ended and self._reads_utilization:
+            self._learn(self.findings._replace(listed=self._listed()))
+        self._state = after_looking(self._state, time.monotonic(), occupancy)
+
+    def _listed(self) -> Machine:
+        machine = self.live.machine
+        if self._reads_utilization:
+            from .utilization import with_utilization
+
+            machine = with_utilization(machine, self.live.devices)
+        return under_sites(self._sites, machine)
+
+    def _evaluator_for(self, findings: DeviceFindings) -> Evaluator:
+        findings = findings._replace(checked=frozenset())  # a check that passed changes nothing
+        if not self._last_evaluator or self._last_evaluator[0] != findings:
+            machine = findings.machine(self.policy)
+            evaluator = Evaluator(self.policy, machine, self._overrides, self._is_building)
+            self._last_evaluator = findings, evaluator
+        return self._last_evaluator[1]
+
+    # Taking a step.
+
+    def _claim(self, step: Step, shared: SharedDevices, holder: LeaseHolder) -> None:
+        """Make the step's entries in the lease table."""
+        match step:
+            case Reserve(wanted) if holder.reserve(shared, wanted):
+                self._state = self._state._replace(reserved=wanted, awaited=frozenset())
+            case Reserve():
+                self._state = self._state._replace(reserved=NOTHING_RESERVED)
+            case Wait(ids):
+                holder.queue_up(shared, ids)
+                self._state = self._state._replace(reserved=NOTHING_RESERVED, awaited=ids)
+
+    def _take(self, step: Step, holder: LeaseHolder | None) -> None:
+        match step:
+            case CheckHealth(ids) if self._health:
+                self._learn(self._health.run(self.findings, ids))
+                self._warn_of({id for id in ids if not self._state.is_in_handover(id)})
+            case RunChecks(pairs) if self.checks:
+                results = {**self.findings.checks, **self.checks.run(pairs)}
+                self._learn(self.findings._replace(checks=results))
+            case RetryBusy(seconds):
+                time.sleep(seconds)
+                self._learn(self.findings.without_busy())
+            case Wait(ids, seconds) if self.shared and holder:
+                is_free = {id: id not in self._state.held for id in ids}
+                has_changed = holder.wait(self.shared, is_free, seconds)
+                self._state = after_waiting(self._state, has_changed)
+
+    def _leave_out(self, failure: DeviceFailedError, falls_back: bool) -> None:
+        """Leave a busy device out for now, and strike any other off for the role."""
+        role, device, cause = failure.role, failure.device, failure.__cause__
+        busy = self._health and self._health.busy_problem(device.id, failure.refusal, str(cause))
+        if busy:
+            self._learn(
+                self.findings._replace(problems={**self.findings.problems, device.id: busy})
+            )
+        if not falls_back:
+            raise cause or failure from None
+        if not busy:
+            summary = failure.reason.partition("\n")[0].rstrip(":")
+            changes = self._state.changes.excluding({role: {device.id: summary}})
+            self._state = self._state._replace(changes=changes)
+            subject = printable(f"{device.name} ({device.id})")
+            warn(f"{subject} is struck off for role {quote(role)}: {failure.reason}")
+
+    def _learn(self, findings: DeviceFindings) -> None:
+        if set(findings.busy) - set(self.findings.busy):
+            self._state = self._state._replace(busy_at=time.monotonic())
+        self._state = self._state._replace(findings=findings)
+
+    # Warning, once of each thing.
+
+    def _warn_of_what_was_passed_over(self, outcome: Outcome) -> None:
+        if self.checks:
+            from .checks import why_it_never_builds
+
+            for name in self.policy.checks:
+                why = why_it_never_builds(name, self.findings.checks)
+                if why and ("check", name) not in self._warned_of:
+                    self._warned_of.add(("check", name))
+                    warn(why)
+        if self.findings.problems.keys() - self._warned_of:
+            self._warn_of(passed_over(self._state, outcome, self._evaluator_for))
+
+    def _warn_of(self, ids: set[str]) -> None:
+        reasons = {id: why for id, why in self.findings.reasons.items() if id in ids}
+        new = {id: why for id, why in reasons.items() if id not in self._warned_of}
+        self._warned_of.update(new)
+        for problem in self.live.machine.problems_of(new):
+            warn(problem)

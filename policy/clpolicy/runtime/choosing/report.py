@@ -1,0 +1,99 @@
+"""What a bug report needs: the machine, the outcome, and the versions involved."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+
+from ...evaluation.demands import Changes
+from ...evaluation.evaluator import Outcome
+from ...evaluation.explanation import explanation_data
+from ...evaluation.plan import Plan
+from ...facts.table import Facts
+from ...language.conditions import tests_in
+from ...language.model import policy_conditions, variants_in
+from ...machines.hardware import hardware_of
+from ...machines.machine import Machine, machine_data, replay_data
+from ...text import to_json
+
+_SYSTEM_FOLDERS = "etc|usr|lib|lib64|sys|dev|proc"  # whose paths tell which driver it is
+
+
+def report(outcome: Outcome) -> str:
+    """Return a machine file on which the policy chooses as it did, with more keys for a reader."""
+    plan, machine = outcome.plan, _replayable(outcome)
+    found = {
+        name: next(iter(metadata.distributions(name=name)), None)
+        for name in ("clpolicy", "pyopencl")
+    }
+    versions = {name: package and package.version for name, package in found.items()}
+    versions |= {"python": platform.python_version(), "system": platform.platform()}
+    shown = _with_needed_uuids_only(machine, plan)
+    data = machine_data(shown) | {
+        "replay": replay_data(machine),
+        "versions": versions,
+        "policy": [Path(source).name for source in plan.policy.sources],
+        "plan": explanation_data(plan),
+    }
+    folders = [Path(source).absolute().parent for source in plan.policy.sources]
+    folders += [file.parent for variant in variants_in(plan.policy) for file in variant.files]
+    folders += [Path(os.path.expanduser("~")), Path(sys.prefix)]  # noqa: PTH111  (never raises)
+    kept = {device.uuid for device in shown.devices}
+    uuids = {device.uuid for device in machine.devices if device.uuid} - kept
+    return to_json(_without_private_text(data, _private_text(folders, uuids)))
+
+
+def _with_needed_uuids_only(machine: Machine, plan: Plan) -> Machine:
+    """Keep the UUIDs that the policy or an override names. Other devices match as they did."""
+    tests = [t for c in policy_conditions(plan.policy) for t in tests_in(c) if t.fact == "uuid"]
+    overrides = " ".join(plan.notes).lower().replace("-", "")
+
+    def is_needed(device: Facts) -> bool:
+        is_named = any(test.holds(device) for test in tests)
+        return is_named or not device.uuid or device.uuid.replace("-", "") in overrides
+
+    devices = [d if is_needed(d) else replace(d, uuid=None) for d in machine.devices]
+    if hardware_of([replace(d, hardware="") for d in devices]) != [d.hardware for d in devices]:
+        # Only the UUIDs showed which views are one card, so a replay must not derive that again.
+        devices = [
+            replace(d, derived=tuple(name for name in d.derived if name != "hardware"))
+            for d in devices
+        ]
+    return replace(machine, devices=tuple(devices))
+
+
+def _private_text(folders: Iterable[Path], uuids: Iterable[str]) -> re.Pattern[str]:
+    """Match the folders in a path that is not the system's, and these UUIDs."""
+    own = {str(folder) for folder in folders if folder != folder.parent}
+    own -= {name for name in own if re.fullmatch(r"/usr(/local)?|/etc(/.*)?", name)}
+    known = "".join(f"{re.escape(name)}|" for name in sorted(own, key=len, reverse=True))
+    start = rf"(?<![\w./\\-])(?:{known}(?!/(?:{_SYSTEM_FOLDERS})/)(?:/|[A-Za-z]:\\)[^\s/\\]+)"
+    return re.compile("|".join([rf"{start}(?:[/\\][^\s/\\]+)*(?=[/\\])", *map(re.escape, uuids)]))
+
+
+def _without_private_text(data: object, private: re.Pattern[str]) -> object:
+    if isinstance(data, Mapping):
+        return {key: _without_private_text(value, private) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_without_private_text(value, private) for value in data]
+    return private.sub("...", str(data)) if isinstance(data, str | Path) else data
+
+
+def _replayable(outcome: Outcome) -> Machine:
+    """Return the machine with the devices marked that roles were kept from.
+
+    One that no role is using is plainly unavailable. Any other is so only to those roles.
+    """
+    machine = outcome.plan.machine
+    kept_from = Changes(excluded=outcome.excluded).excluding(outcome.passed_over).excluded
+    machine = replace(machine, state=machine.state._replace(excluded=kept_from))
+    used = {option.device.id for chosen in outcome.chosen.values() for option in chosen}
+    reasons = {id: why for ids in outcome.excluded.values() for id, why in ids.items()}
+    known = used | machine.state.unavailable.keys()
+    return machine.without({id: why for id, why in reasons.items() if id not in known})

@@ -1,0 +1,217 @@
+"""What to do next in choosing devices, given all that is known. This module is pure.
+
+`loop.py` observes the machine, asks `next_step`, takes that step, and goes round again.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...evaluation.demands import NO_CHANGES, Changes
+from ...evaluation.evaluator import Evaluator, Outcome
+from ...evaluation.leasing import (
+    NOTHING_RESERVED,
+    UNOCCUPIED,
+    Occupancy,
+    Reservation,
+    is_idle,
+    reservation_for,
+)
+from ...evaluation.variants import needs_compiler
+from ...frozen import EMPTY
+from .findings import DeviceFindings
+
+EvaluatorFor = Callable[[DeviceFindings], Evaluator]
+
+# `free_memory` and `utilization` can lag this far behind the end of a lease.
+_SETTLING_SECONDS = 1.0
+# A holder's lease can end before its driver has let go of the card.
+_HANDOVER_SECONDS, _HANDOVER_RETRY_SECONDS = 5.0, 0.25
+_BUSY_RETRY_SECONDS = 2.0  # of a process that is waiting for a lease anyway
+# A waiter also places the roles again now and then, since free memory changes by itself.
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 5.0
+
+_WOULD_DEADLOCK = "this process holds a lease, so it does not wait for another: that could deadlock"
+
+
+class State(NamedTuple):
+    """All that the loop knows. Times are monotonic seconds."""
+
+    findings: DeviceFindings
+    now: float = 0.0
+    busy_at: float = -math.inf  # when a device was last found to be busy
+    occupancy: Occupancy = UNOCCUPIED
+    held: frozenset[str] = frozenset()  # the ids that others had at the last look
+    freed_at: Mapping[str, float] = EMPTY  # by id, when another's lease was seen to have ended
+
+    # These belong to one call of the loop.
+    changes: Changes = NO_CHANGES
+    takes_leases: bool = False
+    deadline: float = 0.0  # of all waiting
+    reserved: Reservation = NOTHING_RESERVED
+    awaited: frozenset[str] = frozenset()  # all that it has queued for since it last reserved
+    pause: float = _LONGEST_PAUSE_SECONDS
+
+    def for_a_call(self, changes: Changes, takes_leases: bool, deadline: float) -> State:
+        return self._replace(
+            changes=changes,
+            takes_leases=takes_leases,
+            deadline=deadline,
+            reserved=NOTHING_RESERVED,
+            awaited=frozenset(),
+            pause=_LONGEST_PAUSE_SECONDS,
+        )
+
+    def is_in_handover(self, id: str) -> bool:
+        """Whether another process's lease on the device has only just ended."""
+        return self.now - self.freed_at.get(id, -math.inf) < _HANDOVER_SECONDS
+
+
+class CheckHealth(NamedTuple):
+    """Give these devices the health check."""
+
+    ids: Sequence[str]
+
+
+class RunChecks(NamedTuple):
+    """Run some of the policy's checks. Each pair is a device's id and a check's name."""
+
+    pairs: Sequence[tuple[str, str]]
+
+
+class RetryBusy(NamedTuple):
+    """Give the devices that were busy another chance, after a pause. Reserved leases stay."""
+
+    seconds: float
+
+
+class Reserve(NamedTuple):
+    """Take these leases, in place of any that are reserved."""
+
+    reservation: Reservation
+
+
+class Wait(NamedTuple):
+    """Queue for these devices, until something changes or the time is up."""
+
+    ids: frozenset[str]
+    seconds: float
+
+
+class Finish(NamedTuple):
+    """Nothing more can be learnt. The outcome's plan says whether the roles are placed."""
+
+    outcome: Outcome
+
+
+Step = CheckHealth | RunChecks | RetryBusy | Reserve | Wait | Finish
+
+
+def next_step(state: State, evaluator_for: EvaluatorFor) -> Step:
+    """Return the step to take. Leases come before checks, which must not touch another's card."""
+    busy, since_busy = state.findings.busy, state.now - state.busy_at
+    if any(map(state.is_in_handover, busy)) and state.now < state.deadline:
+        return RetryBusy(max(_HANDOVER_RETRY_SECONDS - since_busy, 0))
+
+    outcome = evaluator_for(state.findings).run(state.changes, state.occupancy)
+    if state.takes_leases and outcome.plan.ok:
+        wanted = reservation_for(outcome.plan.policy.roles, outcome.chosen)
+        if wanted != state.reserved:
+            return Reserve(wanted)
+    elif state.takes_leases and outcome.awaited:
+        if why := _why_not_wait(state):
+            plan = replace(outcome.plan, warnings=(*outcome.plan.warnings, why))
+            outcome = outcome._replace(plan=plan)
+        elif busy and since_busy >= _BUSY_RETRY_SECONDS:
+            return RetryBusy(0)
+        else:
+            until_retry = _BUSY_RETRY_SECONDS - since_busy if busy else math.inf
+            # Tickets stay on freed devices, or a waiter for two could starve.
+            ids = state.awaited | outcome.awaited
+            return Wait(ids, min(state.pause, state.deadline - state.now, until_retry))
+
+    if (outcome.plan.ok or not state.takes_leases) and (ids_to_check := _unchecked(state, outcome)):
+        return CheckHealth(ids_to_check)
+    if outcome.plan.policy.checks and (pairs := _deciding_checks(state, outcome, evaluator_for)):
+        return RunChecks(pairs)
+    return Finish(outcome)
+
+
+def after_looking(state: State, now: float, occupancy: Occupancy) -> State:
+    """Add a look at the lease table. A freed card counts as leased while it still looks used."""
+    freed_at = {**state.freed_at, **dict.fromkeys(state.held - occupancy.leased.keys(), now)}
+    settling = {
+        device.id: state.occupancy.leased[device.id]
+        for device in state.findings.listed.devices
+        if device.id in state.occupancy.leased
+        and now - freed_at.get(device.id, -math.inf) < _SETTLING_SECONDS
+        and not is_idle(device)
+    }
+    return state._replace(
+        now=now,
+        held=frozenset(occupancy.leased),
+        freed_at=freed_at,
+        occupancy=occupancy._replace(leased={**settling, **occupancy.leased}),
+    )
+
+
+def after_waiting(state: State, has_changed: bool) -> State:
+    pause = _SHORTEST_PAUSE_SECONDS if has_changed else 2 * state.pause
+    return state._replace(pause=min(pause, _LONGEST_PAUSE_SECONDS))
+
+
+def passed_over(state: State, outcome: Outcome, evaluator_for: EvaluatorFor) -> set[str]:
+    """Return the devices that a role would have preferred, had they all worked."""
+    ids, faultless = set(), state.findings._replace(problems=EMPTY)
+    hoped = evaluator_for(faultless).run(state.changes, state.occupancy)
+    for name, role in hoped.plan.items():
+        placed = {option.device.id for option in outcome.chosen[name]}
+        ids.update({candidate.facts.id for candidate in role.chosen} - placed)
+        for candidate in role.candidates:
+            if candidate.facts.id in placed:
+                break
+            ids.add(candidate.facts.id)
+    return ids
+
+
+def _why_not_wait(state: State) -> str | None:
+    if state.occupancy.holds_a_lease:
+        return _WOULD_DEADLOCK
+    return "the wait for a lease has timed out" if state.now >= state.deadline else None
+
+
+def _unchecked(state: State, outcome: Outcome) -> list[str]:
+    """Return the chosen devices that are to build source, and have not had the health check."""
+    unchecked, ids = state.findings.unchecked, []
+    for role, chosen in outcome.chosen.items():
+        for device in (option.device for option in chosen):
+            if device.id in unchecked and needs_compiler(outcome.plan.policy, role, device):
+                ids.append(device.id)
+    return list(dict.fromkeys(ids))
+
+
+def _deciding_checks(
+    state: State, outcome: Outcome, evaluator_for: EvaluatorFor
+) -> list[tuple[str, str]]:
+    """Return those of the policy's checks that have not run, and could change the choice."""
+    from ...evaluation.checks import can_gain_by_failing, choice_in, deciding_checks
+
+    policy, findings = outcome.plan.policy, state.findings
+    pins = [*evaluator_for(findings).pins.values(), *state.changes.pins.values()]
+    ids = {option.device.id for chosen in outcome.chosen.values() for option in chosen}
+    if can_gain_by_failing(policy, [pin.condition for pin in pins]):
+        ids.update(device.id for device in findings.listed.devices)
+
+    pairs = []
+    for id in sorted(ids):
+
+        def would_change(names: Sequence[str], id: str = id) -> bool:
+            evaluator = evaluator_for(findings.supposing_failed(id, names))
+            return choice_in(evaluator.run(state.changes, state.occupancy)) != choice_in(outcome)
+
+        untried = [name for name in policy.checks if (id, name) not in findings.checks]
+        pairs += [(id, name) for name in deciding_checks(untried, would_change)]
+    return pairs

@@ -1,0 +1,1 @@
+"""Trying drivers and devices in child processes, and listing those that are safe."""

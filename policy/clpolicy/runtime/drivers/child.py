@@ -1,0 +1,159 @@
+"""The child process, which does one job. It imports neither pyopencl nor anything else slow."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import pickle
+import sys
+from array import array
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from ..opencl.capi import Api, DriverError, platforms_of_driver
+from ..opencl.devices import Device, devices_in
+from ..opencl.faults import FaultKind, Stage, kind_of_error
+from ..opencl.listing import Lister
+from ..opencl.session import Session
+from ..system.icd import LINKER_TRACE, MissingLibraryError, load_library
+from ..system.processes import fork_and_watch, restore_fatal_signals
+from .benchmark import measure
+from .jobs import Benchmark, DeviceJob, KernelTest, ProgramLoad, Survey
+from .protocol import Ended, Entered, Event, Listed, Order, Reporter, Started, encode
+
+_CPU, _GPU = 2, 4
+
+
+def main() -> None:
+    order: Order = pickle.load(sys.stdin.buffer)
+    for name in LINKER_TRACE:  # it is meant for this process, not for a driver's linker
+        os.environ.pop(name, None)
+    pipe = os.fdopen(os.dup(1), "wb")  # a driver may close or redirect standard output
+
+    def send(event: Event) -> None:
+        if isinstance(event, Entered):
+            restore_fatal_signals()
+        pipe.write(encode(event, order.token))
+        pipe.flush()
+
+    fork_and_watch(lambda status: send(Ended(status)))
+    send(Started(os.getpid()))
+    _perform(order, Reporter(send))
+    send(Ended(None))
+    os._exit(0)  # drivers' exit handlers are slow, and prove nothing
+
+
+def _perform(order: Order, reporter: Reporter) -> None:
+    job = order.job
+    reporter.enter(Stage.LOADING)
+    try:
+        api = Api(order.loader)
+        platforms = api.platforms()
+    except (OSError, DriverError) as error:
+        reporter.fail(FaultKind.ERROR, error)
+        return
+    if isinstance(job, Survey):
+        _survey(api, platforms, job, order, reporter)
+        return
+    for device in devices_in(Lister(api, order.queries, (), reporter).list_all(platforms)):
+        if device.key == order.device:
+            on_device(api, device, job, reporter)
+
+
+def _survey(api: Api, platforms: list[int], job: Survey, order: Order, reporter: Reporter) -> None:
+    for library in job.drivers:
+        own = _load(library, reporter)
+        platforms += own if library in job.added else []
+    reporter.enter(Stage.LISTING)
+    for platform in platforms:
+        for kind in (_GPU, _CPU):  # as the loader does when it sorts several platforms
+            with suppress(DriverError):
+                api.devices(platform, kind)
+    listing = Lister(api, order.queries, job.drivers, reporter).list_all(platforms)
+    reporter.send(Listed(tuple(listing)))
+    for device in devices_in(listing) if job.makes_contexts else ():
+        if device.is_available:
+            on_device(api, device, None, reporter)
+
+
+def _load(library: str, reporter: Reporter) -> list[int]:
+    """Return a driver's platforms, or report why it has none: a loader skips it in silence."""
+    try:
+        return platforms_of_driver(load_library(library))
+    except MissingLibraryError as error:
+        reporter.fail(FaultKind.MISSING_LIBRARY, error)
+    except OSError as error:
+        reporter.fail(FaultKind.ERROR, error)
+    except AttributeError:
+        reporter.fail(FaultKind.NOT_A_DRIVER)
+    except DriverError as error:
+        reporter.fail(FaultKind.ERROR, error)
+    return []
+
+
+def on_device(api: Api, device: Device, job: DeviceJob | None, reporter: Reporter) -> None:
+    """Make a context and a queue on the device, and do the job there if there is one.
+
+    This also runs in the program itself, where no child can.
+    """
+    reporter.enter(Stage.CONTEXT, device.key)
+    try:
+        with Session(api, device) as session:
+            match job:
+                case KernelTest():
+                    _test_kernel(session, job, reporter)
+                case ProgramLoad():
+                    _load_program(session, job, reporter)
+                case Benchmark():
+                    measure(session, job, reporter)
+    except DriverError as error:
+        reporter.fail(kind_of_error(error.status, reporter.stage), error, error.log)
+
+
+def _test_kernel(session: Session, job: KernelTest, reporter: Reporter) -> None:
+    reporter.enter(Stage.BUILDING, reporter.device)
+    kernel, *others = session.build(session.from_source(job.source.encode()), job.options)
+    if others:
+        raise DriverError(f"it must have one kernel, not {len(others) + 1}")
+    session.require_one_argument(kernel)
+    reporter.enter(Stage.RUNNING, reporter.device)
+    buffer = session.buffer(4 * job.global_size)
+
+    def run(others: int) -> array[int]:
+        values = array("i", [others]) * job.global_size
+        values[0] = 0
+        host = (ctypes.c_int32 * job.global_size).from_buffer(values)
+        session.write(buffer, host, ctypes.sizeof(host))
+        session.launch(kernel, job.global_size, buffer)
+        session.read(buffer, host, ctypes.sizeof(host))
+        return values
+
+    if mistake := _mistake(job.expected, run):
+        reporter.fail(FaultKind.WRONG_ANSWER, mistake)
+
+
+def _mistake(expected: Sequence[int], run: Callable[[int], array[int]]) -> str | None:
+    """Say what is wrong with a kernel's result. `run` takes what all but the first start as."""
+    values = run(0)
+    wanted = array("i", expected) * (len(values) // len(expected))
+    others = len(values) - 1
+    if len(expected) == 1 and others and values[0] == wanted[0] and values[1:].count(0) == others:
+        # Only a start other than zero tells a 0 that was written from one that was left alone.
+        left_alone = run(1)[1:].count(1)
+        if left_alone == others:
+            return None
+        if wanted[0] == 0 and left_alone:
+            return f"{left_alone} of the integers are left alone, and the others are not"
+    if values == wanted:
+        return None
+    item = next(i for i, pair in enumerate(zip(values, wanted, strict=True)) if pair[0] != pair[1])
+    return f"{values[item]} in place of {wanted[item]}" + (f", at index {item}" if item else "")
+
+
+def _load_program(session: Session, job: ProgramLoad, reporter: Reporter) -> None:
+    reporter.enter(Stage.LOADING_PROGRAM, reporter.device)
+    if isinstance(job.code, str):
+        program = session.from_source(job.code.encode())
+    else:
+        program = session.from_spirv(job.code) if job.is_spirv else session.from_binary(job.code)
+    session.build(program, job.options)

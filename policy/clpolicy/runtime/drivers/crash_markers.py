@@ -1,0 +1,70 @@
+"""Noticing that a process died or hung in a driver, though the driver's verdict was good.
+
+A driver can break with no change to its files, as when a GPU wedges. So a process leaves a marker
+on disk for as long as it is inside a driver. Whoever finds an old marker tries that step in a
+child. A marker's key says which step it is: loading these drivers, or using this device.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..store import Store
+
+_USUAL_SECONDS = 1.0  # a healthy step seldom takes longer, and if it does it only costs a child
+_POLL_SECONDS = 0.005
+_PROCESS = os.urandom(4).hex()  # containers reuse process ids
+
+
+@contextmanager
+def crash_marker(store: Store, key: str) -> Iterator[None]:
+    """Leave a marker with this key until the block ends."""
+    marker = store.folder / "starts" / f"{key}-{time.time_ns()}-{_this_process()}"
+    with suppress(OSError):
+        store.subfolder("starts")
+        marker.touch(0o600)
+    try:
+        yield
+    finally:
+        _remove([marker])
+
+
+@contextmanager
+def earlier_crash_or_hang(store: Store, key: str) -> Iterator[bool]:
+    """Give whether another process died in the step with this key, or seems to hang in it.
+
+    The markers stay until the block ends, so that processes which start meanwhile see them too.
+    """
+    stale = [marker for marker in _markers(store, key) if _outlasts_a_healthy_step(marker)]
+    yield bool(stale)
+    _remove(stale)
+
+
+def _this_process() -> str:
+    return f"{_PROCESS}.{os.getpid()}"
+
+
+def _markers(store: Store, key: str) -> list[Path]:
+    with suppress(OSError):
+        found = (store.folder / "starts").iterdir()
+        return [m for m in found if m.name.startswith(key) and not m.name.endswith(_this_process())]
+    return []
+
+
+def _outlasts_a_healthy_step(marker: Path) -> bool:
+    began = marker.name.split("-")[1:2]
+    age = time.time() - int(began[0]) / 1e9 if began and began[0].isdecimal() else _USUAL_SECONDS
+    deadline = time.monotonic() + _USUAL_SECONDS - max(age, 0)
+    while marker.exists() and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    return marker.exists()
+
+
+def _remove(markers: list[Path]) -> None:
+    for marker in markers:
+        with suppress(OSError):
+            marker.unlink()

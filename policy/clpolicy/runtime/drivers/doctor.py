@@ -1,0 +1,90 @@
+"""Each driver's health, found out afresh, with the likely fix for each fault."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from ...errors import PolicyError
+from ..environment import Environment, why_no_child_here
+from ..opencl.devices import Device, Platform, devices_in
+from ..opencl.faults import Stage
+from ..opencl.loader import Driver, loader_library
+from ..system.icd import CAN_CHOOSE_DRIVERS
+from .jobs import Result, Survey
+from .problems import Layers, Problem, fix_for_driver, fix_for_empty_platform
+from .runner import Child
+from .trials import Trial, Trials
+from .vetting import Vetting, WorkingDrivers
+
+Kernel = Literal["correct", "failed", "not run"]
+
+
+class DriverHealth(NamedTuple):
+    """One driver in the doctor's report."""
+
+    driver: Driver
+    loads: bool
+    devices: list[tuple[Device, Kernel]]  # each with the outcome of its health check
+    problem: Problem | None
+    fix: str | None  # also for a healthy driver that shows no device
+
+
+def examine(environment: Environment) -> list[DriverHealth]:
+    """Try every driver and every device, and renew the verdicts that binding goes by."""
+    if why := why_no_child_here():
+        raise PolicyError(f"drivers cannot be tried: {why}; try `clpolicy devices`")
+    environment = environment._replace(why_no_child=None)  # whatever CLPOLICY_ISOLATION says
+    if not CAN_CHOOSE_DRIVERS:
+        return [_examine_together(environment)]
+    with Vetting(environment, ignore_kept=True) as vetting:
+        working = vetting.finish()
+        listings = vetting.listings_alone()
+    trials, found = Trials(working, environment), []
+    for driver, listing in listings.items():
+        problem = next((p for p in working.problems if p.subject == driver), None)
+        found.append(_examine(driver, listing, problem, trials))
+    for problem in working.problems:
+        if isinstance(problem.subject, Layers):
+            layers = Driver("OPENCL_LAYERS", problem.subject)
+            found.append(DriverHealth(layers, True, [], problem, problem.fix))
+    return found
+
+
+def _examine_together(environment: Environment) -> DriverHealth:
+    """Where drivers cannot be loaded one by one, the loader stands for all of them."""
+    loader = Driver(loader_library(), loader_library())
+    survey = Child(Survey(()), environment.real, environment.timeout).result()
+    problem = Problem(loader, survey.faults) if survey.faults else None
+    trials = Trials(WorkingDrivers(environment.real), environment)
+    return _examine(loader, survey.listing, problem, trials)
+
+
+def _examine(
+    driver: Driver, listing: Sequence[Platform], problem: Problem | None, trials: Trials
+) -> DriverHealth:
+    devices = devices_in(listing)
+    results = {fault.device: Result((fault,)) for fault in (problem.cause if problem else ())}
+    to_check = [device for device in devices if device.can_compile and device.key not in results]
+    checked = trials.run(list(map(Trial, to_check)), ignore_kept=True)
+    for device, result in zip(to_check, checked, strict=True):
+        results[device.key] = result
+        if result.fault:
+            problem = problem or Problem(driver, (), shortage=result.shortage)
+            problem = problem._replace(
+                cause=(*problem.cause, result.fault), devices=(*problem.devices, device)
+            )
+
+    kernels = [(device, _kernel(results.get(device.key))) for device in devices]
+    if problem:
+        loads = bool(listing) or all(fault.stage is not Stage.LOADING for fault in problem.cause)
+        return DriverHealth(driver, loads, kernels, problem, fix_for_driver(driver, problem))
+    environ = trials.environment.real
+    fixes = (fix_for_empty_platform(platform.name, environ) for platform in listing if not devices)
+    return DriverHealth(driver, True, kernels, None, next(filter(None, fixes), None))
+
+
+def _kernel(result: Result | None) -> Kernel:
+    if result is None or result.why_untried:
+        return "not run"
+    return "failed" if result.fault else "correct"

@@ -1,0 +1,92 @@
+"""The jobs that a child process can be given, and the result that any of them has."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ...errors import PolicyError
+from ..opencl.devices import Platform
+from ..opencl.faults import Fault, FaultKind
+
+BUILD_TIMEOUT_FACTOR = 6  # a build may take this many times the timeout of other steps
+
+
+class NoChildError(PolicyError, OSError):
+    """A child could not be started, which is no driver's fault."""
+
+
+class Survey(NamedTuple):
+    """Load the drivers, list and question their devices, and make a context on each."""
+
+    drivers: tuple[str, ...]  # the libraries that the loader is expected to load
+    added: tuple[str, ...] = ()  # those of them that it cannot find, and the child loads itself
+    makes_contexts: bool = True
+
+
+class KernelTest(NamedTuple):
+    """Build one kernel, run it on zeroed integers, and compare them.
+
+    With one expected value, the integers after the first must all have it or all be left alone.
+    """
+
+    source: str
+    global_size: int
+    expected: tuple[int, ...]
+    options: str = ""
+    fingerprint: str = ""  # stands for the source and the options, whose paths can differ each run
+
+
+class ProgramLoad(NamedTuple):
+    """Build a program, to see whether the driver survives it."""
+
+    code: str | bytes  # a text is source
+    is_spirv: bool
+    options: str
+
+
+class Benchmark(NamedTuple):
+    """Measure a device's arithmetic, its memory, and its link to the host."""
+
+    vector_width: int
+    work_items: int
+    buffer_size: int
+
+
+DeviceJob = KernelTest | ProgramLoad | Benchmark
+Job = Survey | DeviceJob
+
+
+class Result(NamedTuple):
+    """How a job went. With neither a fault nor `why_untried`, it passed."""
+
+    faults: tuple[Fault, ...] = ()
+    why_untried: str | None = None
+    shortage: str | None = None  # what the host lacked, which may have caused the faults
+    listing: tuple[Platform, ...] = ()  # of a survey
+    figures: Mapping[str, float] = {}
+
+    # These say for how long the result may be kept.
+    files: frozenset[str] = frozenset()  # the libraries that it depends on
+    hung_after: float | None = None  # the timeout that was in force
+    was_killed: bool = False  # by the system or by a user, which no driver does
+
+    @property
+    def fault(self) -> Fault | None:
+        return self.faults[0] if self.faults else None
+
+    @property
+    def is_busy(self) -> bool:
+        return any(fault.kind is FaultKind.BUSY for fault in self.faults)
+
+
+_ITEMS = 64
+_SQUARES = """
+kernel void squares(global int *a) {
+    int i = get_global_id(0);
+    a[i] += (int)((float)i * i) + 1;
+}
+"""
+
+HEALTH_CHECK = KernelTest(_SQUARES, _ITEMS, tuple(i * i + 1 for i in range(_ITEMS)))
+"""The job that shows whether a device computes at all."""

@@ -1,0 +1,106 @@
+"""What `clpolicy bench` measures, and stores for each device and driver version."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ...errors import PolicyError, warn
+from ...facts.table import FACTS, Facts
+from ...machines.ids import stored_id
+from ...text import printable
+from ..opencl.devices import Device
+from ..opencl.faults import FaultKind, Stage
+from ..store import Store, digest
+from .jobs import Benchmark
+from .problems import Problem, fix_for_device
+from .trials import Trial, Trials
+
+FORMAT_VERSION = 1
+MEASURED = [name for name in FACTS if name.startswith("measured_")]
+_LARGEST_BUFFER = 512 * 2**20  # well past any cache
+_WIDTHS = (16, 8, 4, 2, 1)
+
+
+def measure(
+    facts: Facts, device: Device, trials: Trials, on_figure: Callable[[str], None]
+) -> Mapping[str, float]:
+    """Return the `measured_*` facts, with a narrower vector wherever a wider one fails.
+
+    Raises `PolicyError`, with the reason, if no width works.
+    """
+    from .runner import run_here
+
+    reason = ""
+    for width in (width for width in _WIDTHS if width <= (facts.vector_width or 1)):
+        job = Benchmark(width, _work_items(facts), _buffer_size(facts))
+        if trials.environment.why_no_child:
+            result = run_here(job, device, on_figure)
+        else:
+            result = trials.start(Trial(device, job), on_figure).result()
+        if len(result.figures) == len(MEASURED):
+            return result.figures
+        if not (fault := result.fault):
+            raise PolicyError(result.why_untried)
+        reason = str(Problem(device, (fault,), fix_for_device(fault, device)))
+        if fault.kind is FaultKind.HANG or fault.stage not in (Stage.BUILDING, Stage.MEASURING):
+            break
+    raise PolicyError(reason)
+
+
+def store_measurements(device: Facts, values: Mapping[str, float], store: Store) -> None:
+    about = {"id": device.id, "name": device.name, "driver_version": device.driver_version}
+    record = {"version": FORMAT_VERSION, **about, **values}
+    store.write("measurements", measurement_key(device), record)
+
+
+def with_measurements(device: Facts, store: Store) -> Facts:
+    # Some stored records are named by the model alone.
+    for key in (measurement_key(device), _model(device)):
+        try:
+            if (record := store.read("measurements", key)) is not None:
+                return replace(device, **_values(record))
+        except ValueError as error:
+            path = store.path("measurements", key)
+            warn(printable(f"{path} is ignored: {error}; `clpolicy bench` writes it again"))
+            break
+    return device
+
+
+def measurement_key(device: Facts) -> str:
+    """Name a device and its driver. Hosts that share a home can have unlike devices of one id."""
+    facts: list[object] = [device.compute_units, device.vector_width, device.board, device.uuid]
+    if "cpu" not in device.type and not device.emulated:  # a CPU's change from moment to moment
+        facts += [device.clock_mhz, round((device.global_memory or 0) / 2**30)]
+    return f"{_model(device)}-{digest(facts)[:12]}"
+
+
+def _model(device: Facts) -> str:
+    # Stored records are named without a version that had to be found behind words.
+    version = None if "driver_version" in device.derived else device.driver_version
+    return f"{stored_id(device)}-{digest(version, device.version_text)[:12]}"
+
+
+def _values(record: dict[str, Any]) -> dict[str, Any]:
+    if record.get("version") != FORMAT_VERSION:
+        raise ValueError(f"its format is not version {FORMAT_VERSION}")
+    for name in MEASURED:
+        if type(record.get(name)) not in (int, float) or not 0 <= record[name] < math.inf:
+            raise ValueError(f"`{name}` is not a number")
+    return {name: record[name] for name in MEASURED}
+
+
+def _work_items(device: Facts) -> int:
+    per_unit = 16384 if "gpu" in device.type and not device.emulated else 256
+    return min(device.compute_units or 1, 1024) * per_unit
+
+
+def _buffer_size(device: Facts) -> int:
+    if device.emulated:
+        return 2**20
+    size = min(
+        _LARGEST_BUFFER, device.max_allocation or 2**24, (device.global_memory or 2**27) // 8
+    )
+    return 1 << size.bit_length() - 1

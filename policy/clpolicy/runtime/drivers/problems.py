@@ -1,0 +1,108 @@
+"""What is wrong with a driver or a device, and the likely fix where the cause can be told."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from ..opencl.devices import Device
+from ..opencl.faults import Fault, FaultKind, Stage
+from ..opencl.loader import Driver
+from ..store import is_writable, user_cache_folder
+
+_POCL = "Portable Computing Language"
+
+
+class Layers(str):
+    """The value of OPENCL_LAYERS, as the subject of a problem."""
+
+
+class Problem(NamedTuple):
+    """What went wrong with a driver, a device or the layers."""
+
+    subject: Driver | Device | Layers
+    cause: tuple[Fault, ...]
+    fix: str | None = None
+
+    # The evidence.
+    drivers: tuple[Driver, ...] = ()  # a device's own, or those with which a driver clashes
+    devices: tuple[Device, ...] = ()  # those of a driver's that failed
+    shortage: str | None = None  # what the host lacked, such as disk space
+
+    is_used: bool = False  # whether a driver is loaded all the same
+
+    @property
+    def is_busy(self) -> bool:
+        return all(fault.kind is FaultKind.BUSY for fault in self.cause)
+
+    @property
+    def description(self) -> str:
+        """What happened, in words that follow the subject's name."""
+        text = "; ".join(dict.fromkeys(map(str, self.cause)))
+        files = ", ".join(driver.file for driver in self.drivers)
+        if files and isinstance(self.subject, Device):
+            text += f" (driver {files})"
+        elif files:
+            text += f", when loaded with {files}"
+        return f"{text}, perhaps only because {self.shortage}" if self.shortage else text
+
+    def __str__(self) -> str:
+        if isinstance(self.subject, Device):  # which the reader has just been told of
+            return f"it {self.description}" + (f"; {self.fix}" if self.fix else "")
+        subject = f"the driver {self.subject}"
+        if isinstance(self.subject, Layers):
+            subject = f"a layer of OPENCL_LAYERS={self.subject}"
+        return f"{subject} {self.description}{'' if self.is_used else '; it is not used'}"
+
+
+def fix_for_device(fault: Fault, device: Device | None) -> str | None:
+    """Return advice only where the cause can be told."""
+    is_pocl = device is not None and device.platform_name == _POCL
+    if fault.kind is FaultKind.HANG:
+        return "if it is only slow, raise CLPOLICY_DRIVER_TIMEOUT"
+    if fault.kind is FaultKind.BUSY:
+        return "check that no other process holds the device or fills its memory"
+    if fault.stage is Stage.CONTEXT and not fault.is_fatal:
+        return (
+            "check that no other process holds the device, and that you may open its files in /dev"
+        )
+    # A compiler gives no code for this, only its log.
+    if is_pocl and "unknown target CPU" in fault.log:
+        return "this PoCL is too old for this CPU: install clpolicy's extra `intel-cpu`"
+    if is_pocl and fault.stage is Stage.RUNNING and not all(map(shutil.which, ("ld", "gcc"))):
+        missing = "gcc" if shutil.which("ld") else "ld"
+        return (
+            "PoCL links each kernel with `ld` and gcc's libraries, and there is no "
+            f"`{missing}` on the PATH: install binutils and gcc, or clpolicy's extra `intel-cpu`"
+        )
+    return None
+
+
+def fix_for_driver(driver: Driver, problem: Problem) -> str:
+    fault = problem.cause[-1]
+    device = next((device for device in problem.devices if device.key == fault.device), None)
+    is_variable = driver.file == driver.library
+    removal = "unset the variable that names it" if is_variable else "remove that file"
+    if driver.library != driver.library.strip("\ufeff \t\r"):
+        return "the .icd file must hold just the library's name: no spaces, no Windows line end"
+    if problem.shortage:
+        return f"the host may be at fault: {problem.shortage}"
+    if fault.kind is FaultKind.MISSING_LIBRARY:
+        return f"install the package that provides {fault.detail}, or {removal}"
+    if problem.drivers:
+        return "these drivers clash in one process: keep one of them"
+    return fix_for_device(fault, device) or f"reinstall the driver and reboot, or {removal}"
+
+
+def fix_for_empty_platform(name: str, environ: Mapping[str, str]) -> str | None:
+    """Say why a platform that is otherwise healthy may show no device."""
+    if name == "rusticl" and not environ.get("RUSTICL_ENABLE"):
+        return (
+            "rusticl shows no device until it is enabled: set RUSTICL_ENABLE to radeonsi, iris, ..."
+        )
+    cache = Path(environ.get("POCL_CACHE_DIR") or user_cache_folder("pocl")).absolute()
+    if name == _POCL and not is_writable(cache):
+        return f"PoCL needs a cache, and cannot write {cache}: set POCL_CACHE_DIR to another folder"
+    return None

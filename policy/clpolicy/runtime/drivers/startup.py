@@ -1,0 +1,113 @@
+"""Starting OpenCL in this process, once, on the drivers that are safe."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack, suppress
+from typing import ClassVar
+
+from ..environment import Environment
+from ..opencl import process
+from ..opencl.capi import Api, DriverError
+from ..opencl.loader import (
+    LOADER_DEFAULT,
+    embedded_drivers,
+    installed_drivers,
+    loader_library,
+    loading_only,
+    set_variables,
+)
+from ..store import Store
+from ..system.icd import CAN_CHOOSE_DRIVERS, loaded_library, was_loaded_before_fork
+from .crash_markers import crash_marker
+from .vetting import Vetting, WorkingDrivers
+
+ALREADY_CALLED = "the program had already called OpenCL"
+
+
+def has_called_opencl(environment: Environment) -> bool:
+    """Whether clpolicy or pyopencl has started the loader. Raises if that was before a fork."""
+    if not process.state.has_started and "pyopencl" in sys.modules:
+        installed = installed_drivers(environment.real) if CAN_CHOOSE_DRIVERS else []
+        if loaded := list(filter(None, (loaded_library(driver.library) for driver in installed))):
+            process.state.is_forked_too_late |= any(map(was_loaded_before_fork, loaded))
+            process.refuse_if_forked()
+            return True
+    process.refuse_if_forked()
+    return process.state.has_started
+
+
+def why_no_vetting(environment: Environment) -> str | None:
+    """Say why drivers cannot be kept out of a process that has not called OpenCL yet."""
+    if environment.why_no_child or CAN_CHOOSE_DRIVERS:
+        return environment.why_no_child
+    return "this system's loader cannot be told which drivers to load"
+
+
+class Startup(ExitStack):
+    """One attempt to start OpenCL. With `is_running`, the program is known to have started it.
+
+    Making it begins the vetting, so that the caller can do other work until `finish`. Leaving the
+    `with` block ends any children, whether or not OpenCL has started.
+    """
+
+    _started: ClassVar[WorkingDrivers | None] = None
+
+    def __init__(self, environment: Environment, is_running: bool = False) -> None:
+        super().__init__()
+        self._environment = environment
+        self._vetting: Vetting | None = None
+        with ExitStack() as stack:
+            stack.enter_context(process.state.start_lock)
+            self._is_running = has_called_opencl(environment) or is_running
+            self._obstacle = ALREADY_CALLED if self._is_running else why_no_vetting(environment)
+            if not self._obstacle:
+                try:
+                    self._vetting = stack.enter_context(Vetting(environment))
+                except OSError as error:
+                    self._obstacle = str(error)
+            self.enter_context(stack.pop_all())
+
+    def finish(self) -> WorkingDrivers:
+        """Wait for the vetting, and load the drivers that passed it."""
+        if Startup._started:
+            return Startup._started
+        import pyopencl  # noqa: F401  (it sets a variable of the loader as it is imported)
+
+        working = _load(self._working_drivers(), self._environment.store)
+        # A device that is busy now may be free for a later bind.
+        lasting = tuple(problem for problem in working.problems if not problem.is_busy)
+        Startup._started, process.state.has_started = working._replace(problems=lasting), True
+        return working
+
+    def _working_drivers(self) -> WorkingDrivers:
+        if self._vetting:
+            try:
+                return self._vetting.finish()
+            except OSError as error:
+                self._obstacle = str(error)
+        environ, settings = self._environment.real, LOADER_DEFAULT
+        if CAN_CHOOSE_DRIVERS and not self._is_running:
+            installed = installed_drivers(environ)
+            if embedded := embedded_drivers(installed, environ):
+                settings = loading_only(installed + embedded)
+        return WorkingDrivers(environ, settings, why_not_isolated=self._obstacle)
+
+
+def _load(working: WorkingDrivers, store: Store) -> WorkingDrivers:
+    """Make the first calls of OpenCL. The loader reads its variables then, and never again."""
+    try:
+        variables = working.settings.variables(store)
+    except OSError as error:
+        variables = {}
+        working = working.unguarded(f"the loader cannot be told which drivers to load: {error}")
+    api, before = Api(loader_library()), set_variables(variables)
+    with crash_marker(store, working.marker_key), process.state.listing_lock:
+        try:
+            platforms = api.platforms()
+        finally:
+            set_variables(before)
+        for platform in platforms:  # the other slow call, which the caller's work can overlap
+            with suppress(DriverError):
+                api.devices(platform)
+    return working

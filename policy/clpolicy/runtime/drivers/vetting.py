@@ -1,0 +1,249 @@
+"""Finding out which of the installed drivers are safe to load together.
+
+One child lets the loader load whatever it finds, which on a healthy machine is the whole cost.
+Only if that goes wrong, or falls silent, does each driver get a child of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..environment import Environment
+from ..opencl.devices import Platform, devices_in
+from ..opencl.faults import Fault
+from ..opencl.loader import (
+    LOADER_DEFAULT,
+    Driver,
+    LoaderSettings,
+    changed,
+    embedded_drivers,
+    installed_drivers,
+    loading_only,
+)
+from ..store import stamp
+from ..system.icd import possible_files
+from . import verdicts
+from .crash_markers import earlier_crash_or_hang
+from .jobs import Result, Survey
+from .problems import Layers, Problem
+
+if TYPE_CHECKING:
+    from .runner import Child
+
+_SUSPICIOUS_SILENCE = 1.0
+
+
+class WorkingDrivers(NamedTuple):
+    """How OpenCL is to be started, and what was found wrong on the way."""
+
+    environ: Mapping[str, str]  # as it was when the drivers loaded, which is when they read it
+    settings: LoaderSettings = LOADER_DEFAULT
+    drivers: tuple[Driver, ...] = ()  # those that are known to load; none without isolation
+    problems: tuple[Problem, ...] = ()
+    marker_key: str = "unvetted"  # of the crash marker for loading and listing
+    why_not_isolated: str | None = None
+
+    def unguarded(self, why: str) -> WorkingDrivers:
+        """Return what holds if the loader is left to load every driver, the broken ones too."""
+        in_use = tuple(problem._replace(is_used=True) for problem in self.problems)
+        return WorkingDrivers(self.environ, problems=in_use, why_not_isolated=why)
+
+
+class Vetting(ExitStack):
+    """Tries the drivers. It starts its first child at once, so that the caller can work meanwhile.
+
+    Raises `OSError` where drivers cannot be tried. Leaving the `with` block ends the children.
+    """
+
+    def __init__(self, environment: Environment, ignore_kept: bool = False) -> None:
+        super().__init__()
+        self._environment, self._environ = environment, environment.real
+        installed = installed_drivers(self._environ)
+        self._embedded = embedded_drivers(installed, self._environ)
+        self._expected = self._drivers = (*installed, *self._embedded)
+        self._results: dict[LoaderSettings, Result | None] = {}
+        self._children: dict[LoaderSettings, Child] = {}
+        self._listings: dict[LoaderSettings, Sequence[Platform]] = {}  # only from children
+        self._marker_key = self._key(self._job(LOADER_DEFAULT), LOADER_DEFAULT)
+        is_suspect = self.enter_context(earlier_crash_or_hang(environment.store, self._marker_key))
+        self._ignores_kept = is_suspect or ignore_kept
+        if not self._has_a_fatal_driver():
+            self._begin(LOADER_DEFAULT)
+
+    def finish(self) -> WorkingDrivers:
+        child = self._children.get(LOADER_DEFAULT)
+        if child and not child.wait(min(_SUSPICIOUS_SILENCE, self._environment.timeout / 4)):
+            self._try_each_alone()
+        if self._has_a_fatal_driver():
+            return self._without_the_faulty()
+        together = self._result(LOADER_DEFAULT)
+        self._drivers += tuple(Driver(name, name) for name in _unexpected_libraries(together))
+        if together.faults:
+            return self._without_the_faulty()
+        return self._working(self._drivers, needs_settings=bool(self._embedded))
+
+    def listing(self, settings: LoaderSettings) -> Sequence[Platform]:
+        """Return the platforms as a process with these settings will list them."""
+        if settings not in self._listings:
+            job = self._job(settings, makes_contexts=False)
+            self._listings[settings] = self._start(settings, job).result().listing
+        return self._listings[settings]
+
+    def listings_alone(self) -> dict[Driver, Sequence[Platform]]:
+        """Return the platforms of each driver, when it is the only one that is loaded."""
+        return {d: self.listing(self._unlayered([d])) for d in self._try_each_alone()}
+
+    # Which drivers to leave out.
+
+    def _without_the_faulty(self) -> WorkingDrivers:
+        alone = self._try_each_alone()
+        problems = {d: _problem_of(d, result) for d, result in alone.items() if result.faults}
+        if not self._obeys_its_variables():
+            found = WorkingDrivers(self._environ, problems=tuple(problems.values()))
+            return found.unguarded("the loader ignores OCL_ICD_VENDORS")
+        safe = tuple(driver for driver in self._drivers if _is_safe(alone[driver]))
+        if self._new_deaths(loading_only(safe), alone) and self._new_deaths(
+            self._unlayered(safe), alone
+        ):
+            safe, clashes = self._without_clashes(safe, alone)
+            problems |= clashes
+        working = self._working(safe)._replace(problems=tuple(problems.values()))
+        if deaths := self._new_deaths(working.settings, alone):  # so the layers are at fault
+            layers = Problem(Layers(self._environ.get("OPENCL_LAYERS", "")), deaths, "unset it")
+            return working._replace(
+                settings=self._unlayered(safe), problems=(*working.problems, layers)
+            )
+        return working
+
+    def _without_clashes(
+        self, drivers: Sequence[Driver], alone: Mapping[Driver, Result]
+    ) -> tuple[tuple[Driver, ...], dict[Driver, Problem]]:
+        """Add the drivers one at a time, the most useful first, and drop each that breaks."""
+        kept: tuple[Driver, ...] = ()
+        clashes = {}
+        for driver in sorted(drivers, key=lambda d: _usefulness(alone[d]), reverse=True):
+            larger = tuple(other for other in drivers if other in kept or other == driver)
+            if deaths := self._new_deaths(self._unlayered(larger), alone):
+                clashes[driver] = Problem(driver, deaths, drivers=kept)
+            else:
+                kept = larger
+        return kept, clashes
+
+    def _new_deaths(
+        self, settings: LoaderSettings, alone: Mapping[Driver, Result]
+    ) -> tuple[Fault, ...]:
+        """Return the fatal faults of these drivers together, less those that a device has alone."""
+        known = {fault.device for result in alone.values() for fault in result.faults} - {None}
+        faults = self._result(settings).faults
+        return tuple(fault for fault in faults if fault.is_fatal and fault.device not in known)
+
+    def _has_a_fatal_driver(self) -> bool:
+        """Whether a driver is known to kill any process that lists devices."""
+        for driver in self._drivers:
+            known = self._known(self._unlayered([driver]))
+            if known and any(fault.is_fatal and not fault.device for fault in known.faults):
+                return True
+        return False
+
+    def _try_each_alone(self) -> dict[Driver, Result]:
+        for driver in self._drivers:
+            self._begin(self._unlayered([driver]))
+        return {driver: self._result(self._unlayered([driver])) for driver in self._drivers}
+
+    def _obeys_its_variables(self) -> bool:
+        """Whether the loader, told to load no driver, really loads none."""
+        result = self._result(self._unlayered([]))
+        return not (result.faults or devices_in(result.listing) or _unexpected_libraries(result))
+
+    def _working(self, drivers: tuple[Driver, ...], needs_settings: bool = True) -> WorkingDrivers:
+        settings = loading_only(drivers) if needs_settings else LOADER_DEFAULT
+        return WorkingDrivers(self._environ, settings, drivers, marker_key=self._marker_key)
+
+    def _unlayered(self, drivers: Sequence[Driver]) -> LoaderSettings:
+        """Load these drivers with no layer, so that a layer's crash is not blamed on them."""
+        has_layers = bool(self._environ.get("OPENCL_LAYERS"))
+        return loading_only(drivers)._replace(with_layers=not has_layers)
+
+    # The survey under one setting of the loader: from a verdict, or else from a child.
+
+    def _result(self, settings: LoaderSettings) -> Result:
+        self._begin(settings)
+        if child := self._children.pop(settings, None):
+            job, result = self._job(settings, self._makes_contexts), child.result()
+            key = self._key(job, settings)
+            self._results[settings] = verdicts.keep(job, key, result, self._environment)
+            self._listings[settings] = result.listing
+        return self._results[settings] or Result()
+
+    def _begin(self, settings: LoaderSettings) -> None:
+        if settings not in self._children and self._known(settings) is None:
+            job = self._job(settings, self._makes_contexts)
+            self._children[settings] = self._start(settings, job)
+
+    def _known(self, settings: LoaderSettings) -> Result | None:
+        if settings not in self._results and not self._ignores_kept:
+            known = self._recall(settings, makes_contexts=True)
+            if not known and (lesser := self._recall(settings, makes_contexts=False)):
+                known = None if self._makes_contexts else lesser
+            self._results[settings] = known
+        return self._results.get(settings)
+
+    def _recall(self, settings: LoaderSettings, makes_contexts: bool) -> Result | None:
+        job = self._job(settings, makes_contexts)
+        return verdicts.recall(job, self._key(job, settings), self._environment)
+
+    def _start(self, settings: LoaderSettings, job: Survey) -> Child:
+        from .runner import Child
+
+        environ = changed(self._environ, settings.variables(self._environment.store))
+        if len(job.drivers) == 1:
+            # To sort, the loader lists devices, and a crash there would look like one in loading.
+            environ["OCL_ICD_PLATFORM_SORT"] = "none"
+        child = Child(job, environ, self._environment.timeout)
+        self.callback(child.close)
+        return child
+
+    def _job(self, settings: LoaderSettings, makes_contexts: bool = True) -> Survey:
+        if settings.libraries is not None:
+            return Survey(settings.libraries, makes_contexts=makes_contexts)
+        expected = tuple(driver.library for driver in self._expected)
+        return Survey(expected, tuple(driver.library for driver in self._embedded), makes_contexts)
+
+    def _key(self, job: Survey, settings: LoaderSettings) -> str:
+        files = [file for name in job.drivers for file in possible_files(name, self._environ)]
+        return verdicts.verdict_key(job, self._environ, settings, list(map(stamp, files)))
+
+    @cached_property
+    def _makes_contexts(self) -> bool:
+        """A card that another job has leased gets no context. The health check covers the rest."""
+        from ..leases.table import is_in_use
+
+        return self._ignores_kept or not is_in_use(self._environment.lease_folder)
+
+
+def _unexpected_libraries(survey: Result) -> list[str]:
+    """Return the drivers that the loader has loaded, and that the job did not name."""
+    return list(dict.fromkeys(p.library for p in survey.listing if p.library and not p.drivers))
+
+
+def _usefulness(alone: Result) -> tuple[bool, bool]:
+    devices = devices_in(alone.listing)
+    return any("GPU" in device.answers["TYPE"] for device in devices), bool(devices)
+
+
+def _is_safe(alone: Result) -> bool:
+    """Whether a driver can be loaded, and has a device that is not known to kill a process."""
+    deaths = [fault for fault in alone.faults if fault.is_fatal]
+    has_another = len(devices_in(alone.listing)) > len(deaths)
+    return not alone.faults or (has_another and all(fault.device for fault in deaths))
+
+
+def _problem_of(driver: Driver, alone: Result) -> Problem:
+    failed = {fault.device for fault in alone.faults}
+    devices = tuple(device for device in devices_in(alone.listing) if device.key in failed)
+    return Problem(
+        driver, alone.faults, devices=devices, shortage=alone.shortage, is_used=_is_safe(alone)
+    )

@@ -1,0 +1,129 @@
+"""The environment, read once at an entry point and handed down from there.
+
+There are two sets of variables. The caller's may be a mapping that was given as `environ=`, and
+say what clpolicy is to do. The real ones are those that the loader and the drivers read.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import PolicyError
+from .opencl.devices import Device
+from .opencl.loader import RUN_VARIABLE
+from .store import Store
+
+SETTINGS = (
+    *("CLPOLICY_DRIVER_TIMEOUT", "CLPOLICY_ISOLATION", "CLPOLICY_HEALTH_CHECK"),
+    *("CLPOLICY_LEASE_DIR", "CLPOLICY_SITE"),
+)
+"""The caller's variables that are about this machine, and not about a policy."""
+
+LAYER_FILE = "libclpolicy-layer.so"
+_DEFAULT_TIMEOUT = 10.0
+_DEFAULT_LEASE_FOLDER = "/tmp/clpolicy-leases"  # not TMPDIR, which differs from job to job
+
+
+class OuterChoice(NamedTuple):
+    """What an enclosing `clpolicy run` or `env` has chosen, and hands down in CLPOLICY_RUN."""
+
+    devices: tuple[Device, ...]  # with their names outside, which hiding their twins would change
+    pyopencl_ctx: str | None  # the value that was set, which binding ignores
+    lease_holders: tuple[int, ...]  # the processes whose leases this one shares
+    before: Mapping[str, str | None]  # the variables as they were, for `env --unset`
+    obeyed: tuple[str, ...] = ()  # the variables that were meant for its policy
+
+    def as_text(self) -> str:
+        devices = [[d.fingerprint, d.twin, d.id, d.hardware, d.lease_keys] for d in self.devices]
+        return json.dumps(self._asdict() | {"devices": devices}, separators=(",", ":"))
+
+
+class Environment(NamedTuple):
+    """The two sets of variables, with what they mean for the runtime."""
+
+    given: Mapping[str, str]
+    real: Mapping[str, str]
+    store: Store
+    outer: OuterChoice | None
+    timeout: float  # for one step of a driver, in seconds
+    why_no_child: str | None
+    why_no_health_check: str | None
+
+    @property
+    def lease_folder(self) -> Path:
+        named = self.given.get("CLPOLICY_LEASE_DIR")
+        return Path(os.path.realpath(named) if named else _DEFAULT_LEASE_FOLDER)
+
+
+def read_environment(environ: Mapping[str, str] | None = None) -> Environment:
+    """Raises `PolicyError` for a value that cannot be read."""
+    real = dict(os.environ)
+    given = dict(real if environ is None else environ)
+    outer = _outer_choice(real[RUN_VARIABLE]) if real.get(RUN_VARIABLE) else None
+    if outer and given.get("PYOPENCL_CTX") == outer.pyopencl_ctx:
+        given.pop("PYOPENCL_CTX", None)
+    why_no_child = _turned_off("CLPOLICY_ISOLATION", given) or why_no_child_here()
+    why_no_check = _turned_off("CLPOLICY_HEALTH_CHECK", given) or why_no_child
+    store = Store(real.get("CLPOLICY_CACHE_DIR"))
+    return Environment(given, real, store, outer, _timeout(given), why_no_child, why_no_check)
+
+
+def users_layers(environ: Mapping[str, str]) -> list[str]:
+    """Return the OpenCL layers that are in force, less the one by which `run` hides devices."""
+    paths = environ.get("OPENCL_LAYERS", "").split(":")
+    return [path for path in paths if path and not path.endswith(LAYER_FILE)]
+
+
+def why_no_child_here() -> str | None:
+    # In both cases `sys.executable` is the program itself, and a child would run it again.
+    if getattr(sys, "frozen", False) or "__compiled__" in globals():
+        return "this is a frozen program"
+    name = Path(sys.executable or "").name.lower()
+    if not name.startswith(("python", "pypy", "platform-python")):
+        return "Python is embedded in another program"
+    return None
+
+
+def _outer_choice(text: str) -> OuterChoice:
+    try:
+        data = json.loads(text)
+        devices = tuple(
+            Device(int(fingerprint), int(twin), str(id), str(hardware), tuple(keys))
+            for fingerprint, twin, id, hardware, keys in data["devices"]
+        )
+        holders, obeyed = tuple(data["lease_holders"]), tuple(data.get("obeyed", ()))
+        return OuterChoice(devices, data["pyopencl_ctx"], holders, dict(data["before"]), obeyed)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise PolicyError(f"{RUN_VARIABLE} was not set by `clpolicy run`; unset it") from None
+
+
+def _timeout(environ: Mapping[str, str]) -> float:
+    if not (text := environ.get("CLPOLICY_DRIVER_TIMEOUT", "").strip()):
+        return _DEFAULT_TIMEOUT
+    from ..facts.values import BadValueError, read_number
+
+    try:
+        if not 0 < (timeout := read_number(text)) < math.inf:
+            raise BadValueError("it must be a number of seconds above 0")
+    except BadValueError as error:
+        raise PolicyError(f"CLPOLICY_DRIVER_TIMEOUT: {error}") from None
+    return timeout
+
+
+def _turned_off(variable: str, environ: Mapping[str, str]) -> str | None:
+    """Return the variable with its value, if that turns it off."""
+    if (text := environ.get(variable, "").strip()) in ("", "1"):
+        return None
+    from ..facts.values import BadValueError, read_flag
+
+    try:
+        is_on = text != "0" and read_flag(text)
+    except BadValueError as error:
+        raise PolicyError(f"{variable}: {error}") from None
+    return None if is_on else f"{variable}={text}"

@@ -1,0 +1,1 @@
+"""Which processes hold which hardware, and which wait for it."""

@@ -1,0 +1,121 @@
+"""OpenCL's C interface through ctypes, on the loader that pyopencl is linked to.
+
+A child process starts much faster without pyopencl, and pyopencl cannot ask for a UUID or a PCI
+address.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import byref, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
+from typing import Any
+
+from ..system.icd import library_at
+from .devices import Device
+
+_ALL_TYPES = 0xFFFFFFFF
+_PLATFORM_INFO_SLOT = 1  # in cl_icd_dispatch
+_DEVICE_NOT_FOUND = -1
+PLATFORM_NOT_FOUND = -1001
+_LONGEST_ANSWER = 2**20
+
+
+class DriverError(Exception):
+    """A driver returned an error, or nonsense."""
+
+    def __init__(self, message: str, status: int = 0, log: str = "") -> None:
+        super().__init__(message)
+        self.status, self.log = status, log
+
+
+class Api:
+    """The functions of one loader. Handles are integers, as pyopencl's `int_ptr` gives them."""
+
+    def __init__(self, library: str) -> None:
+        self._library = ctypes.CDLL(library)
+
+    def call(self, function: str, *arguments: Any) -> None:
+        if status := getattr(self._library, function)(*arguments):
+            raise DriverError(f"{function} returned the error {status}", status)
+
+    def create(self, function: str, *arguments: Any) -> c_void_p:
+        maker = self._library[function]
+        maker.restype = c_void_p
+        return self._create(function, maker, *arguments)
+
+    def program_from_il(self, device: Device, context: int, code: bytes) -> c_void_p:
+        """Make a program of SPIR-V. Before OpenCL 2.1, only `cl_khr_il_program` has the call."""
+        arguments = c_void_p(context), code, c_size_t(len(code))
+        if not device.answers["PLATFORM_VERSION"].startswith(("OpenCL 1.", "OpenCL 2.0")):
+            return self.create("clCreateProgramWithIL", *arguments)
+        name = "clCreateProgramWithILKHR"
+        lookup = self._library["clGetExtensionFunctionAddressForPlatform"]
+        lookup.restype = c_void_p
+        if not (address := lookup(c_void_p(device.platform_handle), name.encode())):
+            raise DriverError(f"the platform has no {name}")
+        prototype = ctypes.CFUNCTYPE(c_void_p, c_void_p, ctypes.c_char_p, c_size_t, c_void_p)
+        return self._create(name, prototype(address), *arguments)
+
+    def _create(self, function: str, maker: Any, *arguments: Any) -> c_void_p:
+        status = c_int32()
+        handle = maker(*arguments, byref(status))
+        if status.value or not handle:
+            raise DriverError(f"{function} returned the error {status.value}", status.value)
+        return c_void_p(handle)
+
+    def handles(self, function: str, *arguments: Any, none: int | None = None) -> list[int]:
+        """Call a function that lists handles. `none` is its status for an empty list."""
+        count = c_uint32()
+        try:
+            self.call(function, *arguments, 0, None, byref(count))
+        except DriverError as error:
+            if error.status == none:
+                return []
+            raise
+        handles = (c_void_p * count.value)()
+        if count.value:
+            self.call(function, *arguments, count, handles, None)
+        return [handle for handle in handles if handle]
+
+    def platforms(self) -> list[int]:
+        return self.handles("clGetPlatformIDs", none=PLATFORM_NOT_FOUND)
+
+    def devices(self, platform: int, types: int = _ALL_TYPES) -> list[int]:
+        arguments = c_void_p(platform), c_uint64(types)
+        return self.handles("clGetDeviceIDs", *arguments, none=_DEVICE_NOT_FOUND)
+
+    def info(self, function: str, query: int, *handles: int | None) -> bytes:
+        size, subject = c_size_t(), [c_void_p(handle) for handle in handles]
+        self.call(function, *subject, query, c_size_t(0), None, byref(size))
+        if size.value > _LONGEST_ANSWER:
+            raise DriverError(f"{function} announced an answer of {size.value} bytes")
+        answer = ctypes.create_string_buffer(size.value)
+        if size.value:
+            self.call(function, *subject, query, size, answer, None)
+        return answer.raw
+
+    def library_of_loader(self) -> str | None:
+        """Return the file of the loader itself, where the system can tell."""
+        return library_at(ctypes.cast(self._library["clGetPlatformIDs"], c_void_p).value)
+
+
+def platforms_of_driver(library: ctypes.CDLL) -> list[int]:
+    """Ask a driver for its platforms as a loader does. Raises `AttributeError` if it is none."""
+    lookup = library.clGetExtensionFunctionAddress
+    lookup.restype = c_void_p
+    if not (address := lookup(b"clIcdGetPlatformIDsKHR")):
+        raise AttributeError("clIcdGetPlatformIDsKHR")
+    function = ctypes.CFUNCTYPE(c_int32, c_uint32, c_void_p, c_void_p)(address)
+    count = c_uint32()
+    if (status := function(0, None, byref(count))) not in (0, PLATFORM_NOT_FOUND):
+        raise DriverError(f"clIcdGetPlatformIDsKHR returned the error {status}", status)
+    handles = (c_void_p * count.value)()
+    if count.value:
+        function(count, handles, None)
+    return [handle for handle in handles if handle]
+
+
+def library_of_platform(platform: int) -> str | None:
+    """Return the file that answers for a platform of `cl_khr_icd`, by its dispatch table."""
+    table = ctypes.cast(platform, ctypes.POINTER(ctypes.POINTER(c_void_p)))[0]
+    return library_at(table[_PLATFORM_INFO_SLOT]) if table else None

@@ -1,0 +1,215 @@
+"""pyopencl's ICD loader: the drivers that it is expected to load, and making it load fewer.
+
+Loaders differ in their variables and in their built-in folder, so both are read from the loader's
+own file. That is still a guess. `drivers/vetting.py` holds it against what the loader loads.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import site
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from ...errors import PolicyError
+from ..store import Store, digest
+from ..system.icd import loader_beside
+from .capi import Api
+
+Variables = Mapping[str, str | None]
+"""Changes to an environment. None takes a variable out."""
+
+RUN_VARIABLE = "CLPOLICY_RUN"
+_SYSTEM_FOLDER = "/etc/OpenCL/vendors"
+_LONGEST_PATH = 4096
+
+
+class Driver(NamedTuple):
+    """An OpenCL driver, as a loader is told of it."""
+
+    file: str  # what names it: an .icd file, or the library itself
+    library: str
+
+    def __str__(self) -> str:
+        return self.file if self.file == self.library else f"{self.file} ({self.library})"
+
+
+class LoaderSettings(NamedTuple):
+    """What a loader is to load. The default leaves it to itself."""
+
+    libraries: tuple[str, ...] | None = None
+    with_layers: bool = True
+
+    def variables(self, store: Store) -> dict[str, str | None]:
+        """Return the changes that set a loader so. Raises `OSError` if no folder can be made."""
+        changes: dict[str, str | None] = {"PYOPENCL_HOME": str(pyopencl_folder())}
+        if self.libraries is not None:
+            folder = f"{_vendors_folder(self.libraries, store)}/"  # Khronos's may need the slash
+            # An empty OCL_ICD_FILENAMES corrupts ocl-icd's heap, so it must be unset.
+            changes = {
+                "OCL_ICD_VENDORS": folder,
+                "PYOPENCL_HOME": folder,
+                "OCL_ICD_FILENAMES": None,
+            }
+        if not self.with_layers:
+            changes["OPENCL_LAYERS"] = None
+        return changes
+
+    def variables_for_commands(self, store: Store) -> dict[str, str | None]:
+        """Return the changes that hold in any program and folder. pyopencl sets its own home."""
+        whole = self.libraries and tuple(
+            str(Path(name).absolute()) if "/" in name else name for name in self.libraries
+        )
+        changes = self._replace(libraries=whole).variables(store)
+        del changes["PYOPENCL_HOME"]
+        return changes
+
+
+LOADER_DEFAULT = LoaderSettings()
+
+
+def loading_only(drivers: Sequence[Driver]) -> LoaderSettings:
+    return LoaderSettings(tuple(driver.library for driver in drivers))
+
+
+def changed(environ: Mapping[str, str], changes: Variables) -> dict[str, str]:
+    return {name: value for name, value in {**environ, **changes}.items() if value is not None}
+
+
+def set_variables(changes: Variables) -> Variables:
+    """Change this process's environment, and return the changes that undo that."""
+    before = {name: os.environ.get(name) for name in changes}
+    for name, value in changes.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    return before
+
+
+@cache
+def pyopencl_folder() -> Path:
+    package = find_spec("pyopencl")
+    if package is None or package.origin is None:
+        raise PolicyError("pyopencl is not installed")
+    return Path(package.origin).parent
+
+
+@cache
+def loader_library() -> str:
+    """Return a library through which pyopencl's own loader is reached. Imports nothing."""
+    if library := loader_beside(pyopencl_folder()):
+        return library
+    if "pyopencl._cl" in sys.modules:  # a frozen program has no folder to search
+        return str(sys.modules["pyopencl._cl"].__file__)
+    extension = PathFinder.find_spec("_cl", [str(pyopencl_folder())])
+    if extension is None or extension.origin is None:
+        raise PolicyError("pyopencl is not installed")
+    return extension.origin
+
+
+def wheel_folder() -> Path:
+    """Return the folder where `pyopencl[pocl]` puts its driver."""
+    return pyopencl_folder() / ".libs"
+
+
+def installed_drivers(environ: Mapping[str, str]) -> list[Driver]:
+    """Return the drivers in the order in which the loader takes them, repeats included."""
+    variables, built_in, reads_subfolders = _conventions()
+    known = {name: environ.get(name, "") for name in variables}
+    drivers = [Driver(name, name) for name in known.get("OCL_ICD_FILENAMES", "").split(":") if name]
+    default = Path(known.get("OPENCL_VENDOR_PATH") or built_in)
+    vendors = known.get("OCL_ICD_VENDORS", "")
+    if not _names_one_driver(vendors):
+        drivers += _in_folder(Path(vendors or default), reads_subfolders)
+        return drivers + (wheel_drivers() if "PYOPENCL_HOME" in known else [])
+    if not vendors.endswith(".icd"):
+        return [*drivers, Driver(vendors, vendors)]
+    in_default = [] if "/" in vendors else _named_by(default / vendors)
+    return drivers + (in_default or _named_by(Path(vendors)))
+
+
+def wheel_drivers() -> list[Driver]:
+    """Return the drivers in pyopencl's wheel, by whole paths, which any loader can open."""
+    found = _in_folder(wheel_folder(), with_subfolders=False)
+    return [driver._replace(library=str(wheel_folder() / driver.library)) for driver in found]
+
+
+def embedded_drivers(installed: list[Driver], environ: Mapping[str, str]) -> list[Driver]:
+    """Return the driver of the extra `intel-cpu`, if it is there and no loader would find it.
+
+    Like the wheel's PoCL, it is left out where `OCL_ICD_VENDORS` names a single driver. Under
+    `clpolicy run` it is among the installed ones, if it was chosen.
+    """
+    if _names_one_driver(environ.get("OCL_ICD_VENDORS", "")) or environ.get(RUN_VARIABLE):
+        return []
+    user = site.USER_BASE if site.ENABLE_USER_SITE else None
+    for prefix in filter(None, (sys.prefix, f"{sys.prefix}/local", user, sys.base_prefix)):
+        if (library := Path(prefix, "lib/libintelocl.so")).is_file():
+            listed = {os.path.realpath(driver.library) for driver in installed}
+            is_listed = os.path.realpath(library) in listed
+            return [] if is_listed else [Driver(str(library), str(library))]
+    return []
+
+
+@cache
+def _conventions() -> tuple[list[str], str, bool]:
+    """Return the variables that the loader reads, its own folder, and whether it reads below."""
+    variables = "OCL_ICD_FILENAMES", "OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH", "PYOPENCL_HOME"
+    try:
+        content = Path(Api(loader_library()).library_of_loader() or "").read_bytes()
+    except OSError:
+        return list(variables), _SYSTEM_FOLDER, False
+    end = content.find(b"/OpenCL/vendors")
+    built_in = re.match(rb"/[^\0]*", content[content.rfind(b"\0", 0, end) + 1 :][:_LONGEST_PATH])
+    folder = os.fsdecode(built_in[0]) if end >= 0 and built_in else _SYSTEM_FOLDER
+    # conda-forge patches its loader to follow the link that `ocl-icd-system` puts in its folder.
+    is_conda = Path(folder, "../../../conda-meta").is_dir()
+    return [name for name in variables if name.encode() in content], folder, is_conda
+
+
+def _names_one_driver(vendors: str) -> bool:
+    return bool(vendors) and not os.path.isdir(vendors)  # noqa: PTH112  (which never raises)
+
+
+def _in_folder(folder: Path, with_subfolders: bool) -> list[Driver]:
+    drivers = []
+    with suppress(OSError):
+        for entry in folder.iterdir():
+            if entry.suffix == ".icd":
+                drivers += _named_by(entry)
+            elif with_subfolders:
+                drivers += _in_folder(entry, with_subfolders=False)
+    return drivers
+
+
+def _named_by(icd: Path) -> list[Driver]:
+    with suppress(OSError), icd.open("rb") as file:
+        # Like the loader, drop the line feed and nothing else.
+        line = file.readline(_LONGEST_PATH).removesuffix(b"\n").partition(b"\0")[0]
+        return [Driver(str(icd), os.fsdecode(line))] if line else []
+    return []
+
+
+def _vendors_folder(libraries: Sequence[str], store: Store) -> Path:
+    """Return a folder of .icd files from which a loader takes these libraries, in this order."""
+    folder = store.folder_for_code(f"vendors-{digest(libraries)[:16]}")
+    names = {f"{number:04}.icd" for number in range(len(libraries))}
+    for name in names:
+        os.close(os.open(folder / name, os.O_CREAT | os.O_RDONLY, 0o600))
+    # A loader takes the files unsorted, and its order decides that of equal platforms. So they
+    # are filled in the folder's own order, and in place, which leaves that order alone.
+    files = [file for file in folder.iterdir() if file.name in names]
+    for file, library in zip(files, libraries, strict=True):
+        if file.read_bytes() != (line := os.fsencode(library) + b"\n"):
+            with file.open("r+b") as stream:
+                stream.write(line)
+                stream.truncate()
+    return folder

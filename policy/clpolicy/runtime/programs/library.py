@@ -1,0 +1,82 @@
+"""The programs of one binding: the variant that each gets, and which of them holds each kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from textwrap import indent
+
+from ...errors import BuildError, NoVariantError, PolicyError, warn
+from ...evaluation.variants import Form, form_of_variant, obstacles
+from ...language.model import Variant
+from ...text import did_you_mean, printable, quote
+from .building import BuiltProgram, Target, build
+
+
+class Library:
+    """Builds a role's listed programs at once, and any other when it is asked for."""
+
+    def __init__(
+        self,
+        programs: Mapping[str, Sequence[Variant]],
+        listed: Sequence[str],
+        target: Target,
+        settings: Mapping[str, object],
+    ) -> None:
+        self._programs, self._target, self._settings = programs, target, settings
+        self.paths: dict[str, Path] = {}  # of the variant that each listed program got
+        self._built: dict[tuple[str, str], BuiltProgram] = {}  # by name and defines
+        self._by_kernel: dict[str, BuiltProgram] = {}
+        for name in listed:
+            built, self.paths[name] = self._first_usable(name, {})
+            self._built[_key(name, {})] = built
+            self._by_kernel = dict.fromkeys(built.names, built) | self._by_kernel  # the first wins
+
+    def program_with(self, kernel: str) -> BuiltProgram:
+        try:
+            return self._by_kernel[kernel]
+        except KeyError:
+            hint = did_you_mean(kernel, self._by_kernel) if self.paths else "it lists no `programs`"
+            message = f"the role has no kernel {quote(kernel)}"
+            raise PolicyError(f"{message}; {hint}" if hint else message) from None
+
+    def program(self, name: str, defines: Mapping[str, object]) -> BuiltProgram:
+        if name not in self._programs:
+            hint = did_you_mean(name, self._programs)
+            raise PolicyError(f"there is no program {quote(name)}" + (f"; {hint}" if hint else ""))
+        defines = dict(sorted(defines.items()))
+        if (key := _key(name, defines)) not in self._built:
+            self._built[key], _ = self._first_usable(name, defines)
+        return self._built[key]
+
+    def _first_usable(self, name: str, defines: Mapping[str, object]) -> tuple[BuiltProgram, Path]:
+        """Build the first variant that works. Raises `BuildError` with every variant's reason."""
+        device = self._target.facts
+        subject = printable(f"program {quote(name)} on {device.name} ({device.id})")
+        skipped, failed = [], list[str]()
+        for variant in self._programs[name]:
+            path, reasons = variant.files[0], obstacles(variant, device)
+            if defines and form_of_variant(variant) is not Form.SOURCE:
+                reasons = ["`defines` needs a source variant"]
+            if reasons:
+                skipped.append(f"{path.name}: {'; '.join(reasons)}")
+                continue
+            try:
+                built = build(variant, self._target, self._settings, defines)
+            except BuildError as error:
+                failed.append(f"{path.name}: {error}")
+                continue
+            if failed:
+                warn(f"{subject} falls back to {path.name}:\n{_listed(failed)}")
+            return built, path
+        kind = BuildError if failed else NoVariantError
+        raise kind(f"{subject} has no usable variant:\n{_listed(skipped + failed)}")
+
+
+def _key(name: str, defines: Mapping[str, object]) -> tuple[str, str]:
+    """A value reaches the compiler by its type and its text."""
+    return name, ascii([(macro, type(value), str(value)) for macro, value in defines.items()])
+
+
+def _listed(logs: list[str]) -> str:
+    return indent("\n".join(map(printable, "\n".join(logs).expandtabs().splitlines())), "  ")

@@ -1,0 +1,132 @@
+"""The user's cache folder. Each record is a small file of its own, so writers need no lock."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from .system.host import make_private_folder
+
+_FORMAT = 4  # of what `remember` writes; records of another format are simply found out again
+_MOST_RECORDS = 1000  # in one subfolder
+
+
+class Store:
+    """The cache folder. It holds copies of policies, so only its owner can read it."""
+
+    def __init__(self, named: str | None = None) -> None:
+        self._is_named = bool(named)
+        self.folder = Path(named) if named else user_cache_folder("clpolicy")
+
+    def subfolder(self, name: str) -> Path:
+        """Make a subfolder, and return it. Raises `OSError`."""
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        (path := self.folder / name).mkdir(0o700, exist_ok=True)
+        # A folder that the user has named is not ours to close, but those inside it are.
+        for folder in [path] if self._is_named else [path, self.folder]:
+            if folder.stat().st_mode & 0o077:
+                with suppress(OSError):  # it is another user's, or the file system has no modes
+                    folder.chmod(0o700)
+        return path
+
+    def folder_for_code(self, name: str) -> Path:
+        """Return a folder for files that a loader will load, here or else in the temporary folder.
+
+        Raises `OSError` if neither can be kept from other users.
+        """
+        try:
+            return make_private_folder(self.subfolder("loaded").absolute() / name)
+        except OSError:
+            return make_private_folder(Path(tempfile.gettempdir(), f"clpolicy-{name}"))
+
+    def path(self, subfolder: str, key: str) -> Path:
+        return self.folder / subfolder / f"{key}.json"
+
+    def read(self, subfolder: str, key: str) -> dict[str, Any] | None:
+        """Return the record, or None if there is none. Raises `ValueError` for a damaged one."""
+        try:
+            record = json.loads(self.path(subfolder, key).read_bytes())
+        except OSError:
+            return None
+        except RecursionError:
+            record = None
+        if not isinstance(record, dict):
+            raise ValueError("not a JSON object")
+        return record
+
+    def write(self, subfolder: str, key: str, record: dict[str, Any]) -> None:
+        """Raises `OSError`."""
+        self.subfolder(subfolder)
+        with replacing(self.path(subfolder, key)) as draft:
+            draft.write_text(json.dumps(record), encoding="utf-8")
+
+    def recall(self, subfolder: str, key: str) -> Any:
+        """Return what `remember` stored, or None. A damaged record counts as none."""
+        with suppress(ValueError, KeyError):
+            record = self.read(subfolder, key) or {}
+            # Damage can leave valid JSON, which here might be a policy without its `deny`.
+            if record["checksum"] == digest(_FORMAT, key, record["json"]):
+                return json.loads(record["json"])
+        return None
+
+    def remember(self, subfolder: str, key: str, data: object) -> None:
+        """Store what could be found out again. When the subfolder is full, its older half goes."""
+        text = json.dumps(data)
+        with suppress(OSError):  # a read-only home
+            self.write(subfolder, key, {"checksum": digest(_FORMAT, key, text), "json": text})
+            if len(entries := list(os.scandir(self.folder / subfolder))) > _MOST_RECORDS:
+                entries.sort(key=lambda entry: entry.stat().st_mtime)
+                for entry in entries[: _MOST_RECORDS // 2]:
+                    Path(entry).unlink()
+
+    def forget(self, subfolder: str, key: str) -> None:
+        with suppress(OSError):
+            self.path(subfolder, key).unlink()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a private draft that then takes the file's place, so that no reader sees half of it."""
+    file, name = tempfile.mkstemp(".tmp", dir=path.parent)
+    os.close(file)
+    try:
+        yield Path(name)
+        Path(name).replace(path)
+    finally:
+        with suppress(OSError):
+            Path(name).unlink()
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+def stamp(path: str | Path) -> list[int] | None:
+    """Return a value that changes whenever the file does."""
+    try:
+        status = os.stat(path)  # noqa: PTH116  (a warm start takes hundreds of these)
+    except (OSError, ValueError):
+        return None
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def user_cache_folder(application: str) -> Path:
+    """Return an application's cache folder; for a user with no home, one that cannot be made."""
+    with suppress(RuntimeError, KeyError):
+        if (folder := Path(platformdirs.user_cache_dir(application))).is_absolute():
+            return folder
+    return Path(os.devnull)
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether the folder can be written, or made."""
+    existing = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
+    return existing.is_dir() and os.access(existing, os.W_OK)

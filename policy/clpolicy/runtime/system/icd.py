@@ -1,0 +1,91 @@
+"""How this system loads an OpenCL loader and its drivers, the installable client drivers."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+# Elsewhere a loader takes its drivers from the registry, or is itself the only driver.
+CAN_CHOOSE_DRIVERS = sys.platform == "linux"
+SYSTEM_LOADER = "libOpenCL.so.1" if sys.platform == "linux" else None
+
+# Under this variable, glibc names each library that it looks for and each that it loads. Only so
+# can a child that dies in the middle of `dlopen` tell which files its fault depends on.
+LINKER_TRACE = {"LD_DEBUG": "libs,files"}
+LINKER_LINE = (
+    rb"\s*[0-9]+:\t"
+    rb"(?:\s*(?:(?P<loaded>calling init: )|(?:trying )?file=)(?P<path>/.*?)( \[.*)?$)?"
+)
+
+_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
+
+
+class MissingLibraryError(OSError):
+    """A library, or one that it needs, does not exist. The text is its name."""
+
+
+def loader_beside(package: Path) -> str | None:
+    """Return pyopencl's loader, on a system where its extension module does not lead to it."""
+    if sys.platform != "win32":
+        return None
+    return str(next(package.with_name("pyopencl.libs").glob("opencl-*.dll"), "OpenCL.dll"))
+
+
+def load_library(name: str) -> ctypes.CDLL:
+    """Load a driver as a loader does. Raises `OSError`."""
+    try:
+        return ctypes.CDLL(name) if sys.platform == "win32" else ctypes.CDLL(name, os.RTLD_LAZY)
+    except OSError as error:
+        # dlopen has no error codes, only this text.
+        missing, is_missing, _ = str(error).partition(": cannot open shared object file: No such")
+        if is_missing:
+            raise MissingLibraryError(missing) from None
+        raise
+
+
+def loaded_library(name: str) -> ctypes.CDLL | None:
+    """Return the library if this process has already loaded it. Never loads it."""
+    if sys.platform == "win32":
+        return None
+    try:
+        return ctypes.CDLL(name, os.RTLD_NOLOAD | os.RTLD_LAZY)
+    except OSError:
+        return None
+
+
+def library_at(address: int | None) -> str | None:
+    """Return the file that holds the code at this address, where the system can tell."""
+    if sys.platform != "linux":
+        return None
+    found = (ctypes.c_void_p * 4)()  # a Dl_info, which starts with the file's name
+    if not ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), found) or not found[0]:
+        return None
+    return os.path.realpath(os.fsdecode(ctypes.string_at(found[0])))
+
+
+def possible_files(library: str, environ: Mapping[str, str]) -> list[str]:
+    """Return the files that decide what a library's name means to the dynamic linker."""
+    if "/" in library:
+        return [str(Path(library).absolute())]
+    folders = filter(None, environ.get("LD_LIBRARY_PATH", "").split(":"))
+    return ["/etc/ld.so.cache", *(f"{folder}/{library}" for folder in folders)]
+
+
+def was_loaded_before_fork(driver: ctypes.CDLL) -> bool:
+    """Whether a driver came to this process through a fork, and has not run in it since.
+
+    A fork does not copy the page tables of a library's code, and loading one runs some of it. No
+    handler for forks could tell: clpolicy may be first imported in the child.
+    """
+    with suppress(OSError, IndexError, AttributeError):
+        flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
+        entry = ctypes.cast(driver.clGetExtensionFunctionAddress, ctypes.c_void_p).value
+        if int(flags) & _FORKED_WITHOUT_EXEC and (file := library_at(entry)):
+            code = rb" r-xp .* %s\n(?:.*\n)*?Rss: *([0-9]+)" % re.escape(os.fsencode(file))
+            return set(re.findall(code, Path("/proc/self/smaps").read_bytes())) == {b"0"}
+    return False

@@ -1,0 +1,95 @@
+"""Wording shared by all messages."""
+
+from __future__ import annotations
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+
+Paint = Callable[[str, str], str]
+"""Takes a text and the name of a style, and returns the text to show."""
+
+
+# These draw nothing, though Unicode files them as marks or letters.
+_BLANK_GLYPHS = "\u034f\u115f\u1160\u3164\uffa0\ufe0e\ufe0f"
+
+
+def unpainted(text: str, _style: str) -> str:
+    return text
+
+
+def printable(text: str) -> str:
+    """Spell out controls, so that foreign text cannot steer a terminal or a CI log."""
+    if "::" in text or "##[" in text:  # how GitHub's workflow commands start
+        text = re.sub(r"^(\s*):(?=:)", r"\1\\x3a", text).replace("##[", "#\\x23[")
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def as_seen(text: str) -> str:
+    """Return the text as a reader sees it, with no invisible characters and no odd spaces."""
+    if not text.isascii():
+        shown = (c for c in text if unicodedata.category(c) != "Cf" and c not in _BLANK_GLYPHS)
+        text = "".join(shown).replace("\u2010", "-").replace("\u2011", "-")
+    return " ".join(text.split())
+
+
+def shorten(text: str, limit: int = 80) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def quote(text: str) -> str:
+    return f"`{printable(shorten(text))}`"
+
+
+def series(words: Iterable[str], conjunction: str = "and") -> str:
+    *others, last = list(words) or [""]
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    import difflib  # only mistakes need it, and start-up time counts
+
+    by_folded = {name.lower(): name for name in known}
+    matches = difflib.get_close_matches(word[:100].lower(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str | None:
+    match = nearest(word, known)
+    return None if match is None else f"did you mean {quote(match)}?"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """One line a row, with the columns lined up."""
+    from tabulate import tabulate  # slow to import
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    return tabulate(
+        cells, (), "plain", disable_numparse=True, preserve_whitespace=True
+    ).splitlines()
+
+
+def html_table(header: Sequence[str], rows: Iterable[Sequence[str]], remarks: Iterable[str]) -> str:
+    """Return a table for a notebook. The classes keep its MathJax away from a `$` in a cell."""
+    from html import escape
+
+    def cells(tag: str, texts: Iterable[str]) -> str:
+        return "".join(f"<{tag}>{escape(printable(text))}</{tag}>" for text in texts)
+
+    body = "".join(f"<tr>{cells('td', row)}</tr>" for row in rows)
+    table = f"<table><thead><tr>{cells('th', header)}</tr></thead><tbody>{body}</tbody></table>"
+    return f'<div class="tex2jax_ignore mathjax_ignore">{table}{cells("p", remarks)}</div>'
+
+
+def to_json(data: object) -> str:
+    """JSON that is also YAML, which knows no surrogate pairs and refuses raw controls."""
+    strict = json.loads(json.dumps(data, default=str), parse_constant=str)  # JSON has no NaN
+    text = json.dumps(strict, indent=2, ensure_ascii=False)
+    return re.sub(r"[^\x00-\x7e\U00010000-\U0010ffff]", lambda m: f"\\u{ord(m[0]):04x}", text)

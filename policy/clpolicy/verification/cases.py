@@ -1,0 +1,168 @@
+"""Reading a test file: machines, and what a policy should do on each."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..documents.files import MACHINE_LIMITS, read_text
+from ..documents.findings import (
+    Finding,
+    InvalidFileError,
+    InvalidPolicyError,
+    Position,
+    UnreadableError,
+    errors_in,
+)
+from ..documents.nodes import Node
+from ..documents.parser import parse
+from ..documents.schema import check_shape, combine
+from ..documents.trees import tree_of
+from ..language.condition_reader import optional_condition
+from ..language.conditions import Condition
+from ..language.layers import lay_roles
+from ..language.loading import Layer, load_policy, locate_policy
+from ..language.model import Policy, Role
+from ..language.reader import read_policy, read_settings
+from ..language.references import undefined_checks
+from ..language.slips import slips_in
+from ..machines.loading import locate_machine, read_machine, warn_of
+from ..machines.machine import Machine
+from ..machines.machine_file import read_machine_file
+from .replacing import check_replacing
+
+
+class Expectation(NamedTuple):
+    """What a test expects of one role."""
+
+    rule: str | None
+    device: Condition
+    devices: int | None
+    settings: dict[str, Any]
+    lease: str | None
+
+
+class Case(NamedTuple):
+    """One test of a test file."""
+
+    name: str
+    at: Position
+    policy: Policy
+    machine: Machine
+    environ: dict[str, str]
+    folder: Path
+    expected: dict[str, Expectation | None] | None  # by role; None: a required role is unplaced
+
+    @property
+    def vendors(self) -> set[object]:
+        """The words that this test's machine and policy give as vendors."""
+        return self.policy.own_vendors | {device.vendor for device in self.machine.devices}
+
+
+def load_test_file(path: Path) -> list[Case]:
+    try:
+        root, findings = parse(read_text(path, MACHINE_LIMITS.size), str(path), MACHINE_LIMITS)
+    except UnreadableError as error:
+        root, findings = None, [error.finding]
+    cases, more = ([], []) if root is None else read_test_file(root, path)
+    if errors := errors_in(findings + more):
+        raise InvalidFileError(errors)
+    warn_of([finding for finding in more if finding.severity == "warning"])
+    return cases
+
+
+def read_test_file(root: Node, path: Path) -> tuple[list[Case], list[Finding]]:
+    """The findings cover the policies and machines that the file names, too."""
+    reader = _Reader(path)
+    cases = [reader.case(node, root) for node in root["tests"].each() if node.is_mapping]
+    return list(filter(None, cases)), combine(reader.findings, check_shape(root, "test"))
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self.findings: list[Finding] = []
+        self._folder = path.parent
+        self._policies: dict[object, Policy | None] = {}
+        self._machines: dict[object, Machine | None] = {}
+
+    def case(self, node: Node, root: Node) -> Case | None:
+        source = root["policy"] if node["policy"].value is None else node["policy"]
+        if source.value is None:
+            help = "give `policy` here or at the top of the file"
+            self.findings.append(node.at.error("missing-key", "this test has no policy", help))
+            return None
+        policy_key, machine_key = (n.text or n for n in (source, node["machine"]))
+        if policy_key not in self._policies:
+            self._policies[policy_key] = self._policy(source)
+        if machine_key not in self._machines:
+            self._machines[machine_key] = self._machine(node["machine"])
+        policy, machine = self._policies[policy_key], self._machines[machine_key]
+        expected = {role: self._expectation(outcome) for role, outcome in node["expect"].items()}
+        if policy is None or machine is None:
+            return None
+        environ = {name: value.text or "" for name, value in node["environ"].items()}
+        name = node["name"].text or ""
+        case = Case(name, node.at, policy, machine, environ, self._folder, expected or None)
+        for expectation in filter(None, expected.values()):
+            self.findings += undefined_checks(policy, expectation.device)
+            self.findings += slips_in(expectation.device, case.vendors)
+        return case
+
+    def _policy(self, source: Node) -> Policy | None:
+        layers: list[Layer] = []
+        for layer in source.each():
+            if layer.text is not None:
+                try:
+                    layers.append(locate_policy(layer.text, self._folder))
+                except UnreadableError as error:
+                    self.findings.append(_placed(error.finding, layer))
+                    return None
+                continue
+            name = f"{layer.at.path}:{layer.at.line}"
+            policy, findings = read_policy(tree_of(layer, name), name, self._folder.absolute())
+            self.findings += findings
+            if findings:
+                return None
+            layers.append(policy)
+        try:
+            read = [load_policy(layer) for layer in layers]
+            roles: dict[str, Role] = {}
+            for policy in read:
+                for name in policy.roles.keys() & roles.keys():
+                    self.findings += check_replacing(
+                        roles[name], policy.roles[name], read[0].sources[0]
+                    )
+                lay_roles(roles, policy)
+            return load_policy(read)
+        except InvalidPolicyError as error:
+            self.findings += [_placed(finding, source) for finding in error.findings]
+            return None
+
+    def _machine(self, source: Node) -> Machine | None:
+        machine, findings = None, list[Finding]()
+        if source.is_mapping:
+            machine, findings = read_machine_file(source)
+        elif source.text:
+            try:
+                path = locate_machine(source.text, self._folder)
+                text = read_text(path, MACHINE_LIMITS.size, "replace")
+                machine, findings = read_machine(text, str(path))
+            except UnreadableError as error:
+                findings = [_placed(error.finding, source)]
+        self.findings += findings
+        return machine
+
+    def _expectation(self, node: Node) -> Expectation | None:
+        if node.value is None:
+            return None
+        count = node["count"].value
+        settings = read_settings(node)
+        device = optional_condition(node, "device", self.findings)
+        return Expectation(node["rule"].text, device, count, settings, node["lease"].text)
+
+
+def _placed(finding: Finding, reference: Node) -> Finding:
+    """A file that cannot be read is the mistake of the line that names it."""
+    if finding.line:
+        return finding
+    return reference.at.error(finding.code, f"{finding.path}: {finding.message}", finding.help)

@@ -1,0 +1,109 @@
+"""Running the cases of test files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from os.path import normpath
+from typing import NamedTuple
+
+from ..documents.findings import InvalidFileError, Position
+from ..errors import PolicyError
+from ..evaluation.candidates import Candidate, RolePlan
+from ..evaluation.evaluator import Evaluator
+from ..evaluation.overrides import read_overrides, variables_read_by
+from ..evaluation.plan import Plan
+from ..language.loading import policy_in_force
+from ..language.model import Policy, rule_label
+from ..machines.loading import warn_of
+from ..text import counted, did_you_mean, quote
+from .cases import Case, Expectation
+from .diff import comparable
+
+
+class Result(NamedTuple):
+    case: Case
+    plan: Plan
+    failures: list[str]
+
+
+class Uncovered(NamedTuple):
+    role: str
+    rule: str
+    at: Position
+
+
+def run_case(case: Case) -> Result:
+    try:
+        policy = policy_in_force(case.policy, case.environ, case.folder)
+        idle = _idle_variables(case, policy)
+        environ = {name: value for name, value in case.environ.items() if name not in idle}
+        plan = Evaluator(policy, case.machine, read_overrides(policy, environ)).run().plan
+    except PolicyError as error:
+        message = f"the test {quote(case.name)} cannot be run: {' '.join(str(error).split())}"
+        raise InvalidFileError([case.at.error("invalid-value", message)]) from error
+    warn_of([case.at.warning("invalid-value", warning) for warning in plan.warnings])
+    return Result(case, plan, [*idle.values(), *_failures(case, plan)])
+
+
+def never_won(results: Sequence[Result]) -> list[Uncovered]:
+    won: dict[Uncovered, bool] = {}
+    for _, plan, _ in results:
+        for name, role in plan.policy.roles.items():
+            winners = {chosen.rule for chosen in plan[name].chosen}
+            for rule in role.rules:
+                key = Uncovered(name, rule.name, rule.at._replace(path=normpath(rule.at.path)))
+                won[key] = won.get(key, False) or rule.name in winners
+    return [rule for rule, has_won in won.items() if not has_won]
+
+
+def _idle_variables(case: Case, policy: Policy) -> dict[str, str]:
+    """Return a failure for each variable with no effect: the test would not test what it says."""
+    read, failures = variables_read_by(policy), {}
+    for name in case.environ:
+        if name.upper().startswith("CLPOLICY_") and name not in read:
+            hint = did_you_mean(name, sorted(read))
+            failures[name] = f"{name} has no effect in this test" + (f"; {hint}" if hint else "")
+    return failures
+
+
+def _failures(case: Case, plan: Plan) -> Iterator[str]:
+    if case.expected is None:
+        if plan.ok:
+            yield "expected a required role to be unplaced, but all are placed"
+        return
+    for name in plan.missing:
+        if name not in case.expected:
+            yield f"{name}: this required role has no device"
+    for name, expected in case.expected.items():
+        if name not in plan:
+            hint = did_you_mean(name, plan)
+            yield f"the policy has no role {quote(name)}" + (f"; {hint}" if hint else "")
+        else:
+            yield from (f"{name}: {failure}" for failure in _role_failures(expected, plan[name]))
+
+
+def _role_failures(expected: Expectation | None, role: RolePlan) -> Iterator[str]:
+    got = ", ".join(map(_described, role.chosen)) or "no device"
+    if expected is None:
+        if role.chosen:
+            yield f"expected no device, got {got}"
+        return
+    wanted = 1 if expected.devices is None else expected.devices
+    if len(role.chosen) != wanted and (expected.devices is not None or not role.chosen):
+        yield f"expected {counted(wanted, 'device')}, got {got}"
+    # The role's rule and settings are those of its first device, as in a binding.
+    for first in role.chosen[:1]:
+        if expected.rule not in (None, first.rule):
+            yield f"expected {rule_label(expected.rule or '')}, got {_described(first)}"
+        if expected.lease and expected.lease.lower() != first.lease:
+            yield f"expected lease: {expected.lease}, got lease: {first.lease}"
+        for key, value in expected.settings.items():
+            if key not in first.settings or comparable(first.settings[key]) != comparable(value):
+                yield f"expected the setting {key} = {value!r}, got {first.settings.get(key)!r}"
+    for chosen in role.chosen:
+        if reasons := expected.device.failures(chosen.facts):
+            yield f"expected {expected.device}, got {_described(chosen)}: {'; '.join(reasons)}"
+
+
+def _described(chosen: Candidate) -> str:
+    return f"{chosen.facts.name} by {rule_label(chosen.rule)}"

@@ -1,1 +1,0 @@
-"""Hiding devices from a command: the layer that does it, and what the command is told."""

@@ -1,1 +1,0 @@
-"""The live machine: listing its devices, and choosing among those that work."""

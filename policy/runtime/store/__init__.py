@@ -1,1 +1,0 @@
-"""Records and folders on disk."""
