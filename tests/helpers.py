@@ -18,6 +18,11 @@ CORPUS = os.environ.get("CLPOLICY_CORPUS") and Path(os.environ["CLPOLICY_CORPUS"
 needs_corpus = pytest.mark.skipif(not CORPUS, reason="CLPOLICY_CORPUS is not set")
 
 
+def slow(*values):
+    """One case of a test that only the full run takes, since another case shows the mechanism."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def need(*things):
     """Programs or files of the system. CI must have them all."""
     for thing in things:

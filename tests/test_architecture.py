@@ -1,4 +1,5 @@
 import ast
+import re
 import runpy
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -8,26 +9,29 @@ import pytest
 import clpolicy
 from tests.helpers import ROOT, in_child
 
-PACKAGE = ROOT / "policy"
+PACKAGE = ROOT / "policy/clpolicy"
 LAYERS = {
     (): [
-        {"aliasing", "errors", "frozen", "text"},
+        {"__init__", "errors", "frozen", "text"},
         {"progress"},
         {"documents"},
         {"facts"},
         {"language", "machines"},
         {"evaluation"},
         {"verification", "runtime"},
-        {"cli", "dask", "pytest_plugin", "__init__", "__pyinstaller"},
+        {"cli", "dask", "pytest_plugin", "__pyinstaller"},
         {"__main__"},
     ],
     ("runtime",): [
-        {"opencl", "store"},
-        {"sharing", "hiding"},
-        {"isolation"},
-        {"process", "programs"},
-        {"live", "mapping"},
-        {"binding", "launching"},
+        {"system"},
+        {"store"},
+        {"opencl"},
+        {"environment"},
+        {"leases"},
+        {"drivers"},
+        {"programs", "mapping"},
+        {"choosing"},
+        {"binding", "run"},
         {"api"},
     ],
 }
@@ -54,11 +58,40 @@ def parts(path):
     return path.relative_to(PACKAGE).with_suffix("").parts
 
 
-def test_only_the_runtime_touches_opencl_and_no_module_imports_the_package_by_name():
+def test_only_the_runtime_touches_opencl():
     for path, imported in GRAPH.items():
         packages = {name.partition(".")[0] for name in imported if isinstance(name, str)}
-        assert not packages & {"policy", "clpolicy"}, path
         assert parts(path)[0] == "runtime" or not packages & {"pyopencl", "numpy", "ctypes"}, path
+
+
+def files_that_hold(pattern):
+    runtime = PACKAGE / "runtime"
+    found = (path for path in GRAPH if re.search(pattern, path.read_text("utf-8")))
+    return {
+        path.relative_to(runtime).as_posix() if runtime in path.parents else "" for path in found
+    }
+
+
+def test_only_system_knows_the_operating_system():
+    found = files_that_hold(r"sys\.platform|os\.name\b|/proc/|/sys/|import (fcntl|resource)\b")
+    assert {name.partition("/")[0] for name in found} == {"system"}
+
+
+def test_the_runtime_reads_the_environment_at_its_entry():
+    assert files_that_hold(r"(?<!`)os\.(environ|getenv)") - {""} == {
+        "environment.py",
+        "opencl/loader.py",  # which changes it for the loader
+        "opencl/patches.py",  # for a variable of pyopencl's, read at each build
+        "drivers/child.py",  # another process
+        "system/host.py",
+    }
+
+
+def test_a_warm_plain_bind_imports_no_feature_that_it_does_not_use():
+    code = 'clpolicy.bind_roles("fastest-gpu"); print(json.dumps(list(sys.modules)))'
+    _, loaded = (" ".join(in_child(code)) for _ in range(2))
+    unused = r"yaml|jsonschema|filelock|tqdm|tabulate|runtime\.(mapping|programs|leases|run)|runner"
+    assert re.findall(rf"\b(?:{unused})\b", loaded) == []
 
 
 def test_no_imports_form_a_circle():
@@ -82,6 +115,8 @@ def test_importing_the_package_loads_nothing_and_every_public_name_exists():
     loaded = in_child("print(json.dumps(list(sys.modules)))")
     assert [name for name in loaded if name.startswith(("clpolicy.", "yaml", "pyopencl"))] == []
     assert [getattr(clpolicy, name).__name__ for name in clpolicy.__all__] == clpolicy.__all__
+    typed = re.findall(r" as (\w+)", (PACKAGE / "__init__.pyi").read_text("utf-8"))
+    assert sorted(typed) == clpolicy.__all__
 
 
 def test_the_schemas_follow_from_the_table_of_facts():

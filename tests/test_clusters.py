@@ -1,8 +1,11 @@
 import os
 import sys
 
+import pytest
+
 from tests.helpers import ROOT, in_child, need, python, run
 
+pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples/cluster"
 
 

@@ -12,9 +12,10 @@ import pytest
 import clpolicy
 from clpolicy.documents.findings import Code
 from clpolicy.facts.table import FACTS
-from tests.helpers import ROOT, need, python, run, write
+from tests.helpers import ROOT, need, python, run, slow, write
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(path.parent.name for path in ROOT.glob("examples/*/main.py"))
 RUNNABLE = r"```(python|console)\n"
 
 
@@ -80,11 +81,9 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize(
-    "example", sorted(ROOT.glob("examples/*/main.py")), ids=lambda p: p.parent.name
-)
+@pytest.mark.parametrize("example", [n if n == "quickstart" else slow(n) for n in EXAMPLES])
 def test_an_example_runs(example):
-    assert python("-W", "error::UserWarning", example).stdout
+    assert python("-W", "error::UserWarning", ROOT / "examples" / example / "main.py").stdout
 
 
 def test_a_site_overrides_the_example_librarys_default():

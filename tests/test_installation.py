@@ -4,22 +4,27 @@ import os
 import shutil
 import sys
 import sysconfig
+import zipfile
 from pathlib import Path
 
 import pytest
 
+import clpolicy
 from tests.helpers import ROOT, in_child, need, python, run, write
 
-pytestmark = pytest.mark.xdist_group("installation")
-slow = pytest.mark.skipif(not os.environ.get("CI"), reason="downloads much, so runs only in CI")
+pytestmark = [pytest.mark.slow, pytest.mark.health, pytest.mark.xdist_group("installation")]
+downloads = pytest.mark.skipif(
+    not os.environ.get("CI"), reason="downloads much, so runs only in CI"
+)
+NEEDS = "pyyaml jsonschema filelock tabulate termcolor tqdm webencodings"
 QUICKSTART = ROOT / "examples/quickstart/main.py"
 TYPED = """
-    import {0}
-    from {0}.dask import worker_roles
+    import clpolicy
+    from clpolicy.dask import worker_roles
 
-    roles: {0}.Roles = worker_roles()
-    chosen: {0}.Candidate = roles.plan["a"].chosen[0]
-    wrong: int = {0}.bind_roles()["a"].queues
+    roles: clpolicy.Roles = worker_roles()
+    chosen: clpolicy.Candidate = roles.plan["a"].chosen[0]
+    wrong: int = clpolicy.bind_roles()["a"].queues
 """
 
 
@@ -31,14 +36,15 @@ def site(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("imports", ["policy, clpolicy", "clpolicy, policy"])
-def test_a_users_own_policy_module_stays_theirs(site, folder, imports):
-    write("policy.py", "MINE = True")
-    write("test_mine.py", "import policy\ndef test_it(): assert policy.MINE")
+@pytest.mark.parametrize("file", ["policy.py", "policy/rules.py"])
+def test_a_users_own_policy_module_stays_theirs(site, folder, file):
+    name = file.removesuffix(".py").replace("/", ".")
+    write(file, "MINE = True")
+    write("test_mine.py", f"import {name}\ndef test_it(): assert {name}.MINE")
     code = f"""if True:
-        import pickle, {imports}
+        import pickle, clpolicy, {name}
         roles = clpolicy.bind_roles({{"version": 1, "roles": {{"a": {{}}}}}})
-        print(policy.MINE, pickle.loads(pickle.dumps(roles.plan)).ok, clpolicy.__file__)
+        print({name}.MINE, pickle.loads(pickle.dumps(roles.plan)).ok, clpolicy.__file__)
     """
     environ = {"PYTHONPATH": str(site), "CLPOLICY_CACHE_DIR": str(folder)}
     assert python("-W", "error", "-c", code, environ=environ).stdout.startswith(f"True True {site}")
@@ -46,21 +52,47 @@ def test_a_users_own_policy_module_stays_theirs(site, folder, imports):
     assert "1 passed" in python("-m", "pytest", environ=environ).stdout
 
 
-def test_both_names_give_the_same_objects(folder):
+def test_the_wheel_holds_one_package_with_the_distributions_version(site):
+    (metadata,) = site.glob("*.dist-info")
+    assert {path.name for path in site.iterdir()} == {"bin", "clpolicy", metadata.name}
+    assert metadata.name == f"clpolicy-{clpolicy.__version__}.dist-info"
+
+
+def test_from_a_zip_it_binds_remembers_and_runs(site, folder, host):
+    with zipfile.ZipFile("packed.zip", "w") as archive:
+        for file in (site / "clpolicy").rglob("*"):
+            if file.is_file() and file.suffix != ".pyc":
+                archive.write(file, file.relative_to(site))
     code = """
-        import policy.dask, clpolicy.dask, policy
-        names = [n for n in clpolicy.__all__ if getattr(policy, n) is not getattr(clpolicy, n)]
-        print(json.dumps([names, policy.dask is clpolicy.dask]))
+        roles = clpolicy.bind_roles("fastest-gpu")
+        is_parsed, notes = "yaml" in sys.modules, roles.plan.machine.notes
+        assert clpolicy.evaluate("fastest-gpu", clpolicy.load_machine("apu")).ok
+        print(json.dumps([roles["compute"].facts.name, is_parsed, notes, clpolicy.__file__]))
     """
-    assert in_child(code) == [[], True]
+    environ = host.environ | {"PYTHONPATH": str(folder / "packed.zip")}
+    file = str(folder / "packed.zip/clpolicy/__init__.py")
+    assert [in_child(code, **environ) for _ in range(2)] == [
+        ["Test GPU 0", is_parsed, [], file] for is_parsed in (True, False)
+    ]
+    assert python("-m", "clpolicy", "run", "--", "true", environ=environ).stderr == ""
+
+
+def test_an_upgrade_renews_the_remembered_policies(site, folder):
+    upgraded = shutil.copytree(site, folder / "upgraded")
+    with (upgraded / "clpolicy/documents/parser.py").open("a") as parser:
+        parser.write("# changed\n")
+    code = 'clpolicy.bind_roles("fastest-gpu"); print(json.dumps("yaml" in sys.modules))'
+    places, cache = (site, site, upgraded), {"CLPOLICY_CACHE_DIR": str(folder / "cache")}
+    assert [in_child(code, PYTHONPATH=str(p), **cache) for p in places] == [True, False, True]
 
 
 @pytest.mark.parametrize("kind", ["wheel", "editable"])
-def test_types_check_through_both_names(site, folder, kind):
-    files = [write(f"use_{name}.py", TYPED.format(name)) for name in ("clpolicy", "policy")]
+def test_types_check(site, folder, kind):
     environ = {"PYTHONPATH": str(site)} if kind == "wheel" else {}
-    lines = python("-m", "mypy", "--strict", *files, environ=environ, status=1).stdout.splitlines()
-    assert sorted(line.partition(": error")[0] for line in lines[:-1]) == [f"{f}:6" for f in files]
+    result = python("-m", "mypy", "--strict", write("use.py", TYPED), environ=environ, status=1)
+    assert [line.partition(": error")[0] for line in result.stdout.splitlines()[:-1]] == [
+        "use.py:6"
+    ]
 
 
 def test_a_frozen_program_binds_and_computes(site, folder):
@@ -130,10 +162,10 @@ def assert_isolation_loses_no_device(interpreter, site, drivers, **environ):
     assert names(probed) == names(bound + ".plan.machine.devices") == usual
 
 
-@slow
+@downloads
 def test_under_conda_forges_loader(site, drivers):
     need("micromamba")
-    prefix, packages = drivers.folder / "conda", "pyopencl ocl-icd-system pyyaml jsonschema"
+    prefix, packages = drivers.folder / "conda", f"pyopencl ocl-icd-system {NEEDS}"
     options = "--yes", "--override-channels", "--channel=conda-forge", "--prefix", prefix
     run("micromamba", "create", *options, "python=3.12", *packages.split())
     assert_isolation_loses_no_device(prefix / "bin/python", site, drivers, OCL_ICD_VENDORS="")
@@ -143,11 +175,11 @@ def test_under_conda_forges_loader(site, drivers):
     assert "bad.icd" in result.stderr
 
 
-@slow
+@downloads
 def test_at_the_lowest_pyopencl(site, drivers):
     python("-m", "venv", drivers.folder / "lowest")
     interpreter = drivers.folder / "lowest/bin/python"
-    run(interpreter, "-m", "pip", "install", "pyopencl==2025.2.1", "pyyaml", "jsonschema")
+    run(interpreter, "-m", "pip", "install", "pyopencl==2025.2.1", *NEEDS.split())
     drivers.add_system("pocl")
     assert_isolation_loses_no_device(interpreter, site, drivers)
     drivers.add("bad", fault="CRASH")

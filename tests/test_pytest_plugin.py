@@ -1,6 +1,6 @@
 import pytest
 
-from tests.helpers import write
+from tests.helpers import slow, write
 
 TESTS = """
     import pytest
@@ -34,6 +34,7 @@ def test_a_test_runs_on_each_candidate_and_skips_with_the_reasons(suite):
     result.stdout.fnmatch_lines(["*type is cpu, needs gpu*"])
 
 
+@pytest.mark.slow
 def test_the_option_makes_a_missing_device_a_failure(suite):
     result = suite.runpytest_subprocess("--clpolicy-require-device")
     assert result.ret == 1
@@ -67,6 +68,7 @@ def test_a_library_that_binds_for_itself_follows_the_fixture(pytester):
     pytester.runpytest_subprocess().assert_outcomes(passed=4)
 
 
+@pytest.mark.slow
 def test_a_library_whose_role_needs_two_devices_still_binds(pytester):
     write("policy.yaml", "{version: 1, roles: {compute: {count: 2}}}")
     pytester.makepyfile("""
@@ -82,7 +84,8 @@ def test_a_library_whose_role_needs_two_devices_still_binds(pytester):
 @pytest.mark.parametrize(
     ("check", "outcome"),
     [("{source: 'kernel void k(global int *ok) { *ok = 1 }'}", "failed"),
-     ("{file: gone.cl}", "failed"), ("{source: 'kernel void k(global int *ok) {}'}", "skipped")],
+     slow("{file: gone.cl}", "failed"),
+     slow("{source: 'kernel void k(global int *ok) {}'}", "skipped")],
 )  # fmt: skip
 def test_a_broken_check_fails_where_a_failed_one_skips(pytester, check, outcome):
     write(

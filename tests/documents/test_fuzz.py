@@ -14,7 +14,7 @@ from clpolicy.text import to_json
 from clpolicy.verification.cases import load_test_file
 from clpolicy.verification.lint import lint_file
 from clpolicy.verification.testing import run_case
-from tests.helpers import ROOT
+from tests.helpers import ROOT, slow
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))
 FORMATS = ROOT / "tests/formats/v1"
@@ -101,10 +101,13 @@ def as_tests(path):
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
-def test_no_damage_gives_a_traceback(tmp_path, sample, use):
+@pytest.mark.parametrize("rounds", [ROUNDS // 5, slow(ROUNDS)])
+def test_no_damage_gives_a_traceback(tmp_path, sample, use, rounds):
     rng, path, outcomes = random.Random(sample.name), tmp_path / "file.yaml", set()
     warnings.simplefilter("ignore")
-    for _ in range(ROUNDS):
+    for done in range(ROUNDS):
+        if done >= rounds and len(outcomes) == 2:
+            break
         path.write_text(damaged(sample.read_text("utf-8"), rng), encoding="utf-8")
         assert all(finding.line > 0 for finding in lint_file(path).findings)
         machine, outcome = None, "refused"

@@ -1,5 +1,7 @@
 """The drivers that the tests build, and a place to install them."""
 
+import hashlib
+import os
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,12 +9,30 @@ from pathlib import Path
 from tests.helpers import SYSTEM_DRIVERS, need, run
 
 HERE = Path(__file__).parent
+BUILDS = "TESTS_BUILDS"  # the variable that names a folder for all that has been compiled
 
 
 def build(source, library, *options):
+    """Compile a library, unless that has been done in this run."""
     need("gcc")
-    run("gcc", "-shared", "-fPIC", "-Wl,-Bsymbolic", *options, HERE / source, "-o", library, "-ldl")
-    return library
+    key = hashlib.sha256(repr([(HERE / source).read_text(), options]).encode()).hexdigest()
+    built = Path(os.environ[BUILDS], f"{key}.so")
+    if not built.exists():
+        draft = built.with_suffix(f".{os.getpid()}")
+        run(
+            "gcc",
+            "-shared",
+            "-fPIC",
+            "-Wl,-Bsymbolic",
+            *options,
+            HERE / source,
+            "-o",
+            draft,
+            "-ldl",
+        )
+        draft.replace(built)
+    Path(library).unlink(missing_ok=True)
+    return Path(shutil.copy(built, library))
 
 
 def build_computing_driver(folder, over_system_pocl=False):
@@ -48,9 +68,10 @@ class Installation:
     The wheel's PoCL shows no device here, so Intel's runtime is the one healthy CPU.
     """
 
-    def __init__(self, folder):
+    def __init__(self, folder, checks_health):
         self.folder = folder
         self.environ = {"POCL_DEVICES": "none", "MOCK_LOG": str(folder / "log")}
+        self.environ["CLPOLICY_HEALTH_CHECK"] = "on" if checks_health else "off"
         self._log = Log(folder / "log")
         for variable in ("OCL_ICD_VENDORS", "CLPOLICY_CACHE_DIR", "CLPOLICY_LEASE_DIR", "TMPDIR"):
             (folder / variable).mkdir()
@@ -82,16 +103,19 @@ class Installation:
 class Host:
     """The variables of a host with two GPUs that compute and a CPU, and a log of what they do."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, checks_health):
         self.folder = folder
         (folder / "leases").mkdir()
         self._log = Log(folder / "steps")
         self.environ = {
             "POCL_TEST_GPUS": "2",
             "TEST_LOG": str(folder / "steps"),
-            "CLPOLICY_CACHE_DIR": str(folder / "cache"),
             "CLPOLICY_LEASE_DIR": str(folder / "leases"),
         }
+        if checks_health:
+            self.environ["CLPOLICY_CACHE_DIR"] = str(folder / "cache")
+        else:
+            self.environ["CLPOLICY_HEALTH_CHECK"] = "off"
 
     def steps(self, step):
         """Return the process and the device of each such step since the last call."""

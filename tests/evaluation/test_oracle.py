@@ -7,7 +7,7 @@ from itertools import combinations, product
 import pytest
 
 from clpolicy import evaluate, load_policy
-from tests.helpers import machine_of, policy_of
+from tests.helpers import machine_of, policy_of, slow
 
 UNPLACED = [(math.inf,)]
 
@@ -140,7 +140,7 @@ def add_peer(roles, devices, placed, name):
     return False
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [0, 1, *map(slow, range(2, 8))])
 def test_the_placement_is_the_best_of_all_in_any_listing_order(seed):
     rng, outcomes = random.Random(seed), set()
     for _ in range(120):

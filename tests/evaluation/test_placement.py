@@ -93,6 +93,7 @@ def test_seventeen_on_sixteen_is_refused_and_sixty_four_fit(equal, kind):
     assert len({found[0] for found in names(plan_of(roles(64), *cards(64, equal))).values()}) == 64
 
 
+@pytest.mark.slow
 def test_every_role_can_be_made_to_take_its_worst_device():
     roles = {f"r{n}": {"exclusive": True, "require": {"compute_units": f">{n}"}} for n in range(64)}
     assert names(plan_of(roles, *cards(64))) == {f"r{n}": [f"card {n}"] for n in range(64)}

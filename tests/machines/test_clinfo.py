@@ -239,6 +239,7 @@ def test_two_dumps_are_ambiguous(tmp_path):
         load_machine(tmp_path / "two")
 
 
+@pytest.mark.slow
 def test_the_real_clinfo_and_the_live_probe_agree(tmp_path, drivers):
     need("clinfo")
     environ = drivers.add_system("pocl", "mesa", "rusticl")

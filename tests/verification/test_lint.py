@@ -6,7 +6,7 @@ import yaml
 from clpolicy import evaluate
 from clpolicy.documents.kinds import FileKind, files_in
 from clpolicy.verification.lint import lint_file
-from tests.helpers import machine_of, policy_of, write
+from tests.helpers import machine_of, policy_of, slow, write
 
 
 @pytest.fixture
@@ -195,7 +195,7 @@ def random_condition(rng, facts, depth=2):
     return condition
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 4))])
 def test_no_device_reaches_a_rule_that_is_called_dead(tmp_path, seed):
     rng, path, called_dead = random.Random(seed), tmp_path / "p.yaml", 0
     machine = machine_of(*({f: rng.choice(v) for f, v in VALUES.items()} for _ in range(250)))

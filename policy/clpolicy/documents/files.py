@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
@@ -93,6 +94,7 @@ def yaml_file_in(folder: Path, stem: str) -> Path | None:
     return found[0] if found else None
 
 
+@cache
 def shipped(folder: str) -> Traversable:
     """Return `schemas` or `policies`. In a checkout, they lie beside the code's own folder."""
     installed = files("clpolicy") / folder

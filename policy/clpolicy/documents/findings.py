@@ -24,7 +24,7 @@ Code = Literal[
 ]  # fmt: skip
 
 
-_IGNORE = re.compile(r"(?:^|\s)#\s*clpolicy:\s*ignore\b(?:\s*\[([^][]*)\]|(?!\s*\[))", re.I)
+_IGNORE = r"(?i)(?:^|\s)#\s*clpolicy:\s*ignore\b(?:\s*\[([^][]*)\]|(?!\s*\[))"
 
 
 class Position(NamedTuple):
@@ -109,7 +109,7 @@ def errors_in(findings: Iterable[Finding]) -> list[Finding]:
 
 def ignore_comment_in(line: str) -> str | None:
     """Return the codes of the line's `clpolicy: ignore` comment, which are empty for all codes."""
-    comment = _IGNORE.search(line)
+    comment = re.search(_IGNORE, line)
     return (comment[1] or "").lower() if comment else None
 
 

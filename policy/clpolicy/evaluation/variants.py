@@ -19,7 +19,7 @@ from ..text import quote
 _SOURCE_SUFFIXES = (".cl", ".clh", ".ocl", ".opencl", ".clcpp", ".c", ".h")
 _SPIRV_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
 _HEAD = 2**16  # enough for any header, and for the comments above PTX's
-_PTX_TARGET = re.compile(
+_PTX_TARGET = (
     rb"(?m)^[ \t]*(?:\.version[ \t]+[0-9.]+[ \t]+)?\.target\s+"
     rb"(?P<list>[\w \t,]*\b(?:sm|compute)_(?P<major>[0-9]{1,2})(?P<minor>[0-9])(?P<reach>[af]?)\b"
     rb"(?:\s*,\s*\w+)*)"
@@ -68,7 +68,7 @@ def form_of(path: Path, head: bytes) -> Form:
     suffix = path.suffix.lower()
     if head.startswith(_SPIRV_MAGIC) or suffix in (".spv", ".spirv"):
         return Form.SPIRV
-    if suffix == ".ptx" or _PTX_TARGET.search(head):
+    if suffix == ".ptx" or re.search(_PTX_TARGET, head):
         return Form.PTX
     is_text = head and suffix != ".bin" and b"\0" not in head and not _owner(head)
     return Form.SOURCE if suffix in _SOURCE_SUFFIXES or is_text else Form.BINARY
@@ -163,7 +163,7 @@ def _memory_model(words: Sequence[int], device: Facts) -> Iterator[str]:
 
 
 def _ptx(head: bytes, device: Facts) -> Iterator[str]:
-    target = _PTX_TARGET.search(head)
+    target = re.search(_PTX_TARGET, head)
     if device.vendor != "nvidia" or (device.platform and not _is_on(_NVIDIA, device)):
         yield "PTX is for NVIDIA's own driver"
     elif target and b"texmode_independent" not in target["list"]:

@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
-from uuid import UUID
 
 from ..documents.findings import Code
 from ..text import did_you_mean, quote, series
@@ -87,6 +86,8 @@ def read_identity(name: str, text: str) -> str:
             raise BadValueError(f"{quote(text)} is not a PCI device id", 'write it like "0x56a0"')
         return f"0x{digits4[1]}"
     if name == "uuid":
+        from uuid import UUID  # start-up time counts, and few devices have one
+
         try:
             return str(UUID(text.lower().removeprefix("gpu")))  # nvidia-smi writes GPU-...
         except ValueError:

@@ -44,7 +44,8 @@ def _release(schema: str) -> str:
 
     The version alone will not do for a checkout, and a frozen program has no sources.
     """
-    sources = [files("clpolicy") / "documents" / name for name in _READERS]
+    folder = files("clpolicy") / "documents"
+    sources = [folder / name for name in _READERS]
     code = b"".join(source.read_bytes() for source in sources if source.is_file())
     return hashlib.sha256(f"{__version__}{schema_text(schema)}".encode() + code).hexdigest()
 

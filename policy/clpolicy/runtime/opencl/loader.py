@@ -7,7 +7,6 @@ own file. That is still a guess. `drivers/vetting.py` holds it against what the 
 from __future__ import annotations
 
 import os
-import re
 import site
 import sys
 from collections.abc import Mapping, Sequence
@@ -168,8 +167,8 @@ def _conventions() -> tuple[list[str], str, bool]:
     except OSError:
         return list(variables), _SYSTEM_FOLDER, False
     end = content.find(b"/OpenCL/vendors")
-    built_in = re.match(rb"/[^\0]*", content[content.rfind(b"\0", 0, end) + 1 :][:_LONGEST_PATH])
-    folder = os.fsdecode(built_in[0]) if end >= 0 and built_in else _SYSTEM_FOLDER
+    built_in = content[content.rfind(b"\0", 0, end) + 1 : content.find(b"\0", end)]
+    folder = os.fsdecode(built_in) if end >= 0 and built_in.startswith(b"/") else _SYSTEM_FOLDER
     # conda-forge patches its loader to follow the link that `ocl-icd-system` puts in its folder.
     is_conda = Path(folder, "../../../conda-meta").is_dir()
     return [name for name in variables if name.encode() in content], folder, is_conda

@@ -104,6 +104,7 @@ def test_routes(ids):
             roles.route(name)
 
 
+@pytest.mark.slow
 def test_eight_threads_compute_through_a_thousand_switches(ids, folder):
     write("k.cl", "kernel void add(global int *a, int n) { a[get_global_id(0)] += n; }")
     roles = bind_roles(policy_of("a: {programs: [p]}", programs={"p": [{"file": "k.cl"}]}))

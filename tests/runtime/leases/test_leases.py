@@ -16,7 +16,7 @@ import pytest
 
 from clpolicy import evaluate, load_machine
 from tests.drivers import build_computing_driver
-from tests.helpers import ROOT, eventually, in_child, policy_of, python, run, write
+from tests.helpers import ROOT, eventually, in_child, policy_of, python, run, slow, write
 
 RULES = [{"match": {"type": "gpu"}}, {"match": {"type": "cpu"}}]
 SKIP, WAIT = ({"a": {"lease": lease, "rules": RULES}} for lease in ("skip", "wait"))
@@ -105,6 +105,7 @@ def test_skip_falls_to_the_next_device_and_an_error_names_the_holders(start, hos
     assert evaluate(policy_of(SKIP), report)["a"].chosen[0].facts.type == ("cpu",)
 
 
+@pytest.mark.slow
 def test_a_rule_can_go_without(start):
     roles = {"a": {"rules": [{"match": {"name": "GPU 0"}, "lease": "skip"}, RULES[1]]}}
     assert [start().bind(roles) for _ in range(3)] == [["0"], ["cpu"], ["cpu"]]
@@ -124,6 +125,7 @@ def test_waiters_take_peers_in_turn_and_never_fall(start):
     assert waiters[1].answer() == ["0"]
 
 
+@pytest.mark.slow
 def test_count_all_adds_the_free_peers(start):
     start().bind({"a": FIRST})
     assert start().bind({"a": WAIT["a"] | {"count": "all"}}) == ["1"]
@@ -166,6 +168,7 @@ def test_when_a_lease_ends(start):
     assert best_free() == ["1"]
 
 
+@pytest.mark.health
 def test_the_lease_on_a_broken_device_is_given_back_and_a_held_one_is_not_tried(start, host):
     assert start(TEST_FAULT="0 launch wrong", POCL_X="1").bind(SKIP) == ["1"]
     host.steps("launch")
@@ -192,12 +195,14 @@ def test_ctrl_c_ends_a_wait_and_leaves_nothing(start):
     assert (waiter.answer(), waiter.has_marks()) == ("KeyboardInterrupt: ", False)
 
 
+@pytest.mark.slow
 def test_one_card_through_two_drivers(start, host):
     other_driver = build_computing_driver(host.folder, over_system_pocl=True)
     assert start().bind(SKIP) == ["0"]
     assert start(OCL_ICD_VENDORS=str(other_driver)).bind(SKIP) == ["1"]
 
 
+@pytest.mark.slow
 def test_links_garbage_and_deletion_change_nothing(start, host):
     leases, target = host.folder / "leases", write(host.folder / "target", "mine")
     (leases / "0000:01:00.0").symlink_to(target)
@@ -274,11 +279,13 @@ def test_least_used_spreads_processes_that_start_together(start):
 
 
 @pytest.mark.parametrize("kind", ["pool", "executor"])
+@pytest.mark.slow
 def test_the_example_pool_spreads_evenly(host, kind):
     output = python(ROOT / "examples/pool/main.py", kind, environ=host.environ).stdout
     assert output.splitlines() == ["Test GPU 0: 2 workers", "Test GPU 1: 2 workers", "total 960"]
 
 
+@pytest.mark.slow
 def test_pytest_xdist_spreads_evenly(host, folder):
     write("policy.yaml", json.dumps(policy_of({"a": {"spread": "least-used", "rules": RULES}})))
     test = """
@@ -303,6 +310,7 @@ for turn in range(10):
 """
 
 
+@pytest.mark.slow
 def test_thirty_two_processes_on_three_devices_while_some_are_killed(host, start, folder):
     environ, rng = os.environ | host.environ | {"POCL_TEST_GPUS": "3"}, random.Random(0)
     workers = [subprocess.Popen([sys.executable, "-c", STRESS], env=environ) for _ in range(32)]
@@ -317,7 +325,8 @@ def test_thirty_two_processes_on_three_devices_while_some_are_killed(host, start
     assert start(POCL_TEST_GPUS="3").bind({"a": {"lease": "skip", "count": 3}}) == ["0", "1", "2"]
 
 
-@pytest.mark.parametrize("refusals", [1, 21], ids=["for a moment", "for long"])
+@pytest.mark.parametrize("refusals", [1, slow(21)], ids=["for a moment", "for long"])
+@pytest.mark.health
 def test_a_waiter_gets_a_card_that_is_still_busy_when_its_lease_ends(start, host, refusals):
     holders, waiter = [start(), start()], start(TEST_FAULT="0 context busy")
     assert [job.bind(WAIT) for job in holders] == [["0"], ["1"]]
@@ -332,6 +341,7 @@ def test_a_waiter_gets_a_card_that_is_still_busy_when_its_lease_ends(start, host
     assert waiter.answer() == ["0"]
 
 
+@pytest.mark.health
 def test_trying_the_drivers_anew_makes_no_context_on_a_leased_card(start, host):
     assert start().bind(SKIP) == ["0"]
     host.steps("context")
@@ -339,6 +349,7 @@ def test_trying_the_drivers_anew_makes_no_context_on_a_leased_card(start, host):
     assert {device for _, device in host.steps("context")} == {1}
 
 
+@pytest.mark.slow
 def test_run_does_not_wait_for_the_device_of_another_role(start, host, folder):
     assert start().bind({"a": FIRST}) == ["0"]
     roles = {"a": FIRST, "b": {"require": {"type": "cpu"}}, "c": {"same_device_as": "a"}}
@@ -346,3 +357,12 @@ def test_run_does_not_wait_for_the_device_of_another_role(start, host, folder):
     for role, status in (("b", 0), ("c", 125)):
         arguments = "run", "--role", role, "--timeout", 0, "--", "true"
         python("-m", "clpolicy", *arguments, environ=host.environ, status=status)
+
+
+@pytest.mark.health
+def test_a_given_environ_names_the_lease_folder_also_for_trying_the_drivers(start, host):
+    assert start().bind(SKIP) == ["0"]
+    host.steps("context")
+    job = start(CLPOLICY_LEASE_DIR=str(host.folder / "other"), CUDA_CACHE_PATH="elsewhere")
+    assert job.bind(SKIP, environ={"CLPOLICY_LEASE_DIR": str(host.folder / "leases")}) == ["1"]
+    assert {device for _, device in host.steps("context")} == {1}

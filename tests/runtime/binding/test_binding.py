@@ -126,6 +126,8 @@ def test_a_report_is_a_machine_file_that_replays_the_plan(tmp_path):
     assert evaluate(APART, machine).roles == roles.plan.roles
 
 
+@pytest.mark.slow
+@pytest.mark.health
 def test_one_cpu_under_several_real_drivers(drivers):
     code = """
         import numpy

@@ -18,8 +18,9 @@ from clpolicy import (
     evaluate,
     load_machine,
 )
-from tests.helpers import in_child, policy_of, write
+from tests.helpers import in_child, policy_of, slow, write
 
+pytestmark = pytest.mark.health
 PASSING = {"source": "kernel void k(global int *ok) { *ok = 1; }"}
 ON_GPU_1 = {
     "source": "kernel void k(global int *ok) { *ok = MHZ == 1900; }",
@@ -43,7 +44,7 @@ def bound(host, role, checks, **environ):
     return *found, sorted(device for _, device in host.steps("launch"))
 
 
-@pytest.mark.parametrize("isolation", ["on", "off"])
+@pytest.mark.parametrize("isolation", ["on", slow("off")])
 def test_a_device_that_fails_is_passed_over_and_verdicts_are_kept(host, isolation):
     arguments = host, {"require": {"passes": "mine"}}, {"mine": ON_GPU_1, "unused": PASSING}
     assert bound(*arguments, CLPOLICY_ISOLATION=isolation) == ("Test GPU 1", "rule-1", [], [0, 1])
@@ -57,6 +58,7 @@ def test_only_checks_that_could_change_the_choice_are_run(host):
     assert bound(host, role, checks) == ("Test GPU 0", "rule-1", [], [0])
 
 
+@pytest.mark.slow
 def test_a_rule_for_devices_that_fail_has_them_all_checked(host):
     failing_on_1 = ON_GPU_1 | {"expect": 0}
     role = {"rules": [{"name": "slow", "match": {"not": {"passes": "x"}}}, {"match": {}}]}
@@ -84,10 +86,10 @@ def test_a_check_has_its_file_size_and_expected_value(folder):
 
 @pytest.mark.parametrize(
     ("statement", "expect", "passes"),
-    [("if (!i) *ok = 1", 1, True), ("ok[i] = 3", 3, True), ("ok[i] = 0", 0, True),
-     ("if (i > 99) ok[i]++", 0, True), ("ok[i] = i ? -1 : 1", 1, False), ("ok[i] = !i", 1, False),
-     ("if (i < 4) ok[i] = 1", 1, False), ("if (i < 2) ok[i] = !i", 1, False),
-     ("ok[i] = i == 7", 0, False)],
+    [("if (!i) *ok = 1", 1, True), ("ok[i] = !i", 1, False), slow("ok[i] = 3", 3, True),
+     slow("ok[i] = 0", 0, True), slow("if (i > 99) ok[i]++", 0, True),
+     slow("ok[i] = i ? -1 : 1", 1, False), slow("if (i < 4) ok[i] = 1", 1, False),
+     slow("if (i < 2) ok[i] = !i", 1, False), slow("ok[i] = i == 7", 0, False)],
 )  # fmt: skip
 def test_a_check_judges_every_integer(statement, expect, passes):
     source = f"kernel void k(global int *ok) {{ int i = get_global_id(0); {statement}; }}"
@@ -99,7 +101,8 @@ def test_a_check_judges_every_integer(statement, expect, passes):
 @pytest.mark.parametrize(
     ("check", "log"),
     [({"source": "kernel void k(global int *a) { oops; }"}, "undeclared identifier 'oops'"),
-     ({"source": "kernel void k() {}"}, "one argument"), ({"file": "gone.cl"}, "cannot read")],
+     slow({"source": "kernel void k() {}"}, "one argument"),
+     ({"file": "gone.cl"}, "cannot read")],
 )  # fmt: skip
 def test_a_check_that_builds_nowhere_warns_with_the_log(check, log):
     policy = policy_of("a: {rules: [match: {passes: x}, match: {}]}", checks={"x": check})
@@ -154,6 +157,7 @@ def test_a_policy_inside_a_zip_loads_with_its_kernels_and_headers(folder, monkey
         bind_roles(files("zipped") / "missing.yaml")
 
 
+@pytest.mark.slow
 def test_a_zipped_policy_keeps_its_verdicts_and_timings(folder, host):
     check = {"source": '#include "one.h"\nkernel void k(global int *ok) { *ok = ONE; }'}
     policy = policy_of("a: {require: {passes: x}}", checks={"x": check}, programs={"p": [check]})

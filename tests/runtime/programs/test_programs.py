@@ -102,6 +102,7 @@ def test_a_typo_is_a_build_error_with_the_log_even_on_an_optional_role():
     assert "undeclared identifier 'oops'" in str(caught.value)
 
 
+@pytest.mark.slow
 def test_an_uncaught_build_error_ends_the_program_cleanly(drivers):
     write("policy.yaml", "{version: 1, programs: {p: [file: open.cl]}, roles: {a: {programs: p}}}")
     code = "import clpolicy; clpolicy.bind_roles()"
@@ -153,6 +154,7 @@ def test_a_verdict_on_a_binary_is_kept(folder):
     assert [in_child(code, CLPOLICY_CACHE_DIR=str(folder)) for _ in range(2)] == [3, 0]
 
 
+@pytest.mark.slow
 def test_spirv_where_it_is_taken_and_source_elsewhere_even_when_it_is_damaged(folder):
     need("clang-15", "llvm-spirv-15", SYSTEM_DRIVERS / "mesa.icd")
     example = shutil.copytree(ROOT / "examples/variants", folder / "example")
@@ -171,6 +173,7 @@ def test_spirv_where_it_is_taken_and_source_elsewhere_even_when_it_is_damaged(fo
     assert "scramble.spv: the driver" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_broken_cache_of_pyopencl_does_not_stop_a_build(drivers):
     code = """
         programs = {"p": [{"file": "seven.cl"}]}
@@ -213,6 +216,7 @@ def test_reload_sees_a_header_however_it_is_included(include):
     assert value(roles["a"]) == 2
 
 
+@pytest.mark.slow
 def test_a_kernel_can_be_made_with_no_writable_home(folder):
     code = """
         policy = {"version": 1, "programs": {"p": [{"file": "seven.cl"}]}}

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.drivers import HERE, build
-from tests.helpers import ROOT, in_child, need, python, run, write
+from tests.helpers import ROOT, in_child, need, python, run, slow, write
 
 CLPOLICY = sys.executable, "-m", "clpolicy"
 POLICY = """
@@ -68,12 +68,14 @@ def test_the_layer_builds_with_no_warning(folder):
     ).exists()
 
 
+@pytest.mark.slow
 def test_clinfo_lists_one_device(environ):
     need("clinfo")
     platform, device = steered(environ, "second", "clinfo", "-l").stdout.splitlines()
     assert (platform[:11], device[-21:]) == ("Platform #0", "Device #0: Test GPU 1")
 
 
+@pytest.mark.slow
 def test_silx_computes_on_the_chosen_device_and_sees_no_other(environ, host):
     code = """if True:
         import numpy
@@ -99,7 +101,8 @@ def test_pyopencl_ctx_names_the_devices_and_binding_ignores_it(quiet):
     assert (result.stdout, result.stderr) == ("['Test GPU 1', 'Test GPU 0']\n(0, 1) False\n", "")
 
 
-@pytest.mark.parametrize("has_compiler", [True, False])
+@pytest.mark.parametrize("has_compiler", [True, slow(False)])
+@pytest.mark.health
 def test_inside_the_choice_only_narrows_and_names_keep_their_meaning(host, folder, has_compiler):
     """The three devices are twins, which only their order tells apart."""
     write("policy.yaml", "{version: 1, roles: {compute: {count: 2, require: {not: {id: X}}}, b: }}")
@@ -123,6 +126,8 @@ def test_inside_the_choice_only_narrows_and_names_keep_their_meaning(host, folde
     steered(environ, "compute", "env", f"CLPOLICY_ROLE_B={first}", *inner, status=125)
 
 
+@pytest.mark.health
+@pytest.mark.slow
 def test_the_users_layers_stay_and_a_layer_that_is_ignored_is_noticed(quiet, host):
     result = steered(quiet | {"OPENCL_LAYERS": "libm.so.6"}, "cpu", "printenv", "OPENCL_LAYERS")
     theirs, ours = result.stdout.strip().split(":")
@@ -204,6 +209,8 @@ def test_guard_drivers_protects_the_process_and_its_children(environ):
     assert "Mock" not in platforms
 
 
+@pytest.mark.health
+@pytest.mark.slow
 def test_what_a_job_learns_of_a_device_holds_for_the_next_run(quiet):
     write("policy.yaml", "{version: 1, roles: {a: {require: {type: gpu}}}}")
     job = sys.executable, "-c", "import clpolicy; print(clpolicy.bind_roles()['a'].facts.name)"
@@ -218,12 +225,14 @@ def test_the_command_keeps_the_locale_that_it_was_given(quiet):
     assert steered(environ, "cpu", "printenv", "LC_CTYPE").stdout == "C\n"
 
 
+@pytest.mark.health
 def test_the_guard_names_a_device_that_it_cannot_keep_out(quiet):
     environ = quiet | {"TEST_FAULT": "0 context crash"}
     result = python("-c", "import clpolicy; clpolicy.guard_drivers()", environ=environ)
     assert "so avoid Test GPU 0" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_variable_that_nearly_names_a_role_may_be_the_commands(quiet):
     code = "import clpolicy; print(*clpolicy.bind_roles({'version': 1, 'roles': {'cpus': {}}}))"
     for role in ("CPUS", "CPU"):  # the command's own, and that of the policy of `run`

@@ -11,7 +11,7 @@ import pytest
 
 from clpolicy.runtime.store import Store
 from tests.drivers import build
-from tests.helpers import eventually, in_child, python, write
+from tests.helpers import eventually, in_child, python, slow, write
 
 BIND = """
 environ = dict(os.environ)
@@ -55,10 +55,13 @@ def is_real(result):
 @pytest.mark.parametrize(
     ("stage", "fault", "word"),
     [
-        *((s, f, w) for s in STAGES for f, w in (("CRASH", "crashed"), ("ERROR", "failed"))),
+        ("LOADING", "CRASH", "crashed"),
+        *(slow(stage, "CRASH", "crashed") for stage in ("LISTING", "QUERY", "CONTEXT")),
+        ("CONTEXT", "ERROR", "failed"),
+        *(slow(stage, "ERROR", "failed") for stage in ("LOADING", "LISTING", "QUERY")),
         ("LOADING", "EXIT", "called exit(0)"),
-        ("CONTEXT", "EXIT", "called exit(0)"),
-        ("LISTING", "HANG", "hung for 2 s"),
+        slow("CONTEXT", "EXIT", "called exit(0)"),
+        slow("LISTING", "HANG", "hung for 2 s"),
         ("QUERY", "GARBLE", "not UTF-8"),
     ],
 )
@@ -71,7 +74,7 @@ def test_a_role_falls_through_with_a_warning(drivers, stage, fault, word):
     assert not list(Path(drivers.environ["TMPDIR"]).iterdir())
 
 
-@pytest.mark.parametrize("stage", ["LOADING", "QUERY"])
+@pytest.mark.parametrize("stage", ["LOADING", slow("QUERY")])
 def test_a_driver_that_only_prints_is_used(drivers, stage):
     drivers.add("noisy", stage, "PRINT")
     code = "import clpolicy; print('\\n', clpolicy.bind_roles({'version': 1, 'roles': {'a': {}}}))"
@@ -87,7 +90,7 @@ def test_drivers_that_clash_are_caught(drivers):
     assert (result["device"], len(result["platforms"])) == ("Mock GPU", 3)
 
 
-@pytest.mark.parametrize("stage", ["CONTEXT", "QUEUE"])
+@pytest.mark.parametrize("stage", ["CONTEXT", slow("QUEUE")])
 def test_without_isolation_a_failing_device_is_struck_off(drivers, stage):
     drivers.add("bad", stage, "ERROR")
     result = bind(drivers, CLPOLICY_ISOLATION="off")
@@ -101,7 +104,7 @@ def test_without_isolation_a_failing_device_is_struck_off(drivers, stage):
     [
         ("import pyopencl; pyopencl.get_platforms()", "already called OpenCL"),
         ("sys.frozen = True", "frozen program"),
-        ("sys.executable = '/usr/bin/blender'", "embedded"),
+        slow("sys.executable = '/usr/bin/blender'", "embedded"),
         ("sys.executable = '/no/such/python'", "no child process could be started"),
     ],
 )
@@ -112,12 +115,15 @@ def test_where_isolation_is_impossible_binding_works_and_says_so(drivers, before
     assert note in result["explanation"]
 
 
+@pytest.mark.slow
 def test_merely_importing_pyopencl_leaves_isolation_possible(drivers):
     drivers.add("bad", fault="CRASH")
     assert is_real(bind(drivers, "import pyopencl"))
 
 
-@pytest.mark.parametrize("form", ["folder", "icd", "bare icd", "library", "filenames", "twice"])
+@pytest.mark.parametrize(
+    "form", ["folder", *map(slow, ["icd", "bare icd", "library", "filenames", "twice"])]
+)
 def test_drivers_are_found_as_the_loader_finds_them(drivers, form):
     icd, library = drivers.add("good"), str(drivers.folder / "good.so")
     environ = (
@@ -142,6 +148,7 @@ def test_drivers_are_found_as_the_loader_finds_them(drivers, form):
     assert result["explanation"].count("Mock GPU") == 1
 
 
+@pytest.mark.slow
 def test_real_platforms_keep_their_order_when_a_driver_is_left_out(drivers):
     environ = drivers.add_system("pocl", "mesa", "rusticl")
     usual = bind(drivers, **environ, CLPOLICY_ISOLATION="0")["platforms"]
@@ -169,6 +176,7 @@ def test_a_driver_that_breaks_under_a_good_verdict_kills_only_one_start(drivers)
     assert is_real(bind(drivers, **broken))
 
 
+@pytest.mark.slow
 def test_a_bad_verdict_is_kept_until_it_expires_or_there_is_more_patience(drivers):
     drivers.add("bad", fault="HANG")
     impatient = {"CLPOLICY_DRIVER_TIMEOUT": "1"}
@@ -182,6 +190,7 @@ def test_a_bad_verdict_is_kept_until_it_expires_or_there_is_more_patience(driver
     assert drivers.loads()
 
 
+@pytest.mark.slow
 def test_the_store_survives_damage_and_being_unwritable(drivers):
     drivers.add("bad", fault="CRASH")
     bind(drivers)
@@ -213,6 +222,7 @@ def test_a_writer_killed_in_mid_write_leaves_the_old_record(tmp_path):
     assert Store(str(tmp_path)).recall("folder", "key") == "old"
 
 
+@pytest.mark.slow
 def test_thirty_two_processes_start_at_once(drivers):
     drivers.add("bad", fault="CRASH")
     command = [sys.executable, "-c", "import json, os, warnings, clpolicy\n" + BIND]
@@ -222,7 +232,7 @@ def test_thirty_two_processes_start_at_once(drivers):
     assert all(is_real(result) and len(result["problems"]) == 1 for result in results)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [slow(signal.SIGINT), signal.SIGKILL])
 def test_a_hung_child_does_not_outlive_its_parent(drivers, ending):
     drivers.add("bad", fault="HANG")
     code = "import signal, clpolicy; signal.signal(2, signal.default_int_handler)"
@@ -272,6 +282,7 @@ def test_binding_in_a_child_forked_after_binding_recommends_spawn():
     assert "spawn" in message
 
 
+@pytest.mark.slow
 def test_sixteen_threads_bind_at_once(drivers):
     drivers.add("bad", fault="CRASH")
     code = """
@@ -283,6 +294,7 @@ def test_sixteen_threads_bind_at_once(drivers):
     assert in_child(code, **drivers.environ) == [1, 16]
 
 
+@pytest.mark.slow
 def test_two_thousand_binds_leak_nothing():
     before, after = in_child(
         """
@@ -314,6 +326,7 @@ def test_with_no_driver_the_error_says_how_to_get_one(drivers):
     assert "pyopencl[pocl]" in errors
 
 
+@pytest.mark.slow
 def test_a_driver_is_used_again_once_a_library_that_it_needs_is_repaired(drivers):
     source, library = drivers.folder / "needed.c", drivers.folder / "libneeded.so"
     build(write(source, "__attribute__((constructor)) void f(void) { __builtin_trap(); }"), library)
@@ -324,6 +337,8 @@ def test_a_driver_is_used_again_once_a_library_that_it_needs_is_repaired(drivers
     assert bind(drivers)["device"] == "Mock GPU"
 
 
+@pytest.mark.health
+@pytest.mark.slow
 def test_a_driver_that_starts_to_hang_holds_only_the_first_start(host):
     code = "import json, os, warnings, clpolicy" + BIND
     environ = host.environ | IMPATIENT | {"CLPOLICY_DEVICES": "gpu"}

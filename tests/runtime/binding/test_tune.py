@@ -18,7 +18,8 @@ TILES = {"tile": [4, 8, 32]}
 
 
 @pytest.fixture
-def bind(folder, request):
+def bind(folder, request, monkeypatch):
+    monkeypatch.setattr("clpolicy.runtime.binding.tuner._SECONDS_A_TIMING", 0.004)
     write("k.cl", SOURCE)
     programs = {"p": [{"file": "k.cl", "options": "-D TILE={tile}"}]}
     role = {"programs": "p", "settings": {"tile": 4, "test": request.node.name}}
@@ -34,7 +35,7 @@ class Work:
 
     def __call__(self, binding):
         self.calls.add(pair := (binding.indices[1], binding.settings["tile"]))
-        time.sleep(0.002 if pair == (2, 8) else 0.03)
+        time.sleep(0.001 if pair == (2, 8) else 0.015)
 
 
 def test_the_winner_is_bound_shown_and_stored(bind):
@@ -120,6 +121,8 @@ def test_progress_shows_on_a_terminal_only(bind, monkeypatch, capsys):
     os.close(screen)
 
 
+@pytest.mark.health
+@pytest.mark.slow
 def test_times_taken_without_a_busy_device_do_not_stand_for_it(host):
     code = """
         roles, names = clpolicy.bind_roles({"version": 1, "roles": {"a": None}}), set()

@@ -8,12 +8,15 @@ from clpolicy.runtime.drivers.measurements import MEASURED, store_measurements, 
 from clpolicy.runtime.store import Store
 from tests.helpers import cpu, machine_of, policy_of, python
 
+pytestmark = pytest.mark.health
+
 
 def doctor(status, **environ):
     output = python("-m", "clpolicy", "doctor", "--format", "json", environ=environ, status=status)
     return {Path(driver["file"]).stem: driver for driver in json.loads(output.stdout)["drivers"]}
 
 
+@pytest.mark.slow
 def test_a_healthy_machine_with_a_hint_for_rusticl(drivers):
     found = doctor(0, **drivers.add_system("rusticl", "mesa") | {"RUSTICL_ENABLE": ""})
     assert [device["kernel"] for device in found["libintelocl"]["devices"]] == ["correct"]
@@ -33,12 +36,14 @@ def test_each_fault_has_its_fix(drivers):
     assert "line end" in found["windows"]["mend"]
 
 
+@pytest.mark.slow
 def test_pocl_without_a_linker(drivers):
     environ = {"PATH": "/none", "POCL_CACHE_DIR": str(drivers.folder / "pocl")}
     pocl = doctor(1, **environ, CLPOLICY_CACHE_DIR=str(drivers.folder))["computing"]
     assert (pocl["devices"][0]["kernel"], "no `ld`" in pocl["mend"]) == ("failed", True)
 
 
+@pytest.mark.slow
 def test_doctor_renews_a_kept_verdict(drivers):
     drivers.add("one", fault="CLASH")
     devices = "-m", "clpolicy", "devices"
@@ -48,6 +53,7 @@ def test_doctor_renews_a_kept_verdict(drivers):
     assert "Mock GPU" in python(*devices, environ=drivers.environ).stdout
 
 
+@pytest.mark.slow
 def test_measurements_become_facts_and_damage_is_ignored(cli, folder, monkeypatch):
     monkeypatch.setenv("CLPOLICY_CACHE_DIR", str(folder))
     last = probe_machine().devices[-1]
@@ -69,6 +75,7 @@ def test_measurements_become_facts_and_damage_is_ignored(cli, folder, monkeypatc
 
 
 @pytest.mark.parametrize(("word", "status"), [("float16", 0), ("multiply_add", 1)])
+@pytest.mark.slow
 def test_bench_narrows_the_vector_or_goes_on_to_the_other_devices(host, word, status):
     environ = host.environ | {"TEST_FAULT": "0 build crash", "TEST_FAULT_IN": word}
     result = python("-m", "clpolicy", "bench", "gpu", environ=environ, status=status)

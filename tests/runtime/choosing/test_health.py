@@ -5,13 +5,15 @@ import os
 import signal
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 
 from clpolicy import evaluate, load_machine
 from tests.drivers import build
-from tests.helpers import in_child, policy_of, python, write
+from tests.helpers import in_child, policy_of, python, slow, write
 
+pytestmark = pytest.mark.health
 START = """
 import json, os, sys, warnings, clpolicy, numpy
 children = []
@@ -44,8 +46,12 @@ def bind(host, fault=None, steps=BIND, computes=False, **environ):
     return in_child(f"{START}{steps}\ncomputes = {computes}{END}", **host.environ | environ)
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("way", ["bind", "switch", "after OpenCL"])
+QUICK = [("build error", "bind"), ("launch crash", "switch"), ("launch hang", "bind")]
+QUICK += [("launch wrong", "after OpenCL")]
+CASES = product(FAULTS, ["bind", "switch", "after OpenCL"])
+
+
+@pytest.mark.parametrize(("fault", "way"), [c if c in QUICK else slow(*c) for c in CASES])
 def test_the_role_lands_on_the_healthy_device_with_one_warning(host, fault, way):
     steps = {
         "bind": BIND,
@@ -79,6 +85,7 @@ def test_a_failure_is_kept_for_an_hour_and_shown_everywhere(host):
     assert bind(host, steps=later + BIND)["device"] == "Test GPU 0"
 
 
+@pytest.mark.slow
 def test_binding_goes_by_what_doctor_found(host):
     bind(host)
     broken = host.environ | {"TEST_FAULT": "0 build error"}
@@ -101,7 +108,7 @@ def test_a_busy_device_is_left_out_and_not_remembered(host):
     assert bind(host)["device"] == "Test GPU 0"
 
 
-@pytest.mark.parametrize("fault", ["launch wrong", "context busy"])
+@pytest.mark.parametrize("fault", ["launch wrong", slow("context busy")])
 def test_a_report_replays_the_choice(host, fault):
     machine = load_machine(write(host.folder / "report.json", bind(host, fault)["report"]))
     corrections = [{"match": {}, "set": {"available": True}}]
@@ -109,7 +116,7 @@ def test_a_report_replays_the_choice(host, fault):
     assert plan["a"].chosen[0].facts.name == "Test GPU 1"
 
 
-@pytest.mark.parametrize("variable", ["CLPOLICY_HEALTH_CHECK", "CLPOLICY_ISOLATION"])
+@pytest.mark.parametrize("variable", ["CLPOLICY_HEALTH_CHECK", slow("CLPOLICY_ISOLATION")])
 def test_the_check_can_be_turned_off(host, variable):
     result = bind(host, "launch wrong", **{variable: "off"})
     assert (result["device"], result["warnings"]) == ("Test GPU 0", [])
@@ -123,6 +130,7 @@ def test_a_device_of_the_applications_context_is_not_judged(host):
     assert host.steps("launch") == []
 
 
+@pytest.mark.slow
 def test_six_cold_starts_check_once(host):
     command = [sys.executable, "-c", START + BIND]
     starts = [subprocess.Popen(command, env=os.environ | host.environ) for _ in range(6)]
@@ -130,6 +138,7 @@ def test_six_cold_starts_check_once(host):
     assert len(host.steps("launch")) == 1
 
 
+@pytest.mark.slow
 def test_after_a_death_in_building_a_listed_program_it_is_tried_in_a_child(host):
     source = write(host.folder / "k.cl", "kernel void deadly(global int *a) { *a = 1; }")
     steps = f"policy['programs'] = {{'p': [{{'file': {str(source)!r}}}]}}\n"
@@ -139,11 +148,13 @@ def test_after_a_death_in_building_a_listed_program_it_is_tried_in_a_child(host)
     assert bind(host, steps=steps, **environ)["device"] == "Test GPU 1"
 
 
+@pytest.mark.slow
 def test_a_crash_is_a_crash_where_the_program_ignores_sigchld(host):
     steps = "import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN)\n" + BIND
     assert "crashed (Segmentation fault)" in bind(host, "build crash", steps)["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_limit_on_files_is_not_blamed_on_the_driver(host):
     steps = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, -1))\n" + BIND
     limited = bind(host, steps=steps, TEST_LOG="", POCL_CACHE_DIR=str(host.folder / "pocl"))
@@ -154,6 +165,7 @@ def test_a_limit_on_files_is_not_blamed_on_the_driver(host):
     assert bind(host, POCL_CACHE_DIR=str(host.folder / "pocl"))["warnings"] == []
 
 
+@pytest.mark.slow
 def test_a_crashing_layer_gets_no_driver_banned(host):
     code = "__attribute__((constructor)) void load(void) { __builtin_trap(); }"
     layer = build(write(host.folder / "layer.c", code), host.folder / "layer.so")
@@ -162,18 +174,22 @@ def test_a_crashing_layer_gets_no_driver_banned(host):
     assert bind(host)["warnings"] == []
 
 
-@pytest.mark.parametrize("name", ["ZE_AFFINITY_MASK", "NEOReadDebugKeys", "MESA_X", "VK_X"])
+@pytest.mark.parametrize(
+    "name", ["ZE_AFFINITY_MASK", *map(slow, ["NEOReadDebugKeys", "MESA_X", "VK_X"])]
+)
 def test_a_verdict_holds_only_under_the_drivers_variables(host, name):
     assert bind(host, "launch wrong", **{name: "1"})["device"] == "Test GPU 1"
     assert bind(host)["device"] == "Test GPU 0"
 
 
+@pytest.mark.slow
 def test_remembered_policies_push_no_verdict_out(host):
     steps = "for n in range(1100): clpolicy.bind_roles(policy | {'description': n})\n" + BIND
     bind(host, steps=steps)
     assert bind(host)["children"] == 0
 
 
+@pytest.mark.slow
 def test_a_good_device_that_has_become_busy_is_left_out_of_one_bind_only(host):
     bind(host)
     steps = f"{BIND}del os.environ['TEST_FAULT']\nroles.switch('a', None)"

@@ -1,0 +1,137 @@
+"""The loop's decisions, as tables. There is no driver, no process and no clock."""
+
+import math
+
+import pytest
+
+from clpolicy import load_policy
+from clpolicy.evaluation.evaluator import Evaluator
+from clpolicy.evaluation.leasing import Occupancy, Reservation
+from clpolicy.runtime.choosing.findings import DeviceFindings
+from clpolicy.runtime.choosing.steps import (
+    CheckHealth,
+    Finish,
+    Reserve,
+    RetryBusy,
+    RunChecks,
+    State,
+    Wait,
+    after_looking,
+    after_waiting,
+    next_step,
+)
+from clpolicy.runtime.drivers.jobs import Result
+from clpolicy.runtime.drivers.problems import Problem
+from clpolicy.runtime.opencl.devices import Device
+from clpolicy.runtime.opencl.faults import Fault, FaultKind, Stage
+from tests.helpers import cpu, gpu, machine_of, policy_of
+
+MACHINE = machine_of(gpu("A", 9, id="a"), gpu("B", 8, id="b"), cpu(id="c"))
+RULES = "rules: [match: {type: gpu}, match: {}]"
+PLAIN, SKIP, WAIT = (f"job: {{lease: {lease}, {RULES}}}" for lease in ("off", "skip", "wait"))
+CHECKED = "job: {require: {passes: x}, rules: [match: {type: gpu}]}"
+CRASH = Fault(FaultKind.CRASH, Stage.RUNNING)
+BUSY = Fault(FaultKind.BUSY, Stage.CONTEXT)
+NOW = 100
+
+
+def state(checked="", faults=(), checks=(), leased="", holds_a_lease=False, reserved="", **fields):
+    """Each text is a set of ids, one letter each."""
+    problems = {id: Problem(Device(0, 0), (fault,)) for id, fault in dict(faults).items()}
+    findings = DeviceFindings(MACHINE, problems, frozenset("abc"), frozenset(checked), dict(checks))
+    occupancy = Occupancy(dict.fromkeys(leased, "leased"), {}, holds_a_lease)
+    fields = {"deadline": math.inf, "reserved": leasing(reserved)} | fields
+    return State(findings, NOW, occupancy=occupancy, **fields)
+
+
+def holder(**keys):
+    return state(takes_leases=True, **keys)
+
+
+def leasing(ids):
+    return Reservation({"job": list(ids)} if ids else {})
+
+
+def step_for(roles, known):
+    """Return the step; for the last one, the role's ids and the plan's warnings."""
+    checks = {"x": {"source": "k"}, "unused": {"source": "k"}} if "passes" in roles else {}
+    policy = load_policy(policy_of(roles, checks=checks))
+    step = next_step(known, lambda findings: Evaluator(policy, findings.machine(policy)))
+    if not isinstance(step, Finish):
+        return type(step), step
+    plan = step.outcome.plan
+    return "".join(c.facts.id for c in plan["job"].chosen) + "".join(w[:14] for w in plan.warnings)
+
+
+CASES = {
+    "the chosen device alone is checked": (PLAIN, state(), CheckHealth(["a"])),
+    "a device that has passed is taken": (PLAIN, state("a"), "a"),
+    "after a fault the next is checked": (PLAIN, state("a", {"a": CRASH}), CheckHealth(["b"])),
+    "with every device broken it fails": (PLAIN, state("", dict.fromkeys("abc", CRASH)), ""),
+    "all of a role at once": (f"job: {{count: 2, {RULES}}}", state(), CheckHealth(["a", "b"])),
+    "only a check that matters is run": (CHECKED, state("a"), RunChecks([("a", "x")])),
+    "health comes before the checks": (CHECKED, state(), CheckHealth(["a"])),
+    "a check that passed is the end": (CHECKED, state("a", checks={("a", "x"): Result()}), "a"),
+    "a check that failed moves the role": (
+        CHECKED, state("ab", checks={("a", "x"): Result((CRASH,))}), RunChecks([("b", "x")]),
+    ),
+    "the lease comes before the check": (SKIP, holder(), Reserve(leasing("a"))),
+    "a reserved device is checked": (SKIP, holder(reserved="a"), CheckHealth(["a"])),
+    "a broken one's lease is swapped": (
+        SKIP, holder(reserved="a", faults={"a": CRASH}), Reserve(leasing("b")),
+    ),
+    "skip falls to another rule": (SKIP, holder(leased="ab"), Reserve(leasing("c"))),
+    "skip never waits": (SKIP, holder(leased="abc"), ""),
+    "wait takes a free peer": (WAIT, holder(leased="a"), Reserve(leasing("b"))),
+    "wait never falls": (WAIT, holder(leased="ab"), Wait(frozenset("ab"), 5)),
+    "a deadline ends a wait": (WAIT, holder(leased="ab", deadline=NOW + 1), Wait({*"ab"}, 1)),
+    "past the deadline it fails": (WAIT, holder(leased="ab", deadline=NOW), "the wait for a"),
+    "a holder never waits": (WAIT, holder(leased="ab", holds_a_lease=True), "this process h"),
+    "tickets stay": (WAIT, holder(leased="ab", awaited=frozenset("c")), Wait({*"abc"}, 5)),
+    "with no holder, no lease is taken": (SKIP, state("b", leased="a"), "b"),
+    "with no holder, it does not wait": (WAIT, state(leased="ab"), ""),
+    "a busy card is left out": (PLAIN, state("b", {"a": BUSY}), "b"),
+    "one just freed is tried again soon": (
+        SKIP, holder(faults={"a": BUSY}, busy_at=NOW, freed_at={"a": NOW - 1}), RetryBusy(0.25),
+    ),
+    "but not for ever": (
+        SKIP, holder(faults={"a": BUSY}, freed_at={"a": NOW - 5}), Reserve(leasing("b")),
+    ),
+    "nor past the deadline": (
+        SKIP, holder(faults={"a": BUSY}, freed_at={"a": NOW}, deadline=0), Reserve(leasing("b")),
+    ),
+    "a waiter wakes for a busy card": (
+        WAIT, holder(leased="b", faults={"a": BUSY}, busy_at=NOW - 1), Wait({"b"}, 1),
+    ),
+    "and tries it again": (
+        WAIT, holder(leased="b", faults={"a": BUSY}, busy_at=NOW - 2), RetryBusy(0),
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_next_step(case):
+    roles, known, expected = CASES[case]
+    is_the_end = isinstance(expected, str)
+    assert step_for(roles, known) == (expected if is_the_end else (type(expected), expected))
+
+
+@pytest.mark.parametrize(("utilization", "expected"), [(100, [1, 1, 0]), (0, [1, 0, 0])])
+def test_a_busy_card_counts_as_leased_for_a_moment_after_each_lease(utilization, expected):
+    known, now, seen = (
+        State(DeviceFindings(machine_of(gpu("A", id="a", utilization=utilization)))),
+        0,
+        [],
+    )
+    for pause, leased in [(0, {"a": "leased"}), (0, {}), (1.1, {})] * 2:
+        known = after_looking(known, now := now + pause, Occupancy(leased))
+        seen.append("a" in known.occupancy.leased)
+    assert seen == expected * 2
+
+
+def test_a_waiter_looks_again_soon_after_a_change_and_then_ever_less_often():
+    known, pauses = state(), []
+    for has_changed in [True, *[False] * 6]:
+        known = after_waiting(known, has_changed)
+        pauses.append(known.pause)
+    assert pauses == [0.2, 0.4, 0.8, 1.6, 3.2, 5, 5]
