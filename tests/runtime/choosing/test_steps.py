@@ -87,6 +87,10 @@ CASES = {
     "a deadline ends a wait": (WAIT, holder(leased="ab", deadline=NOW + 1), Wait({*"ab"}, 1)),
     "past the deadline it fails": (WAIT, holder(leased="ab", deadline=NOW), "the wait for a"),
     "a holder never waits": (WAIT, holder(leased="ab", holds_a_lease=True), "this process h"),
+    "before a wait, a lease that was only reserved is given back": (
+        WAIT, holder(leased="b", faults={"a": BUSY}, reserved="a", holds_a_lease=True),
+        Reserve(leasing("")),
+    ),
     "tickets stay": (WAIT, holder(leased="ab", awaited=frozenset("c")), Wait({*"abc"}, 5)),
     "with no holder, no lease is taken": (SKIP, state("b", leased="a"), "b"),
     "with no holder, it does not wait": (WAIT, state(leased="ab"), ""),

@@ -221,7 +221,7 @@ class Chooser:
                 self._state = self._state._replace(reserved=NOTHING_RESERVED)
             case Wait(ids):
                 holder.queue_up(shared, ids)
-                self._state = self._state._replace(reserved=NOTHING_RESERVED, awaited=ids)
+                self._state = self._state._replace(awaited=ids)
 
     def _take(self, step: Step, holder: LeaseHolder | None) -> None:
         match step:

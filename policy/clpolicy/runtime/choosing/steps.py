@@ -117,11 +117,9 @@ def next_step(state: State, evaluator_for: EvaluatorFor) -> Step:
         return RetryBusy(max(_HANDOVER_RETRY_SECONDS - since_busy, 0))
 
     outcome = evaluator_for(state.findings).run(state.changes, state.occupancy)
-    if state.takes_leases and outcome.plan.ok:
-        wanted = reservation_for(outcome.plan.policy.roles, outcome.chosen)
-        if wanted != state.reserved:
-            return Reserve(wanted)
-    elif state.takes_leases and outcome.awaited:
+    if state.takes_leases and (wanted := _reservation(outcome)) != state.reserved:
+        return Reserve(wanted)
+    if state.takes_leases and outcome.awaited and not outcome.plan.ok:
         if why := _why_not_wait(state):
             plan = replace(outcome.plan, warnings=(*outcome.plan.warnings, why))
             outcome = outcome._replace(plan=plan)
@@ -175,6 +173,13 @@ def passed_over(state: State, outcome: Outcome, evaluator_for: EvaluatorFor) -> 
                 break
             ids.add(candidate.facts.id)
     return ids
+
+
+def _reservation(outcome: Outcome) -> Reservation:
+    """Leases are taken for all roles or for none, so that no two waiters block each other."""
+    if not outcome.plan.ok:
+        return NOTHING_RESERVED
+    return reservation_for(outcome.plan.policy.roles, outcome.chosen)
 
 
 def _why_not_wait(state: State) -> str | None:

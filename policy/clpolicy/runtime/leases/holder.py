@@ -83,16 +83,15 @@ class LeaseHolder:
         # Looking and taking are one step only where the file system gives turns.
         new = [id for id, row in rows.items() if id not in inherited and not row.is_held_here]
         if any(map(devices.holders, new)):
-            self.give_back()
+            self._give_back()
             time.sleep(random.uniform(0, _POLL_SECONDS))  # or the two would meet again
             return False
         self.leave_the_queue()
         return True
 
     def queue_up(self, devices: SharedDevices, awaited: Iterable[str]) -> None:
-        """Give back what was reserved, and put this holder's ticket on the awaited devices."""
+        """Put this holder's ticket on the awaited devices. It draws one if it has none."""
         self._tables.add(devices.table)
-        self.give_back()
         if self.ticket == NO_TICKET:
             own = [lock.number for lock in all_own_locks() if lock.purpose is Purpose.TICKET]
             last = max([*own, *devices.table.numbers(Purpose.TICKET, [_QUEUE])], default=0)
@@ -118,7 +117,7 @@ class LeaseHolder:
         for table in self._tables:
             table.release((self, "ticket"))
 
-    def give_back(self) -> None:
+    def _give_back(self) -> None:
         self._reserved = {}
         for table in self._tables:
             table.release((self, "reserved"))
@@ -135,7 +134,7 @@ class LeaseHolder:
 
     def abandon(self) -> None:
         self.ticket = NO_TICKET
-        self.give_back()
+        self._give_back()
 
 
 def occupancy_of(

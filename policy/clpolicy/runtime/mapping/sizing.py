@@ -21,7 +21,9 @@ _SHARED_LANES = range(2, 9)
 _STAGING_LANES = range(4, 17)  # one thread copies far slower than the bus carries
 
 # Bytes of all arrays together.
-_SHARED_CHUNK = 8 * MIB  # it stays in the cache from its copy in to its copy out
+# It should stay in the cache from its copy in to its copy out. More cores have more cache, and
+# need larger chunks, since they would otherwise wait for Python.
+_SHARED_CHUNK_A_PROCESSOR, _MOST_PROCESSORS = 4 * MIB, 16
 _COPIED_CHUNK = 32 * MIB
 _SMALLEST_WORTH_SPLITTING = 2 * MIB
 
@@ -76,7 +78,8 @@ def _leave_room_to_adapt(
 def _sizing(device: Facts, job: Job, chunk_rows: int | None, processors: int) -> ChunkSizing:
     is_staging = not device.unified_memory and not all(o.is_direct for o in job.operands)
     if device.unified_memory:
-        lanes, chunk = min(max(processors, _SHARED_LANES[0]), _SHARED_LANES[-1]), _SHARED_CHUNK
+        lanes = min(max(processors, _SHARED_LANES[0]), _SHARED_LANES[-1])
+        chunk = min(max(processors, 2), _MOST_PROCESSORS) * _SHARED_CHUNK_A_PROCESSOR
     elif is_staging:
         lanes, chunk = min(max(processors, _STAGING_LANES[0]), _STAGING_LANES[-1]), _COPIED_CHUNK
     else:
