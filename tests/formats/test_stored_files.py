@@ -3,11 +3,17 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from clpolicy import evaluate, load_machine
+from clpolicy import evaluate, load_machine, load_policy
+from clpolicy.documents.trees import tree_of
+from clpolicy.evaluation.corrections import under_sites
+from clpolicy.language.site import load_site
 from clpolicy.machines.machine import machine_data
+from clpolicy.runtime.binding.tunings import TuningTask
 from clpolicy.runtime.drivers.measurements import with_measurements
+from clpolicy.runtime.programs.snapshots import with_snapshots
 from clpolicy.runtime.store import Store
 from tests.helpers import gpu, machine_of, policy_of
 
@@ -63,3 +69,18 @@ def test_an_id_outlives_mesas_change_of_compiler_and_of_a_chips_name(now):
     for stored in MESA_NAMES.values():
         assert evaluate(policy_of("a:"), machine, pins={"a": stored}).ok
         assert not evaluate(policy_of("a:", deny=[{"match": {"id": stored}}]), machine).ok
+
+
+def test_a_tuning_is_found_again():
+    policy = load_policy(V1 / "tuned/policy.yaml")
+    candidates = evaluate(policy, load_machine(V1 / "machine.yaml"))["compute"].candidates
+    combinations = [{"tile": tile, "type": np.float32, "mode": "a"} for tile in (8, 16)]
+    task = TuningTask(with_snapshots(policy), "compute", print, (1024, "rows"), combinations)
+    best, _ = task.stored_timings(candidates, Store(str(V1)))
+    assert best == (candidates[1].facts.id, 1, 0.002)
+
+
+def test_a_sites_file_denies_and_corrects():
+    machine = under_sites([load_site(V1 / "site.yaml", tree_of)], load_machine(V1 / "machine.yaml"))
+    tesla, apu, _ = machine.devices
+    assert (tesla.available, apu.global_memory) == (False, 8 * 2**30)

@@ -1,0 +1,2 @@
+#include "k.h"
+kernel void k(global int *a) { *a = TILE + OFFSET; }
