@@ -38,6 +38,8 @@ def test_whole_words_go_first_and_are_all_that_a_selector_names():
     assert names(plan_of("a: {count: all, require: {name: NVIDIA L4}}", *cards)) == {
         "a": ["NVIDIA L4"]
     }
+    preferring = "a: {prefer: [{match: {name: L4}, weight: 10}, most: gflops]}"
+    assert names(plan_of(preferring, *cards)) == {"a": ["NVIDIA L4"]}
     assert names(plan_of("a: {count: all}", *cards, pins={"a": "L4"})) == {"a": ["NVIDIA L4"]}
     assert names(plan_of("a: {require: {name: NVIDIA L4}}", cards[0])) == {"a": ["NVIDIA L40S"]}
 

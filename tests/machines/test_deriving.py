@@ -284,7 +284,7 @@ def test_one_chip_has_one_speed_however_its_driver_counts_or_names_it(card, twin
 @pytest.mark.parametrize(
     ("text", "version"),
     [("OpenCL 3.0 QUALCOMM build: commit unknown Compiler E031.41.03.36", "31.41.03.36"),
-     ("OpenCL 1.2 V6.2.4.p1.150331", "6.2.4"), ("nightly", None)],
+     ("OpenCL 1.2 V6.2.4.p1.150331", "6.2.4"), ("R535", "535"), ("nightly", None)],
 )  # fmt: skip
 def test_a_drivers_version_is_found_behind_words(text, version):
     found = machine_of(gpu("x", driver_version=text)).devices[0].driver_version

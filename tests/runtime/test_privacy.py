@@ -59,3 +59,11 @@ def test_a_report_keeps_the_uuid_that_its_replay_needs(host, role, environ):
     assert (UUID.format(1) in report, UUID.format(2) in report) == (False, True)
     plan = evaluate(Path(policy), load_machine(json.loads(report)), environ=environ)
     assert plan["a"].chosen[0].facts.name == "Test GPU 1"
+
+
+def test_a_report_holds_no_relative_folder_and_none_that_is_named_alone(folder):
+    write("secret project/layer.yaml", "{version: 1, layer: true}")
+    policy = write(folder / "hidden place/policy.yaml", "{version: 1, roles: {a: }}")
+    roles = bind_roles(policy, environ={"CLPOLICY_FILE": "secret project/layer.yaml"})
+    roles.fail("a", f"in {policy.parent}")
+    assert [word for word in ("secret", "hidden", "place") if word in roles.report()] == []

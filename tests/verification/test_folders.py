@@ -64,7 +64,9 @@ def test_a_test_file_that_checks_nothing_fails(cli, text):
     assert cli("test", ".")[0] != 0
 
 
-@pytest.mark.parametrize("dump", ["", "Platform #0: Clover\n `-- Device #0: x\n"])
+@pytest.mark.parametrize(
+    "dump", ["", '{"version": 1, "devi', "Platform #0: Clover\n `-- Device #0: x\n"]
+)
 def test_diff_fails_on_a_dump_that_it_cannot_read(cli, dump):
     write("good.yaml", GOOD)
     write("fleet/a.yaml", json.dumps({"version": 1, "devices": [gpu("x")]}))
@@ -86,3 +88,10 @@ def test_wrapping_never_starts_a_line_with_a_command_for_ci(cli):
     write("machine.json", json.dumps({"version": 1, "devices": devices}))
     lines = cli("devices", "--machine", "machine.json")[1].splitlines()
     assert [line for line in lines if line.lstrip().startswith("::")] == []
+
+
+@pytest.mark.parametrize("start", ["deny", "version: 1\ndenny"])
+def test_lint_takes_a_damaged_sites_file(cli, start):
+    write("good.yaml", GOOD)
+    write("site.yaml", f"{start}: [match: {{vendor: nvidia}}]")
+    assert cli("lint", ".")[0] == 1

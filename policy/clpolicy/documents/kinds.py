@@ -37,6 +37,7 @@ _TOP_KEYS = {
     "devices": FileKind.MACHINE,
 }
 _ROLE_KEYS = {"rules", "require", "prefer", "queues", "programs", "apart_from", "count", "lease"}
+_COMMON_FACTS = {"vendor", "board", "uuid", "pci", "platform", "driver_version", "name", "type"}
 _CASE_KEYS = {"machine", "expect"}
 _SIGNS_IN_DAMAGED_FILES = {
     FileKind.POLICY: {"match", "require", "prefer", "apart_from"},
@@ -167,7 +168,11 @@ def _kind_of_tree(root: Node) -> FileKind:
         if (key := nearest(ours, root.keys, cutoff=0.7)) is None:
             continue
         value, is_exact = root[key], key.lower() == ours
-        if ours in ("deny", "corrections") and not any("match" in item for item in value.each()):
+        if ours in ("deny", "corrections"):
+            matches = [item["match"] for item in value.each() if "match" in item]
+            tests_a_fact = any(_COMMON_FACTS & match.keys.keys() for match in matches)
+            if matches and has_version + is_exact + tests_a_fact >= 2:
+                return kind
             continue
         is_named = kind is FileKind.POLICY
         items = [item for _, item in value.items()] if is_named else value.each()

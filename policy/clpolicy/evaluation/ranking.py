@@ -109,6 +109,7 @@ def rank(role: Role, pool: Pool, pin: Selection | None) -> Ranking:
         for rule in ([Rule(OVERRIDE, pin.condition, role.settings)] if pin else role.rules)
         if _tests_a_name(role.require) or _tests_a_name(rule.match)
     }
+    role = role._replace(prefer=tuple(_by_whole_words(p, pool) for p in role.prefer))
     rejected = []
     for device in pool.devices:
         reasons = pool.barred[device.id] + [f"require: {r}" for r in role.require.failures(device)]
@@ -131,6 +132,13 @@ def rank(role: Role, pool: Pool, pin: Selection | None) -> Ranking:
         else:
             options += matched
     return Ranking(tuple(sorted(options, key=lambda option: option.sort_key)), tuple(rejected))
+
+
+def _by_whole_words(preference: Preference, pool: Pool) -> Preference:
+    """Beside an L4, a preference for `L4` gives an L40S no points."""
+    if isinstance(preference.subject, str):
+        return preference
+    return preference._replace(subject=by_whole_words(preference.subject, pool.whole_machine))
 
 
 def _tests_a_name(condition: Condition) -> bool:

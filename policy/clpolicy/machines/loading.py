@@ -108,7 +108,8 @@ def is_meant_as_a_machine(path: Path) -> bool:
         text = read_text(path, MACHINE_LIMITS.size, "replace")
     except UnreadableError as error:
         return error.finding.code != "limit" or kind_of_file(path) is not FileKind.OTHER
-    if not text.strip():  # as clinfo leaves it when a driver crashes
+    # clinfo leaves an empty file when a driver crashes, and a full disk cuts one short anywhere.
+    if not text.strip() or (text.lstrip().startswith("{") and "}" not in text):
         return True
     return kind_of(text) in (FileKind.MACHINE, FileKind.CLINFO) or bool(_dump_in(text, str(path)))
 

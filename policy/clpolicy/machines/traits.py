@@ -25,6 +25,7 @@ _VERSIONS_AFTER_WORDS = (
     r"\bCompiler [A-Z]+\.?0*([0-9]+(?:\.[0-9]+)+)",  # OpenCL 3.0 QUALCOMM ... Compiler E031.41.03
     r"^OpenCL [0-9.]+ [Vv]([0-9]+\.[0-9]\S*)",  # Vivante: OpenCL 1.2 V6.2.4.p1.150331
     r"^(?!OpenCL\b)[A-Za-z]+ ?([0-9]+\.[0-9]\S*)",  # Oclgrind 21.10; r5.0.63503
+    r"^[RrVv]([0-9]+)$",  # R535, as NVIDIA names a branch
 )
 
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from .drivers.startup import Startup
 from .environment import read_environment
-from .opencl import process
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -62,12 +61,18 @@ def bind_roles(
         )
         return request, request.read_policy()
 
+    reading = _Task(read_request)
     with Startup(environment, is_running=context is not None) as startup:
-        import pyopencl  # noqa: F401  (while children try the drivers)
+        import pyopencl  # noqa: F401  (while any children try the drivers)
 
-        # Drivers take as long to load as the rest of clpolicy, and need no interpreter.
-        with _Meanwhile(read_request, needs_a_thread=not process.state.has_started) as reading:
+        if startup.loads_at_once:
+            reading.start()  # drivers take long to load, and release the GIL meanwhile
+        else:
+            reading.result()  # a mistake in the policy need not wait for the children
+        try:
             drivers = startup.finish()
+        finally:
+            reading.wait()
     request, policy = reading.result()
 
     from .binding.binder import Binder
@@ -97,35 +102,35 @@ def guard_drivers() -> None:
     guard(read_environment())
 
 
-class _Meanwhile(Generic[T]):
-    """Calls a function on another thread during a `with` block, or else when it is asked.
+class _Task(Generic[T]):
+    """One call of a function: on another thread if it is started, and else when it is needed.
 
-    It is no executor, since those refuse work once the main thread has ended.
+    It is no executor's, since those refuse work once the main thread has ended.
     """
 
-    def __init__(self, function: Callable[[], T], needs_a_thread: bool) -> None:
-        self._function, self._needs_a_thread = function, needs_a_thread
+    def __init__(self, function: Callable[[], T]) -> None:
+        self._function = function
         self._thread = threading.Thread(target=self._call, name="clpolicy-start")
-        self._results: list[T] = []
-        self._error: Exception | None = None
+        self._outcome: list[T] | Exception | None = None
 
-    def __enter__(self) -> _Meanwhile[T]:
-        if self._needs_a_thread:
-            with suppress(RuntimeError):  # no thread can be had
-                self._thread.start()
-        return self
+    def start(self) -> None:
+        with suppress(RuntimeError):  # no thread can be had
+            self._thread.start()
 
-    def __exit__(self, *_exception: object) -> None:
+    def wait(self) -> None:
         if self._thread.is_alive():
             self._thread.join()
 
     def result(self) -> T:
-        if self._error:
-            raise self._error
-        return self._results[0] if self._results else self._function()
+        self.wait()
+        if self._outcome is None:
+            self._outcome = [self._function()]
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome[0]
 
     def _call(self) -> None:
         try:
-            self._results.append(self._function())
+            self._outcome = [self._function()]
         except Exception as error:
-            self._error = error
+            self._outcome = error

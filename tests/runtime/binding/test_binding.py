@@ -173,12 +173,13 @@ def test_take_copies_nothing_on_the_roles_own_queue():
 
 
 @pytest.mark.parametrize("second", PLACEMENTS)
-def test_take_gives_the_values_as_of_the_call(second):
-    roles = bind_roles(policy_of(f"{{a: {{context: c}}, b: {second}}}"))
+@pytest.mark.parametrize("queue", [0, 1])
+def test_take_gives_the_values_as_of_the_call(second, queue):
+    roles = bind_roles(policy_of(f"{{a: {{context: c, queues: 2}}, b: {second}}}"))
     here = roles["a"].take(X)
     gate = cl.UserEvent(roles["a"].context)
     cl.enqueue_fill_buffer(
-        roles["a"].queue, here.data, np.float32(5), 0, here.nbytes, wait_for=[gate]
+        roles["a"].queues[queue], here.data, np.float32(5), 0, here.nbytes, wait_for=[gate]
     )
     threading.Timer(0.1, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
     there = roles["b"].take(here)

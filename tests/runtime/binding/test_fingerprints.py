@@ -1,15 +1,18 @@
 """The names under which `tune` stores its results."""
 
 import enum
+import os
+import sys
 import threading
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 import pytest
 
 from clpolicy.runtime.binding.fingerprints import lasting_name
-from tests.helpers import in_child
+from tests.helpers import in_child, write
 
 
 @dataclass
@@ -64,3 +67,29 @@ def test_a_name_follows_the_globals_of_its_function_and_holds_in_another_process
 def test_what_cannot_be_told_apart_has_no_name(value):
     with pytest.raises(LookupError):
         lasting_name(value)
+
+
+@pytest.mark.parametrize(
+    "work",
+    ["lambda b: sim.step(b)", "lambda b: sim.SIZE", "sim.importing", "sim.cached",
+     "lambda b: os.getenv('SIZE')", "lambda b: os.environ['SIZE']", "lambda b: sys.argv[1]"],
+)  # fmt: skip
+def test_a_name_follows_what_the_work_reads_through_a_module(folder, monkeypatch, work):
+    text = """
+        import functools
+        SIZE = {}
+        def step(binding): return SIZE
+        def importing(binding): from sim import SIZE
+        cached = functools.cache(lambda binding: SIZE)
+    """
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    names = []
+    for size in "112":
+        write("sim.py", text.format(size))
+        monkeypatch.setenv("SIZE", size)
+        monkeypatch.setattr(sys, "argv", ["job", size])
+        known = {"sim": import_module("sim"), "os": os, "sys": sys}
+        names.append(lasting_name(eval(work, known)))
+        del sys.modules["sim"]
+    assert names[0] == names[1] != names[2]

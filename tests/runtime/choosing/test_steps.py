@@ -76,6 +76,9 @@ CASES = {
         CHECKED, state("ab", checks={("a", "x"): Result((CRASH,))}), RunChecks([("b", "x")]),
     ),
     "the lease comes before the check": (SKIP, holder(), Reserve(leasing("a"))),
+    "a call first gives back what an earlier one has left reserved": (
+        PLAIN, holder()._replace(reserved=None), Reserve(leasing("")),
+    ),
     "a reserved device is checked": (SKIP, holder(reserved="a"), CheckHealth(["a"])),
     "a broken one's lease is swapped": (
         SKIP, holder(reserved="a", faults={"a": CRASH}), Reserve(leasing("b")),

@@ -366,3 +366,11 @@ def test_a_given_environ_names_the_lease_folder_also_for_trying_the_drivers(star
     job = start(CLPOLICY_LEASE_DIR=str(host.folder / "other"), CUDA_CACHE_PATH="elsewhere")
     assert job.bind(SKIP, environ={"CLPOLICY_LEASE_DIR": str(host.folder / "leases")}) == ["1"]
     assert {device for _, device in host.steps("context")} == {1}
+
+
+def test_tune_keeps_no_lease_on_a_card_that_has_lost(start):
+    tuner = start()
+    tuner.bind({"a": {"rules": [RULES[0] | {"lease": "skip"}, RULES[1]]}})
+    work = "lambda binding: time.sleep(0.02 if 'gpu' in binding.facts.type else 0.002)"
+    assert tuner.ask(f"kept[0].tune('a', {work}, again=True).facts.type") == ["cpu"]
+    assert start().bind({"a": {"lease": "skip", "count": 2, "rules": RULES}}) == ["0", "1"]

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import pyopencl as cl
+import pyopencl.array as cl_array
 import pytest
 
 from clpolicy import PolicyError, bind_roles
@@ -217,3 +218,18 @@ def test_lanes_can_share_a_kernel_whose_arguments_they_set_by_hand():
 
     role.map(work, outputs=[result], chunk_rows=1)
     np.testing.assert_array_equal(result, np.arange(64))
+
+
+@pytest.mark.parametrize("unified", [True, False])
+def test_work_can_take_its_temporaries_from_the_roles_pool(unified):
+    role, values = bound(1, unified), np.arange(2**21, dtype=np.int32)
+    pool, result = role.allocator, np.empty_like(values)
+
+    def work(lane, a, b):
+        copy = cl_array.zeros(lane.queue, a.shape, a.dtype, allocator=pool)
+        copy += a
+        b[:] = copy + a
+
+    role.map(work, [values], [result], chunk_rows=2**15)
+    np.testing.assert_array_equal(result, 2 * values)
+    assert pool.held_blocks == 0

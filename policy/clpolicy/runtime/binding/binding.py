@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
+from weakref import WeakValueDictionary
 
 import pyopencl as cl
 
@@ -37,6 +38,7 @@ class Queues(Mapping[str | int, cl.CommandQueue]):
             position if queue.name == str(position) else queue.name: self._in_order[position]
             for position, queue in enumerate(wanted)
         }
+        _QUEUES_OF.update({queue.int_ptr: self for queue in self._in_order})
 
     def finish(self) -> None:
         """Wait until every queue has done its work."""
@@ -56,6 +58,9 @@ class Queues(Mapping[str | int, cl.CommandQueue]):
 
     def __repr__(self) -> str:
         return f"<Queues {', '.join(map(str, self))}>"
+
+
+_QUEUES_OF: WeakValueDictionary[int, Queues] = WeakValueDictionary()  # by each one's handle
 
 
 def _properties(queue: Queue) -> Any:
@@ -124,6 +129,13 @@ class Binding:
         """Return the array's values as of now, on this role. Copies unless it is on `queue`."""
         from ..mapping.arrays import moved_to
 
+        process.refuse_if_forked()
+        source = getattr(array, "queue", None)
+        if isinstance(source, cl.CommandQueue) and source.int_ptr in _QUEUES_OF:
+            # Its role may have launched a kernel on it through any of its other queues.
+            for queue in _QUEUES_OF[source.int_ptr].values():
+                if queue != source:
+                    queue.finish()
         return moved_to(self.queue, array)
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
@@ -208,10 +220,10 @@ class Spares:
         self._pools: dict[int, MemoryPool] = {}
 
     def pool_for(self, queue: cl.CommandQueue) -> MemoryPool:
-        from pyopencl.tools import ImmediateAllocator, MemoryPool
+        from ..mapping.pool import Pool
 
         if queue.int_ptr not in self._pools:
-            self._pools.setdefault(queue.int_ptr, MemoryPool(ImmediateAllocator(queue)))
+            self._pools.setdefault(queue.int_ptr, Pool(queue))
         return self._pools[queue.int_ptr]
 
     def free(self) -> None:

@@ -7,10 +7,16 @@ address that another object has next time.
 from __future__ import annotations
 
 import copyreg
+import dis
 import hashlib
+import os
+import site
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator
 from enum import Enum
+from functools import cache
+from pathlib import Path
 from pickle import PickleBuffer
 from types import CodeType, FunctionType, ModuleType
 
@@ -47,7 +53,6 @@ class _Fingerprint:
     """Hashes a value by what pickling would save of it, but the user's own code by its content."""
 
     def __init__(self, value: object) -> None:
-        self._own_modules = {"__main__", getattr(getattr(value, "func", value), "__module__", None)}
         self._seen: dict[int, tuple[int, object]] = {}  # which also keeps each id in use
         self._hash = hashlib.sha256()
         self._parts_left = _MOST_PARTS
@@ -80,13 +85,16 @@ class _Fingerprint:
             return value
         if type(value) is dict:
             return value.items()
+        if value is os.environ:
+            return sorted(os.environ.items())
         if isinstance(value, set | frozenset):  # whose order differs between processes
             return sorted(_Fingerprint(item).hexdigest() for item in value)
         if isinstance(value, ModuleType):
-            return [value.__name__]
+            own = {} if _is_a_library(value.__name__) else vars(value)
+            return [value.__name__, *(item for item in own.items() if item[0][:2] != "__")]
         if isinstance(value, CodeType):
             return value.co_code, value.co_consts, value.co_names, value.co_varnames
-        if isinstance(value, FunctionType | type) and self._is_a_librarys(value):
+        if isinstance(value, FunctionType | type) and _is_known_by_name(value):
             return value.__module__, value.__qualname__
         if isinstance(value, FunctionType):
             return _parts_of_function(value)
@@ -94,28 +102,48 @@ class _Fingerprint:
             return _parts_of_class(value)
         return _pickled_parts(value)
 
-    def _is_a_librarys(self, value: FunctionType | type) -> bool:
-        """Whether its name stands for it. That of a lambda or of an inner function does not."""
-        if not hasattr(sys.modules.get(value.__module__), "__file__"):  # built into Python
-            return isinstance(value, type) and value.__module__ != "__main__"
-        return value.__module__ not in self._own_modules and "<" not in value.__qualname__
+
+def _is_known_by_name(value: FunctionType | type) -> bool:
+    """Whether it is a library's. The name of a lambda or of an inner function says too little."""
+    return _is_a_library(value.__module__) and "<" not in value.__qualname__
+
+
+@cache
+def _is_a_library(name: str | None) -> bool:
+    """Whether a module is part of Python or installed, and so not what the user is editing."""
+    if name is None or name == "__main__" or name not in sys.modules:
+        return False
+    file = getattr(sys.modules[name], "__file__", None)
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    if file is None:
+        return not hasattr(sys.modules[name], "__path__")  # built in, unless it is a bare folder
+    return any(map(Path(file).is_relative_to, folders))
 
 
 def _parts_of_function(function: FunctionType) -> Iterator[object]:
+    """Yield a function's code, and all that it can reach by a name."""
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
     yield vars(function)
-    for cell in function.__closure__ or ():
-        yield cell.cell_contents
-    for name in dict.fromkeys(_names_in(function.__code__)):
-        if name in function.__globals__:
-            yield name, function.__globals__[name]
+    codes = list(_codes_in(function.__code__))
+    names = dict.fromkeys(name for code in codes for name in code.co_names)
+    reached = [cell.cell_contents for cell in function.__closure__ or ()]
+    reached += [function.__globals__[name] for name in names if name in function.__globals__]
+    for instruction in (step for code in codes for step in dis.get_instructions(code)):
+        if instruction.opname == "IMPORT_NAME":
+            reached.append(sys.modules[instruction.argval])  # which raises if it is still unknown
+    for value in reached:
+        yield value
+        if isinstance(value, ModuleType):  # of a library, what is read, such as `sys.argv`
+            yield [vars(value)[name] for name in names if name in vars(value)]
+    if "getenv" in names:
+        yield os.environ
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _codes_in(constant)
 
 
 def _parts_of_class(kind: type) -> Iterator[object]:
@@ -131,5 +159,5 @@ def _pickled_parts(value: object) -> list[object]:
     reduce = copyreg.dispatch_table.get(type(value))
     parts = reduce(value) if reduce else value.__reduce_ex__(5)
     if isinstance(parts, str):
-        return [getattr(value, "__module__", None), parts]
+        return [getattr(value, "__module__", None), parts, getattr(value, "__wrapped__", None)]
     return [list(part) if isinstance(part, Iterator) else part for part in parts]

@@ -125,7 +125,7 @@ class Roles(Mapping[str, Binding]):
             pins = {name: pin for name, pin in now.changes.pins.items() if name != role}
             if selector is not None:
                 plain = chooser.as_plain_selector(selector)
-                parsed = chooser.parsed(plain, f"switch({role!r}, {plain!r})")
+                parsed = chooser.read_selector(plain, f"switch({role!r}, {plain!r})")
                 pins[role] = pin_of(chooser.policy, role, parsed, chooser.evaluator.corrected)
             unpinned = role if selector is None else None
             return self._move(role, now.changes._replace(pins=pins, unpinned=unpinned))
@@ -142,7 +142,7 @@ class Roles(Mapping[str, Binding]):
             machine = now.chooser.evaluator.corrected
             failed = [chosen.facts for chosen in self.plan[role].chosen]
             if device is not None:
-                parsed = now.chooser.parsed(
+                parsed = now.chooser.read_selector(
                     now.chooser.as_plain_selector(device), f"device={device!r}"
                 )
                 selection = select(now.chooser.policy, parsed, machine)

@@ -6,16 +6,16 @@ learnt. It makes no context itself, so binding and the commands that only choose
 
 from __future__ import annotations
 
+import random
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
 from ...errors import PolicyError, warn
 from ...evaluation.corrections import under_sites, with_corrections
 from ...evaluation.demands import NO_CHANGES, Changes
 from ...evaluation.evaluator import Evaluator, Outcome
-from ...evaluation.leasing import NOTHING_RESERVED, UNOCCUPIED
+from ...evaluation.leasing import UNOCCUPIED
 from ...evaluation.overrides import read_overrides
 from ...facts.table import GAUGES, Facts
 from ...language.model import Policy, facts_named
@@ -50,6 +50,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_LONGEST_BACK_OFF_SECONDS = 0.06
+
 
 class DeviceFailedError(Exception):
     """Tells the loop that a role's context, queue or program could not be made on a device."""
@@ -79,6 +81,7 @@ class Chooser:
         self._is_building, environment = is_building, request.environment
         self._sites = sites_in_force(environment, request.folder)
         pins = {role: self.as_plain_selector(pin) for role, pin in request.pins.items()}
+        # A variable that an enclosing `run` has obeyed is no typo, whatever this policy's roles.
         foreign = request.foreign.union(environment.outer.obeyed if environment.outer else ())
         self._overrides = read_overrides(
             policy, environment.given, pins, request.local_rank, foreign
@@ -97,7 +100,7 @@ class Chooser:
                 policy.checks, live, with_corrections(policy, listed).devices
             )
             findings = findings._replace(checks=self.checks.known())
-        self.shared: SharedDevices | None = None
+        self.shared: SharedDevices | None = None  # the lease table, if the policy heeds it
         if policy.shares_hardware:
             from ..leases.holder import shared_devices
 
@@ -123,16 +126,11 @@ class Chooser:
         `falls_back=False`, its cause comes out. A holder takes the leases, and waits for them
         until `deadline`, a monotonic time. With none, leased devices are only avoided.
         """
-        shared = self.shared
-        self._state = self._state.for_a_call(changes, bool(shared and holder), deadline)
+        holder = holder if self.shared else None
+        self._state = self._state.for_a_call(changes, bool(holder), deadline)
         try:
             while True:
-                # Looking at the leases and claiming some must be one step among processes.
-                with shared.table.turn() if shared and holder else nullcontext():
-                    self._observe(holder)
-                    step = next_step(self._state, self._evaluator_for)
-                    if shared and holder:
-                        self._claim(step, shared, holder)
+                step = self._decide_and_claim(holder) if holder else self._decide()
                 if not isinstance(step, Finish):
                     self._take(step, holder)
                     continue
@@ -151,7 +149,7 @@ class Chooser:
 
     def outcome_as_known(self, changes: Changes = NO_CHANGES) -> Outcome:
         """Place the roles by what is known so far, with no new check and no lease."""
-        self._observe(None)
+        self._observe()
         return self.evaluator.run(changes, self._state.occupancy)
 
     @property
@@ -167,6 +165,9 @@ class Chooser:
         self._warned_of.difference_update(self.findings.busy)
         self._learn(self.findings.without_busy())
 
+    def ignore_leases(self) -> None:
+        self.shared = None
+
     def as_plain_selector(self, selector: Selector | cl.Device) -> Selector:
         """Return a selector that the pure code can read: for pyopencl's device, its id."""
         if not hasattr(selector, "int_ptr"):
@@ -176,7 +177,7 @@ class Chooser:
                 return id
         raise PolicyError(printable(f"{selector!r} is none of the devices that the roles can see"))
 
-    def parsed(self, selector: Selector, origin: str) -> ParsedSelector:
+    def read_selector(self, selector: Selector, origin: str) -> ParsedSelector:
         """Parse a selector that comes after the bind, and read the facts that it needs."""
         parsed = parse_selector(selector, origin)
         if parsed.facts & GAUGES:
@@ -186,8 +187,7 @@ class Chooser:
 
     # Observing.
 
-    def _observe(self, holder: LeaseHolder | None) -> None:
-        ticket = holder.ticket if holder else None
+    def _observe(self, ticket: int | None = None) -> None:
         occupancy = self.shared.occupancy(ticket) if self.shared else UNOCCUPIED
         has_one_ended = self._state.occupancy.leased.keys() - occupancy.leased.keys()
         if has_one_ended and self._reads_utilization:
@@ -210,32 +210,47 @@ class Chooser:
             self._last_evaluator = findings, evaluator
         return self._last_evaluator[1]
 
-    # Taking a step.
+    # Deciding on a step, and taking it.
 
-    def _claim(self, step: Step, shared: SharedDevices, holder: LeaseHolder) -> None:
-        """Make the step's entries in the lease table."""
-        match step:
-            case Reserve(wanted) if holder.reserve(shared, wanted):
-                self._state = self._state._replace(reserved=wanted, awaited=frozenset())
-            case Reserve():
-                self._state = self._state._replace(reserved=NOTHING_RESERVED)
-            case Wait(ids):
-                holder.queue_up(shared, ids)
-                self._state = self._state._replace(awaited=ids)
+    def _decide(self, ticket: int | None = None) -> Step:
+        self._observe(ticket)
+        return next_step(self._state, self._evaluator_for)
+
+    def _decide_and_claim(self, holder: LeaseHolder) -> Step:
+        """Decide, and take the leases or the place in the queue, with no other process between.
+
+        Returns `Reserve` only if another process has got there first all the same.
+        """
+        assert self.shared
+        with self.shared.table.turn():
+            while isinstance(step := self._decide(holder.ticket), Reserve):
+                if not holder.reserve(self.shared, step.reservation):
+                    self._state = self._state._replace(reserved=None)
+                    return step
+                self._state = self._state._replace(reserved=step.reservation, awaited=frozenset())
+            if isinstance(step, Wait):
+                holder.queue_up(self.shared, step.ids)
+                self._state = self._state._replace(awaited=step.ids)
+        return step
 
     def _take(self, step: Step, holder: LeaseHolder | None) -> None:
         match step:
-            case CheckHealth(ids) if self._health:
+            case CheckHealth(ids):
+                assert self._health
                 self._learn(self._health.run(self.findings, ids))
                 self._warn_of({id for id in ids if not self._state.is_in_handover(id)})
-            case RunChecks(pairs) if self.checks:
+            case RunChecks(pairs):
+                assert self.checks
                 results = {**self.findings.checks, **self.checks.run(pairs)}
                 self._learn(self.findings._replace(checks=results))
             case RetryBusy(seconds):
                 time.sleep(seconds)
                 self._learn(self.findings.without_busy())
-            case Wait(ids, seconds) if self.shared and holder:
-                is_free = {id: id not in self._state.held for id in ids}
+            case Reserve():
+                time.sleep(random.uniform(0, _LONGEST_BACK_OFF_SECONDS))  # or the two meet again
+            case Wait(ids, seconds):
+                assert self.shared and holder
+                is_free = {id: id not in self._state.held_by_others for id in ids}
                 has_changed = holder.wait(self.shared, is_free, seconds)
                 self._state = after_waiting(self._state, has_changed)
 

@@ -41,7 +41,8 @@ def report(outcome: Outcome) -> str:
         "policy": [Path(source).name for source in plan.policy.sources],
         "plan": explanation_data(plan),
     }
-    folders = [Path(source).absolute().parent for source in plan.policy.sources]
+    folders = [Path(source).parent for source in plan.policy.sources]
+    folders += [folder.absolute() for folder in folders]
     folders += [file.parent for variant in variants_in(plan.policy) for file in variant.files]
     folders += [Path(os.path.expanduser("~")), Path(sys.prefix)]  # noqa: PTH111  (never raises)
     kept = {device.uuid for device in shown.devices}
@@ -74,7 +75,9 @@ def _private_text(folders: Iterable[Path], uuids: Iterable[str]) -> re.Pattern[s
     own -= {name for name in own if re.fullmatch(r"/usr(/local)?|/etc(/.*)?", name)}
     known = "".join(f"{re.escape(name)}|" for name in sorted(own, key=len, reverse=True))
     start = rf"(?<![\w./\\-])(?:{known}(?!/(?:{_SYSTEM_FOLDERS})/)(?:/|[A-Za-z]:\\)[^\s/\\]+)"
-    return re.compile("|".join([rf"{start}(?:[/\\][^\s/\\]+)*(?=[/\\])", *map(re.escape, uuids)]))
+    before_a_name = rf"{start}(?:[/\\][^\s/\\]+)*(?=[/\\])"
+    whole = (rf"{re.escape(name)}(?![\w/\\.-])" for name in own if Path(name).is_absolute())
+    return re.compile("|".join([*whole, before_a_name, *map(re.escape, uuids)]))
 
 
 def _without_private_text(data: object, private: re.Pattern[str]) -> object:

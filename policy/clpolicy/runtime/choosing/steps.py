@@ -26,9 +26,9 @@ from .findings import DeviceFindings
 
 EvaluatorFor = Callable[[DeviceFindings], Evaluator]
 
-# `free_memory` and `utilization` can lag this far behind the end of a lease.
+# A card is settling while its `free_memory` and `utilization` lag behind the end of a lease.
 _SETTLING_SECONDS = 1.0
-# A holder's lease can end before its driver has let go of the card.
+# A card is in handover while its last holder's driver may not yet have let go of it.
 _HANDOVER_SECONDS, _HANDOVER_RETRY_SECONDS = 5.0, 0.25
 _BUSY_RETRY_SECONDS = 2.0  # of a process that is waiting for a lease anyway
 # A waiter also places the roles again now and then, since free memory changes by itself.
@@ -44,14 +44,15 @@ class State(NamedTuple):
     now: float = 0.0
     busy_at: float = -math.inf  # when a device was last found to be busy
     occupancy: Occupancy = UNOCCUPIED
-    held: frozenset[str] = frozenset()  # the ids that others had at the last look
+    # The ids that others had at the last look. `occupancy` also has those that are still settling.
+    held_by_others: frozenset[str] = frozenset()
     freed_at: Mapping[str, float] = EMPTY  # by id, when another's lease was seen to have ended
 
     # These belong to one call of the loop.
     changes: Changes = NO_CHANGES
     takes_leases: bool = False
     deadline: float = 0.0  # of all waiting
-    reserved: Reservation = NOTHING_RESERVED
+    reserved: Reservation | None = None  # None until this call has made sure of it
     awaited: frozenset[str] = frozenset()  # all that it has queued for since it last reserved
     pause: float = _LONGEST_PAUSE_SECONDS
 
@@ -60,7 +61,7 @@ class State(NamedTuple):
             changes=changes,
             takes_leases=takes_leases,
             deadline=deadline,
-            reserved=NOTHING_RESERVED,
+            reserved=None,
             awaited=frozenset(),
             pause=_LONGEST_PAUSE_SECONDS,
         )
@@ -119,7 +120,7 @@ def next_step(state: State, evaluator_for: EvaluatorFor) -> Step:
     outcome = evaluator_for(state.findings).run(state.changes, state.occupancy)
     if state.takes_leases and (wanted := _reservation(outcome)) != state.reserved:
         return Reserve(wanted)
-    if state.takes_leases and outcome.awaited and not outcome.plan.ok:
+    if state.takes_leases and outcome.awaited and not outcome.plan.ok:  # see evaluation/leasing.py
         if why := _why_not_wait(state):
             plan = replace(outcome.plan, warnings=(*outcome.plan.warnings, why))
             outcome = outcome._replace(plan=plan)
@@ -131,6 +132,7 @@ def next_step(state: State, evaluator_for: EvaluatorFor) -> Step:
             ids = state.awaited | outcome.awaited
             return Wait(ids, min(state.pause, state.deadline - state.now, until_retry))
 
+    # Where the roles cannot be placed, no lease is reserved, and so no card is ours to check.
     if (outcome.plan.ok or not state.takes_leases) and (ids_to_check := _unchecked(state, outcome)):
         return CheckHealth(ids_to_check)
     if outcome.plan.policy.checks and (pairs := _deciding_checks(state, outcome, evaluator_for)):
@@ -140,7 +142,10 @@ def next_step(state: State, evaluator_for: EvaluatorFor) -> Step:
 
 def after_looking(state: State, now: float, occupancy: Occupancy) -> State:
     """Add a look at the lease table. A freed card counts as leased while it still looks used."""
-    freed_at = {**state.freed_at, **dict.fromkeys(state.held - occupancy.leased.keys(), now)}
+    freed_at = {
+        **state.freed_at,
+        **dict.fromkeys(state.held_by_others - occupancy.leased.keys(), now),
+    }
     settling = {
         device.id: state.occupancy.leased[device.id]
         for device in state.findings.listed.devices
@@ -150,7 +155,7 @@ def after_looking(state: State, now: float, occupancy: Occupancy) -> State:
     }
     return state._replace(
         now=now,
-        held=frozenset(occupancy.leased),
+        held_by_others=frozenset(occupancy.leased),
         freed_at=freed_at,
         occupancy=occupancy._replace(leased={**settling, **occupancy.leased}),
     )

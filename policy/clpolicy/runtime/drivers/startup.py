@@ -68,13 +68,20 @@ class Startup(ExitStack):
                     self._obstacle = str(error)
             self.enter_context(stack.pop_all())
 
+    @property
+    def loads_at_once(self) -> bool:
+        """Whether `finish` will load the drivers, and wait for no child before it does."""
+        return not self._is_running and not (self._vetting and self._vetting.has_children)
+
     def finish(self) -> WorkingDrivers:
         """Wait for the vetting, and load the drivers that passed it."""
         if Startup._started:
             return Startup._started
         import pyopencl  # noqa: F401  (it sets a variable of the loader as it is imported)
 
-        working = _load(self._working_drivers(), self._environment.store)
+        working = self._working_drivers()
+        if not self._is_running:
+            working = _load(working, self._environment.store)
         # A device that is busy now may be free for a later bind.
         lasting = tuple(problem for problem in working.problems if not problem.is_busy)
         Startup._started, process.state.has_started = working._replace(problems=lasting), True

@@ -55,6 +55,8 @@ class WorkingDrivers(NamedTuple):
 class Vetting(ExitStack):
     """Tries the drivers. It starts its first child at once, so that the caller can work meanwhile.
 
+    With `ignore_kept`, no verdict of an earlier process counts.
+
     Raises `OSError` where drivers cannot be tried. Leaving the `with` block ends the children.
     """
 
@@ -62,8 +64,9 @@ class Vetting(ExitStack):
         super().__init__()
         self._environment, self._environ = environment, environment.real
         installed = installed_drivers(self._environ)
-        self._embedded = embedded_drivers(installed, self._environ)
-        self._expected = self._drivers = (*installed, *self._embedded)
+        self._embedded = embedded_drivers(installed, self._environ)  # which no loader finds itself
+        self._expected = (*installed, *self._embedded)
+        self._drivers = self._expected  # and, once it has been seen, what else the loader loads
         self._results: dict[LoaderSettings, Result | None] = {}
         self._children: dict[LoaderSettings, Child] = {}
         self._listings: dict[LoaderSettings, Sequence[Platform]] = {}  # only from children
@@ -72,6 +75,10 @@ class Vetting(ExitStack):
         self._ignores_kept = is_suspect or ignore_kept
         if not self._has_a_fatal_driver():
             self._begin(LOADER_DEFAULT)
+
+    @property
+    def has_children(self) -> bool:
+        return bool(self._children)
 
     def finish(self) -> WorkingDrivers:
         child = self._children.get(LOADER_DEFAULT)
@@ -186,8 +193,8 @@ class Vetting(ExitStack):
     def _known(self, settings: LoaderSettings) -> Result | None:
         if settings not in self._results and not self._ignores_kept:
             known = self._recall(settings, makes_contexts=True)
-            if not known and (lesser := self._recall(settings, makes_contexts=False)):
-                known = None if self._makes_contexts else lesser
+            if not known and (with_no_contexts := self._recall(settings, makes_contexts=False)):
+                known = None if self._makes_contexts else with_no_contexts
             self._results[settings] = known
         return self._results.get(settings)
 
@@ -218,7 +225,11 @@ class Vetting(ExitStack):
 
     @cached_property
     def _makes_contexts(self) -> bool:
-        """A card that another job has leased gets no context. The health check covers the rest."""
+        """Whether the survey makes a context on each device, which another job may have leased.
+
+        While any lease is held it does not, and the health check covers the chosen device. But
+        `doctor` and the start after a crash must find the fault.
+        """
         from ..leases.table import is_in_use
 
         return self._ignores_kept or not is_in_use(self._environment.lease_folder)

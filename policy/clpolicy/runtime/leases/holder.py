@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 import time
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from ...text import series
 from ..environment import Environment
 from ..opencl.devices import Device
 from .table import (
-    NO_TICKET,
+    LAST_TICKET,
     LeaseTable,
     Purpose,
     RangeLock,
@@ -23,7 +22,7 @@ from .table import (
 )
 
 _POLL_SECONDS = 0.06  # short of 100 ms, and under 1% of a core even where system calls are slow
-_QUEUE = "queue"  # the key under which every waiter's ticket also stands
+_QUEUE = "queue"  # every ticket also stands under this key, so that the last can be found
 
 
 class SharedDevices(NamedTuple):
@@ -35,7 +34,7 @@ class SharedDevices(NamedTuple):
 
     def occupancy(self, ticket: int | None = None) -> Occupancy:
         """Return what this process may not take. Waiters with later tickets do not count."""
-        rows = {id: self.table.look(keys, ticket or NO_TICKET) for id, keys in self.keys.items()}
+        rows = {id: self.table.look(keys, ticket) for id, keys in self.keys.items()}
         holds_a_lease = any(lock.purpose is Purpose.LEASE for lock in all_own_locks())
         return occupancy_of(rows, self.launchers, holds_a_lease)
 
@@ -63,14 +62,20 @@ class LeaseHolder:
     def __init__(self) -> None:
         self._tables: set[LeaseTable] = set()
         self._reserved: dict[tuple[LeaseTable, str], set[RangeLock]] = {}  # for each role
-        self.ticket = NO_TICKET  # kept until the bind ends, in case the device turns out unusable
+        # Its place in the queue is kept until the bind ends, in case a device turns out unusable.
+        self.ticket: int | None = None
 
     def reserve(self, devices: SharedDevices, wanted: Reservation) -> bool:
-        """Reserve the devices, or return False if another process has just leased one of them."""
+        """Reserve the devices in place of any others, and leave the queue.
+
+        Returns False, with nothing reserved, if another process has just leased one of them.
+        """
         table, number = devices.table, own_number()
         self._tables.add(table)
         rows = {id: table.look(devices.keys[id]) for id in wanted.leased_ids}
-        inherited = {id for id, row in rows.items() if _is_a_launchers(row, devices.launchers)}
+        inherited = {
+            id for id, row in rows.items() if _is_held_by_a_launcher(row, devices.launchers)
+        }
         self._reserved = {}
         for role in {*wanted.leased, *wanted.used}:
             leases = devices.locks(
@@ -84,7 +89,6 @@ class LeaseHolder:
         new = [id for id, row in rows.items() if id not in inherited and not row.is_held_here]
         if any(map(devices.holders, new)):
             self._give_back()
-            time.sleep(random.uniform(0, _POLL_SECONDS))  # or the two would meet again
             return False
         self.leave_the_queue()
         return True
@@ -92,10 +96,10 @@ class LeaseHolder:
     def queue_up(self, devices: SharedDevices, awaited: Iterable[str]) -> None:
         """Put this holder's ticket on the awaited devices. It draws one if it has none."""
         self._tables.add(devices.table)
-        if self.ticket == NO_TICKET:
+        if self.ticket is None:
             own = [lock.number for lock in all_own_locks() if lock.purpose is Purpose.TICKET]
             last = max([*own, *devices.table.numbers(Purpose.TICKET, [_QUEUE])], default=0)
-            self.ticket = min(last + 1, NO_TICKET - 1)
+            self.ticket = min(last + 1, LAST_TICKET)
         tickets = devices.locks(Purpose.TICKET, awaited, self.ticket)
         tickets.add(RangeLock(Purpose.TICKET, _QUEUE, self.ticket))
         devices.table.take((self, "ticket"), tickets)
@@ -133,7 +137,7 @@ class LeaseHolder:
         self.abandon()
 
     def abandon(self) -> None:
-        self.ticket = NO_TICKET
+        self.ticket = None
         self._give_back()
 
 
@@ -143,7 +147,7 @@ def occupancy_of(
     """Return what the table's rows mean for a choice of this process."""
     leased, users = {}, {}
     for id, row in rows.items():
-        if _is_a_launchers(row, launchers):
+        if _is_held_by_a_launcher(row, launchers):
             holds_a_lease = True
         elif row.holders and not row.is_held_here:
             pids = sorted({holder.pid for holder in row.holders})
@@ -153,9 +157,10 @@ def occupancy_of(
         others = [user for user in row.users if user.pid not in launchers]
         is_here = row.is_used_here or len(others) < len(row.users)
         if others or is_here:
-            users[id] = len(others) - is_here / 2  # among equals, a process stays where it is
+            # Half a user less breaks a tie, so that a process stays where it already is.
+            users[id] = len(others) - (0.5 if is_here else 0)
     return Occupancy(leased, users, holds_a_lease)
 
 
-def _is_a_launchers(row: Row, launchers: Container[int]) -> bool:
+def _is_held_by_a_launcher(row: Row, launchers: Container[int]) -> bool:
     return any(holder.pid in launchers for holder in row.holders)

@@ -25,7 +25,7 @@ from ..system.locks import RangeLocks, has_range_locks, open_shared_folder
 _REGIONS, _NUMBERS = 2**30, 2**32
 _SALT_BITS = 8  # below the process id in a number, since containers can have equal ids
 _LONGEST_TURN_SECONDS = 10  # a process that is stopped in its turn must not stop all others
-NO_TICKET = _NUMBERS
+LAST_TICKET = _NUMBERS - 1
 
 
 class Purpose(Enum):
@@ -78,7 +78,7 @@ class LeaseTable:
         with suppress(OSError):
             self._folders[path.name] = RangeLocks(path.parent)
 
-    def look(self, keys: Sequence[str], ticket: int = NO_TICKET) -> Row:
+    def look(self, keys: Sequence[str], ticket: int | None = None) -> Row:
         """Return the row of the device with these keys. Later tickets than this do not count."""
 
         def holders(purpose: Purpose) -> frozenset[Holder]:
@@ -110,21 +110,23 @@ class LeaseTable:
     def release(self, owner: Hashable) -> None:
         self.take(owner, ())
 
-    def is_free(self, keys: Sequence[str], ticket: int) -> bool:
+    def is_free(self, keys: Sequence[str], ticket: int | None) -> bool:
         """Whether no other process holds the device or is due to. It is cheaper than `look`."""
         return not (
             self._has_any(Purpose.LEASE, keys) or self._has_any(Purpose.TICKET, keys, ticket)
         )
 
     def numbers(
-        self, purpose: Purpose, keys: Sequence[str], below: int = _NUMBERS
+        self, purpose: Purpose, keys: Sequence[str], below: int | None = None
     ) -> Iterator[int]:
         """Yield the numbers of other processes' locks, some of them twice."""
         for key in keys:
             for name, folder in self._folders.items():
                 start = _region(name, purpose, key)
                 try:
-                    for offset in folder.locked_by_others(range(start, start + below)):
+                    for offset in folder.locked_by_others(
+                        range(start, start + (below or _NUMBERS))
+                    ):
                         yield offset - start
                 except OSError as error:
                     raise self._unusable(error) from error
@@ -155,7 +157,7 @@ class LeaseTable:
             folder.close()
         self._folders, self._owned = {}, {}
 
-    def _has_any(self, purpose: Purpose, keys: Sequence[str], below: int = _NUMBERS) -> bool:
+    def _has_any(self, purpose: Purpose, keys: Sequence[str], below: int | None = None) -> bool:
         return next(self.numbers(purpose, keys, below), None) is not None
 
     @contextmanager

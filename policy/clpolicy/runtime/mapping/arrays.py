@@ -21,7 +21,6 @@ class ArrayError(PolicyError, ValueError):
 
 def moved_to(queue: cl.CommandQueue, array: cl_array.Array | NDArray[Any]) -> cl_array.Array:
     """Return the array's values as of now, on this queue."""
-    refuse_if_forked()
     if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
         return cl_array.to_device(queue, np.asarray(array, native(array.dtype), order="C"))
     if not isinstance(array, cl_array.Array):

@@ -23,6 +23,7 @@ from ..opencl.process import SharedContext, refuse_if_forked
 from .arrays import ArrayError
 from .job import Job, job_of
 from .mover import ChunkMover, Lane
+from .pool import LaneThread
 from .schedule import ChunkSizing, Schedule
 from .sizing import sizings_of
 from .timeline import Timeline
@@ -104,7 +105,7 @@ class _Run:
 
     def _run_all(self, lanes: list[Callable[[], None]]) -> None:
         # Not an executor, which refuses work once the main thread has ended.
-        threads = [threading.Thread(target=lane, name="clpolicy-lane") for lane in lanes]
+        threads = [LaneThread(target=lane, name="clpolicy-lane") for lane in lanes]
         try:
             for thread in threads:
                 thread.start()

@@ -41,17 +41,20 @@ class _State:
 
     def __init__(self) -> None:
         self.has_started = self.is_forked_too_late = False
-        self.start_lock = threading.RLock()
-        # A driver sets its devices up when they are first listed. PoCL dies if two threads do that.
-        self.listing_lock = threading.Lock()
-        self.context_lock = threading.Lock()
+        self._make_locks()
         # Contexts are never freed, so that a notebook cell that is run again keeps its arrays.
         self.contexts: dict[tuple[str | None, frozenset[int]], SharedContext] = {}
         self.application_contexts: WeakValueDictionary[int, SharedContext] = WeakValueDictionary()
 
     def after_fork(self) -> None:
         self.is_forked_too_late |= self.has_started
-        self.start_lock = threading.RLock()  # a thread that held it does not exist here
+        self._make_locks()  # a thread that held one does not exist here
+
+    def _make_locks(self) -> None:
+        self.start_lock = threading.RLock()
+        # A driver sets its devices up when they are first listed. PoCL dies if two threads do that.
+        self.listing_lock = threading.Lock()
+        self.context_lock = threading.Lock()
 
 
 state = _State()

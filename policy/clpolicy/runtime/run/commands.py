@@ -29,7 +29,7 @@ def variables_for(policies: Sequence[str], role: str | None) -> Variables:
     outcome = chooser.outcome()
     if outcome.awaited and not outcome.plan.ok:
         warn("`env` waits for no lease, so it names a device that another process holds")
-        chooser.shared = None
+        chooser.ignore_leases()
         outcome = chooser.outcome()
     return variables_to_show_only(_devices(outcome, role), chooser, holds_leases=False)
 

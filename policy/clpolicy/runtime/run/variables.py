@@ -1,6 +1,8 @@
 """The variables under which any OpenCL program sees only some devices.
 
 The loader is told to load only their drivers, and our layer in C hides the other devices of those.
+The layer knows a device by a hash of its names, and by its number among its twins, which are the
+devices that have the same hash.
 """
 
 from __future__ import annotations
@@ -66,11 +68,11 @@ def variables_to_show_only(
 
     outer = outer or OuterChoice((), None, (), {})
     changes[RUN_VARIABLE] = OuterChoice(
-        tuple(devices),
-        changes["PYOPENCL_CTX"],
-        (*outer.lease_holders, os.getpid()) if holds_leases else outer.lease_holders,
-        {**{name: real.get(name) for name in (*changes, RUN_VARIABLE)}, **outer.before},
-        tuple(sorted(variables_read_by(chooser.policy).union(outer.obeyed) & real.keys())),
+        devices=tuple(devices),
+        pyopencl_ctx=changes["PYOPENCL_CTX"],
+        lease_holders=(*outer.lease_holders, os.getpid()) if holds_leases else outer.lease_holders,
+        before={**{name: real.get(name) for name in (*changes, RUN_VARIABLE)}, **outer.before},
+        obeyed=tuple(sorted(variables_read_by(chooser.policy).union(outer.obeyed) & real.keys())),
     ).as_text()
     return {name: new for name, new in changes.items() if new is not None or name in real}
 
@@ -97,7 +99,7 @@ def _as_the_layer_counts(
 ) -> list[Device]:
     """Return the chosen devices, with their twins counted among those that will be loaded."""
     listed, loaded = list(live.devices.values()), set(settings.libraries or ())
-    if not live.trials.environment.outer:  # which has counted them already
+    if not live.trials.environment.outer:  # an enclosing `run` has counted them already
         listed = renumbered(
             d for d in listed if not (loaded and d.drivers) or loaded & {*d.drivers}
         )

@@ -1,4 +1,4 @@
-"""What a steered command will really see. A loader says nothing of a layer that it cannot load."""
+"""What the command of `run` will see. A loader says nothing of a layer that it cannot load."""
 
 from __future__ import annotations
 
