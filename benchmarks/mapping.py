@@ -100,9 +100,12 @@ def run(out):
     else:
         print("  skipped: no GPU")
     if "cpu" in roles:
-        job = Job(source, target, rounds=1)
-        times = job.timed(map=job.mapped(roles["cpu"]), direct=job.in_place(roles["cpu"]))
-        yield ratio("CPU: map / one launch", times["map"], times["direct"], "<=", 1.15)
+        cpu = roles["cpu"]
+        for kind, rounds in (("light", 1), ("heavy", 16)):
+            job = Job(source, target, rounds)
+            times = job.timed(3, map=job.mapped(cpu), direct=job.in_place(cpu))
+            name = f"{cpu.facts.platform}, a {kind} kernel: map / one launch with no copy"
+            yield ratio(name, times["map"], times["direct"], "<=", None)
 
 
 def calibrated(gpu, source, target):

@@ -17,28 +17,19 @@ from benchmarks.mapping import LENGTH, POLICY, Job, calibrated
 from clpolicy import bind_roles
 
 ROUNDS = 31
-TARGETS = {"gpu ordinary": 1.05, "gpu pinned": 1.05, "gpu locked": 1.05}
-TARGETS |= {"cpu light": None, "cpu heavy": None}
-HEAVY_ROUNDS = 16
 
 
 def run(_out):
-    if not (baseline := os.environ.get("CLPOLICY_BASELINE")):
-        print("  skipped: CLPOLICY_BASELINE is not set")
+    roles, baseline = bind_roles(POLICY), os.environ.get("CLPOLICY_BASELINE")
+    if not baseline or "gpu" not in roles:
+        print("  skipped: it needs a GPU, and CLPOLICY_BASELINE")
         return
-    roles, rounds = bind_roles(POLICY), 0
-    if "gpu" in roles:
-        rounds = calibrated(roles["gpu"], *(np.zeros(LENGTH, np.float32) for _ in range(2)))[
-            0
-        ].rounds
-    with ExitStack() as stack:
-        ours, theirs = (stack.enter_context(worker(rounds, *path)) for path in ([], [baseline]))
-        for case, target in TARGETS.items():
-            if case.split()[0] in roles:
-                turns = [(ask(ours, case), ask(theirs, case)) for _ in range(ROUNDS)]
-                yield paired_ratio(
-                    f"{case}: map / baseline", *zip(*turns, strict=True), "<=", target
-                )
+    job, _ = calibrated(roles["gpu"], np.zeros(LENGTH, "f4"), np.zeros(LENGTH, "f4"))
+    with worker(job.rounds) as ours, worker(job.rounds, baseline) as theirs:
+        for kind in ("ordinary", "pinned", "locked"):
+            turns = [(ask(ours, kind), ask(theirs, kind)) for _ in range(ROUNDS)]
+            name = f"{kind} arrays: map / the baseline's"
+            yield paired_ratio(name, *zip(*turns, strict=True), "<=", 1.05)
 
 
 def worker(rounds, *first_on_the_path):
@@ -48,26 +39,24 @@ def worker(rounds, *first_on_the_path):
     return subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1, cwd=root)
 
 
-def ask(process, case):
-    print(case, file=process.stdin)
+def ask(process, kind):
+    print(kind, file=process.stdin)
     return float(process.stdout.readline())
 
 
 def serve(rounds):
-    """Time one call of `map` for each line of input. A new case is checked first."""
-    roles, prepared = bind_roles(POLICY), None
+    """Time one call of `map` for each kind of array that is read. A new kind is checked first."""
+    gpu, prepared = bind_roles(POLICY)["gpu"], None
     with ExitStack() as locks:
-        for line in sys.stdin:
-            role, kind = line.split()
-            if line != prepared:
+        for kind in map(str.strip, sys.stdin):
+            if kind != prepared:
                 locks.close()
-                make = roles[role].empty if kind == "pinned" else np.empty
-                work = {"light": 1, "heavy": HEAVY_ROUNDS}.get(kind, rounds)
-                job, prepared = Job(make(LENGTH, "f4"), make(LENGTH, "f4"), work), line
+                make = gpu.empty if kind == "pinned" else np.empty
+                job, prepared = Job(make(LENGTH, "f4"), make(LENGTH, "f4"), rounds), kind
                 job.source[:] = np.resize(np.arange(1_000_003, dtype=np.float32), LENGTH)
                 if kind == "locked":
-                    locks.enter_context(roles[role].page_locked(job.source, job.target))
-                job.timed(1, map=job.mapped(roles[role]))
+                    locks.enter_context(gpu.page_locked(job.source, job.target))
+                job.timed(1, map=job.mapped(gpu))
             began = time.perf_counter()
-            job.mapped(roles[role])()
+            job.mapped(gpu)()
             print(time.perf_counter() - began, flush=True)

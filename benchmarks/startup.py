@@ -5,12 +5,14 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 import yaml
 
 from benchmarks.harness import Figure, duration, paired_ratio, timings
+from clpolicy import probe_machine
 from clpolicy.language.loading import shipped_policies
 from clpolicy.runtime.drivers.jobs import HEALTH_CHECK
 from clpolicy.runtime.opencl.loader import (
@@ -47,11 +49,14 @@ def run(_out):
         if embedded := embedded_drivers(installed, os.environ):
             own = [driver for driver in installed + embedded if driver not in wheel_drivers()]
             kept = changed(kept, loading_only(own).variables_for_commands(Store(folder)))
+            kept["POCL_DEVICES"] = "none"  # or the two might compile on different drivers
 
-        def process(*arguments, is_cold=False):
+        def process(*arguments, is_cold=False, **variables):
             cold = dict.fromkeys(CACHES, tempfile.mkdtemp(dir=folder)) if is_cold else {}
             command = [sys.executable, "-W", "ignore", *arguments]
-            return subprocess.run(command, env=kept | cold, check=True, stdout=-1).stdout
+            return subprocess.run(
+                command, env=kept | cold | variables, check=True, stdout=-1
+            ).stdout
 
         times = timings(
             41,
@@ -59,8 +64,19 @@ def run(_out):
             kept=lambda: process("-c", BOUND, "fastest-gpu"),
             run=lambda: process("-m", "clpolicy", "run", "fastest-gpu", "--", "true"),
         )
-        yield paired_ratio("warm start / bare", times["kept"], times["bare"], "<=", 1.15)
+        has_a_gpu = any("gpu" in device.type for device in probe_machine().devices)
+        target = 1.05 if has_a_gpu else 1.15
+        yield paired_ratio("warm start / bare", times["kept"], times["bare"], "<=", target)
         yield paired_ratio("warm `run -- true` / bare", times["run"], times["bare"], "<=", 1)
+        for pocl in wheel_drivers():  # it loads in a few milliseconds, so nothing overlaps it
+            only = {"OCL_ICD_VENDORS": pocl.library, "POCL_DEVICES": "pthread"}
+            alone = timings(
+                41,
+                bare=partial(process, "-c", BARE, **only),
+                kept=partial(process, "-c", BOUND, "fastest-gpu", **only),
+            )
+            name = "warm start / bare, on the extra `cpu` alone"
+            yield paired_ratio(name, alone["kept"], alone["bare"], "<=", 1.15)
         cold = timings(
             7,
             bare=lambda: process("-c", BARE_KERNEL, is_cold=True),

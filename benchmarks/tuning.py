@@ -39,9 +39,9 @@ def run(_out):
         tempfile.TemporaryDirectory() as folder,
         patch.dict("os.environ", CLPOLICY_CACHE_DIR=folder),
     ):
-        winner = bind_roles(POLICY).tune("a", work, settings=SETTINGS)
+        winner = bind_roles(POLICY).tune("a", work, key="tiles", settings=SETTINGS)
         calls = []
-        bind_roles(POLICY).tune("a", calls.append, settings=SETTINGS)
+        bind_roles(POLICY).tune("a", calls.append, key="tiles", settings=SETTINGS)
     times = medians(60, **{name: partial(work, binding) for name, binding in tried.items()})
     name = "{} {each} {group}".format(winner.facts.id, **winner.settings)
     yield ratio(
