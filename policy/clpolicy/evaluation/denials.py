@@ -32,7 +32,7 @@ def denied_among(deny: Sequence[Denial], devices: Sequence[Facts]) -> dict[str, 
 
 
 def undecided_denials(deny: Sequence[Denial], device: Facts) -> Iterator[str]:
-    """Yield a warning for each denial that might take the device, were its gauges known."""
+    """Yield a warning for each denial that might take the device, were its utilization known."""
     unknown = {fact for fact in GAUGES if getattr(device, fact) is None}
     for denial in deny:
         if decided(denial.match, lambda t: None if t.fact in unknown else t.holds(device)) is None:

@@ -8,16 +8,18 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from importlib import metadata
 from pathlib import Path
 
+import pyopencl
+
+from ... import __version__
 from ...evaluation.demands import Changes
 from ...evaluation.evaluator import Outcome
 from ...evaluation.explanation import explanation_data
 from ...evaluation.plan import Plan
 from ...facts.table import Facts
 from ...language.conditions import tests_in
-from ...language.model import policy_conditions, variants_in
+from ...language.model import Policy, policy_conditions, variants_in
 from ...machines.hardware import hardware_of
 from ...machines.machine import Machine, machine_data, replay_data
 from ...text import to_json
@@ -28,26 +30,33 @@ _SYSTEM_FOLDERS = "etc|usr|lib|lib64|sys|dev|proc"  # whose paths tell which dri
 def report(outcome: Outcome) -> str:
     """Return a machine file on which the policy chooses as it did, with more keys for a reader."""
     plan, machine = outcome.plan, _replayable(outcome)
-    found = {
-        name: next(iter(metadata.distributions(name=name)), None)
-        for name in ("clpolicy", "pyopencl")
+    versions = {
+        "clpolicy": __version__,
+        "pyopencl": pyopencl.VERSION_TEXT,
+        "python": platform.python_version(),
+        "system": platform.platform(),
     }
-    versions = {name: package and package.version for name, package in found.items()}
-    versions |= {"python": platform.python_version(), "system": platform.platform()}
     shown = _with_needed_uuids_only(machine, plan)
-    data = machine_data(shown) | {
+    uuids = {d.uuid for d in machine.devices if d.uuid} - {d.uuid for d in shown.devices}
+    private = _private_text(_users_folders(plan.policy), uuids)
+    prose = {
+        "problems": machine.problems,
         "replay": replay_data(machine),
         "versions": versions,
         "policy": [Path(source).name for source in plan.policy.sources],
         "plan": explanation_data(plan),
     }
-    folders = [Path(source).parent for source in plan.policy.sources]
+    cleaned = {key: _without_private_text(value, private) for key, value in prose.items()}
+    return to_json(machine_data(shown) | cleaned)
+
+
+def _users_folders(policy: Policy) -> list[Path]:
+    """Return the folders that are known to be private. Unlike others, they may hold spaces."""
+    folders = [Path(source).parent for source in policy.sources]
     folders += [folder.absolute() for folder in folders]
-    folders += [file.parent for variant in variants_in(plan.policy) for file in variant.files]
-    folders += [Path(os.path.expanduser("~")), Path(sys.prefix)]  # noqa: PTH111  (never raises)
-    kept = {device.uuid for device in shown.devices}
-    uuids = {device.uuid for device in machine.devices if device.uuid} - kept
-    return to_json(_without_private_text(data, _private_text(folders, uuids)))
+    folders += [file.parent for variant in variants_in(policy) for file in variant.files]
+    home = os.path.expanduser("~")  # noqa: PTH111  (which never raises)
+    return [*folders, Path(home), Path(sys.prefix)]
 
 
 def _with_needed_uuids_only(machine: Machine, plan: Plan) -> Machine:
@@ -70,10 +79,11 @@ def _with_needed_uuids_only(machine: Machine, plan: Plan) -> Machine:
 
 
 def _private_text(folders: Iterable[Path], uuids: Iterable[str]) -> re.Pattern[str]:
-    """Match the folders in a path that is not the system's, and these UUIDs."""
+    """Match these UUIDs, these folders, and the folders of any path that is not the system's."""
     own = {str(folder) for folder in folders if folder != folder.parent}
     own -= {name for name in own if re.fullmatch(r"/usr(/local)?|/etc(/.*)?", name)}
     known = "".join(f"{re.escape(name)}|" for name in sorted(own, key=len, reverse=True))
+    # A path starts with a known folder, or with a first name below the root or a drive.
     start = rf"(?<![\w./\\-])(?:{known}(?!/(?:{_SYSTEM_FOLDERS})/)(?:/|[A-Za-z]:\\)[^\s/\\]+)"
     before_a_name = rf"{start}(?:[/\\][^\s/\\]+)*(?=[/\\])"
     whole = (rf"{re.escape(name)}(?![\w/\\.-])" for name in own if Path(name).is_absolute())

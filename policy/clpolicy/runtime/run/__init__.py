@@ -1,1 +1,1 @@
-"""Steering programs that were not written for clpolicy: `run`, `env` and `guard_drivers`."""
+"""For programs that were not written for clpolicy: `run`, `env` and `guard_drivers`."""
