@@ -16,6 +16,7 @@ from tests.helpers import ROOT, need, python, run, slow, write
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(path.parent.name for path in ROOT.glob("examples/*/main.py"))
+QUICK_PAGES = ("README.md", "policy.md", "python.md")
 RUNNABLE = r"```(python|console)\n"
 
 
@@ -25,7 +26,13 @@ def blocks(text):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if re.search(RUNNABLE, p.read_text("utf-8"))], ids=lambda p: p.name
+    "page",
+    [
+        page if page.name in QUICK_PAGES else slow(page)
+        for page in PAGES
+        if re.search(RUNNABLE, page.read_text("utf-8"))
+    ],
+    ids=lambda page: page.name,
 )
 def test_a_pages_code_runs(page, folder):
     """A block whose first line is a comment with a file's name is saved as that file."""

@@ -11,7 +11,7 @@ import pyopencl as cl
 import pytest
 
 from clpolicy import PolicyError, bind_roles, evaluate, load_machine
-from tests.helpers import in_child, policy_of, write
+from tests.helpers import in_child, policy_of, slow, write
 
 SOURCE = "#if TILE > 16\n#error too large\n#endif\nkernel void k(global int *a) { *a = TILE; }"
 TILES = {"tile": [4, 8, 32]}
@@ -78,7 +78,9 @@ def test_an_emulator_is_not_tried_beside_a_real_device():
     assert work.calls == {(0, 8), (1, 8)}
 
 
-@pytest.mark.parametrize("error", [AssertionError, cl.MemoryError, KeyboardInterrupt, KeyError])
+@pytest.mark.parametrize(
+    "error", [slow(AssertionError), cl.MemoryError, KeyboardInterrupt, slow(KeyError)]
+)
 def test_an_error_drops_a_try_or_comes_out_and_leaves_nothing(bind, error):
     roles, calls = bind(), []
     before = roles["a"]

@@ -95,6 +95,7 @@ def test_binding_goes_by_what_doctor_found(host):
     assert bind(host)["device"] == "Test GPU 0"
 
 
+@pytest.mark.slow
 def test_explain_tries_what_binding_would(host, folder):
     write("policy.yaml", "{version: 1, roles: {a: }}")
     broken = host.environ | {"TEST_FAULT": "0 launch crash"}

@@ -59,10 +59,10 @@ def is_real(result):
         *(slow(stage, "CRASH", "crashed") for stage in ("LISTING", "QUERY", "CONTEXT")),
         ("CONTEXT", "ERROR", "failed"),
         *(slow(stage, "ERROR", "failed") for stage in ("LOADING", "LISTING", "QUERY")),
-        ("LOADING", "EXIT", "called exit(0)"),
+        slow("LOADING", "EXIT", "called exit(0)"),
         slow("CONTEXT", "EXIT", "called exit(0)"),
         slow("LISTING", "HANG", "hung for 2 s"),
-        ("QUERY", "GARBLE", "not UTF-8"),
+        slow("QUERY", "GARBLE", "not UTF-8"),
     ],
 )
 def test_a_role_falls_through_with_a_warning(drivers, stage, fault, word):
@@ -74,7 +74,8 @@ def test_a_role_falls_through_with_a_warning(drivers, stage, fault, word):
     assert not list(Path(drivers.environ["TMPDIR"]).iterdir())
 
 
-@pytest.mark.parametrize("stage", ["LOADING", slow("QUERY")])
+@pytest.mark.parametrize("stage", ["LOADING", "QUERY"])
+@pytest.mark.slow
 def test_a_driver_that_only_prints_is_used(drivers, stage):
     drivers.add("noisy", stage, "PRINT")
     code = "import clpolicy; print('\\n', clpolicy.bind_roles({'version': 1, 'roles': {'a': {}}}))"
@@ -103,7 +104,7 @@ def test_without_isolation_a_failing_device_is_struck_off(drivers, stage):
     ("before", "note"),
     [
         ("import pyopencl; pyopencl.get_platforms()", "already called OpenCL"),
-        ("sys.frozen = True", "frozen program"),
+        slow("sys.frozen = True", "frozen program"),
         slow("sys.executable = '/usr/bin/blender'", "embedded"),
         ("sys.executable = '/no/such/python'", "no child process could be started"),
     ],

@@ -212,6 +212,7 @@ def test_links_garbage_and_deletion_change_nothing(start, host):
     assert (start().bind(SKIP), target.read_text()) == (["1"], "mine")
 
 
+@pytest.mark.slow
 def test_another_user_with_another_umask(start):
     with tempfile.TemporaryDirectory() as shared:
         Path(shared).chmod(0o755)
@@ -360,6 +361,7 @@ def test_run_does_not_wait_for_the_device_of_another_role(start, host, folder):
 
 
 @pytest.mark.health
+@pytest.mark.slow
 def test_a_given_environ_names_the_lease_folder_also_for_trying_the_drivers(start, host):
     assert start().bind(SKIP) == ["0"]
     host.steps("context")

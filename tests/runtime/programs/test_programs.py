@@ -8,7 +8,7 @@ import pyopencl as cl
 import pytest
 
 from clpolicy import BuildError, PolicyError, PolicyWarning, bind_roles
-from tests.helpers import ROOT, SYSTEM_DRIVERS, in_child, need, policy_of, python, write
+from tests.helpers import ROOT, SYSTEM_DRIVERS, in_child, need, policy_of, python, slow, write
 
 SOURCE = "kernel void put(global int *a) { a[0] = VALUE; }"
 
@@ -236,7 +236,7 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("change", [c if c == "header edited" else slow(c) for c in CHANGES])
 def test_a_failover_builds_the_text_that_the_bind_has_read(change):
     write("app/k.cl", f'#include "sub/outer.h"\n#include <far.h>\n{SOURCE}')
     write("app/sub/outer.h", '#include "inner.h"')
