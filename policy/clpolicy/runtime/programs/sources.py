@@ -13,12 +13,14 @@ from typing import NamedTuple
 from ...documents.files import MIB, decoded, read_bytes
 from ...documents.findings import UnreadableError
 from ...errors import BuildError
+from ...evaluation.variants import Form, form_of_variant
 from ...facts.table import Facts
 from ...language.model import Variant
 from ..store import digest
 from .options import build_options, include_options, included_folders, without_folders
 
-_LARGEST_FILE = 1024 * MIB
+_LARGEST_SOURCE = 64 * MIB
+_LARGEST_BINARY = 1024 * MIB
 _INCLUDE = re.compile(r'(?m)(?:^|(?<=\*/))[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]')
 _ANY_INCLUDE = re.compile(r"(?:#|\*/)\s*include\b")
 _POSSIBLE_PATH = re.compile(r'(?=["<]([^"<>\n]{1,300})[">])')
@@ -58,8 +60,9 @@ def content_of(variant: Variant, file: Path) -> bytes:
     """Return one of a variant's files, as the last bind has read it. Raises `BuildError`."""
     if variant.snapshot and file in variant.snapshot:
         return variant.snapshot[file]
+    is_source = form_of_variant(variant) is Form.SOURCE
     try:
-        content = read_bytes(file, _LARGEST_FILE)
+        content = read_bytes(file, _LARGEST_SOURCE if is_source else _LARGEST_BINARY)
     except UnreadableError as error:
         raise BuildError(f"{error.finding.place}: {error.finding.message}") from None
     if variant.snapshot is not None:
@@ -115,7 +118,7 @@ def _named_files(
             with suppress(UnreadableError, OSError, ValueError):
                 whole = Path(os.path.normpath(path.absolute()))
                 if whole not in found and path.is_file():
-                    found[whole] = read_bytes(path, _LARGEST_FILE)
+                    found[whole] = read_bytes(path, _LARGEST_SOURCE)
                     pending.append((_text(found[whole]), [path.parent, *folders]))
     return found
 
