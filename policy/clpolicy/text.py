@@ -28,6 +28,13 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def indented_log(log: str) -> str:
+    """Return a compiler's log as printable lines, to stand below a message."""
+    from textwrap import indent  # only failures need it, and start-up time counts
+
+    return indent("\n".join(map(printable, log.expandtabs().splitlines())), "  ")
+
+
 def as_seen(text: str) -> str:
     """Return the text as a reader sees it, with no invisible characters and no odd spaces."""
     if not text.isascii():

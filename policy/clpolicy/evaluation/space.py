@@ -35,9 +35,6 @@ class State(NamedTuple):
     open: list[int]
     needs: list[int]
 
-    def needing(self, role: int, count: int) -> State:
-        return State(self.open, [*self.needs[:role], count, *self.needs[role + 1 :]])
-
     def allows(self, move: Move) -> bool:
         return bool(self.open[move.role] & move.bit)
 

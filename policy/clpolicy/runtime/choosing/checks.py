@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from textwrap import indent
 
 from ...errors import BuildError
 from ...facts.table import Facts
 from ...language.model import Check
-from ...text import printable, quote
+from ...text import indented_log, quote
 from ..drivers.jobs import KernelTest, Result
 from ..drivers.probe import LiveMachine
 from ..drivers.trials import Trial
@@ -81,6 +80,5 @@ def why_it_never_builds(name: str, results: Results) -> str | None:
     errors = [f for f in faults if f and (f.kind, f.stage) == (FaultKind.ERROR, Stage.BUILDING)]
     if not errors or len(errors) < len(faults):
         return None
-    lines = (errors[0].log.strip() or errors[0].detail).expandtabs().splitlines()
-    log = indent("\n".join(map(printable, lines)), "  ")
+    log = indented_log(errors[0].log.strip() or errors[0].detail)
     return f"the check {quote(name)} builds on no device that was tried:\n{log}"

@@ -41,6 +41,9 @@ class DeviceFindings(NamedTuple):
         """Why each device that has a problem cannot be used."""
         return {id: printable(str(problem)) for id, problem in self.problems.items()}
 
+    def with_problem(self, id: str, problem: Problem) -> DeviceFindings:
+        return self._replace(problems={**self.problems, id: problem})
+
     def without_busy(self) -> DeviceFindings:
         """Return the findings under which the devices that were busy get another chance."""
         busy = self.busy

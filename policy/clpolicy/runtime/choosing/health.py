@@ -73,8 +73,7 @@ class HealthChecks:
                 if result.shortage:
                     warn(note)
             elif result.fault:
-                problem = self._problem(device, result.fault)
-                findings = findings._replace(problems={**findings.problems, device.id: problem})
+                findings = findings.with_problem(device.id, self._problem(device, result.fault))
         return findings
 
     def _why_inconclusive(self, device: Device, result: Result) -> str | None:

@@ -259,9 +259,7 @@ class Chooser:
         role, device, cause = failure.role, failure.device, failure.__cause__
         busy = self._health and self._health.busy_problem(device.id, failure.refusal, str(cause))
         if busy:
-            self._learn(
-                self.findings._replace(problems={**self.findings.problems, device.id: busy})
-            )
+            self._learn(self.findings.with_problem(device.id, busy))
         if not falls_back:
             raise cause or failure from None
         if not busy:

@@ -215,12 +215,12 @@ def _deciding_checks(
     if can_gain_by_failing(policy, [pin.condition for pin in pins]):
         ids.update(device.id for device in findings.listed.devices)
 
-    pairs = []
+    choice, pairs = choice_in(outcome), []
     for id in sorted(ids):
 
         def would_change(names: Sequence[str], id: str = id) -> bool:
             evaluator = evaluator_for(findings.supposing_failed(id, names))
-            return choice_in(evaluator.run(state.changes, state.occupancy)) != choice_in(outcome)
+            return choice_in(evaluator.run(state.changes, state.occupancy)) != choice
 
         untried = [name for name in policy.checks if (id, name) not in findings.checks]
         pairs += [(id, name) for name in deciding_checks(untried, would_change)]

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from textwrap import indent
 
 from ...errors import BuildError, NoVariantError, PolicyError, warn
 from ...evaluation.variants import Form, form_of_variant, obstacles
 from ...language.model import Variant
-from ...text import did_you_mean, printable, quote
+from ...text import did_you_mean, indented_log, printable, quote
 from .building import BuiltProgram, Target, build
 
 
@@ -79,4 +78,4 @@ def _key(name: str, defines: Mapping[str, object]) -> tuple[str, str]:
 
 
 def _listed(logs: list[str]) -> str:
-    return indent("\n".join(map(printable, "\n".join(logs).expandtabs().splitlines())), "  ")
+    return indented_log("\n".join(logs))
