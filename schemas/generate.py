@@ -88,6 +88,8 @@ def fact_test(fact: Fact) -> Schema:
         return FLAG
     if fact.is_ordered:
         pattern = f"^{COMPARISON}(,{COMPARISON})*$"
+        if fact.name == "driver_version":  # which may be pasted whole, with words and commas
+            pattern = r"^\s*(==|!=|<=|>=|<|>)\s*\S"
         title = 'a comparison, such as ">=8"'
         if fact.is_version:
             return one_or_list({"title": title, "type": ["string"], "pattern": pattern}, title)

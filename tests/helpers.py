@@ -5,12 +5,14 @@ import subprocess
 import sys
 import textwrap
 import time
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import yaml
 
-from clpolicy import evaluate, load_machine
+from clpolicy import InvalidMachineError, evaluate, load_machine
 
 ROOT = Path(__file__).parents[1]
 SYSTEM_DRIVERS = Path("/etc/OpenCL/vendors")
@@ -88,6 +90,16 @@ def policy_of(roles, **keys):
 
 def machine_of(*devices):
     return load_machine({"version": 1, "devices": list(devices)})
+
+
+def corpus_machines():
+    """Return the machines of the public dumps that are whole enough to read."""
+    machines = []
+    for path in sorted(CORPUS.glob("machines/*/*")):
+        with warnings.catch_warnings(), suppress(InvalidMachineError):
+            warnings.simplefilter("ignore")
+            machines.append(load_machine(path))
+    return machines
 
 
 def gpu(name, gflops=None, **facts):

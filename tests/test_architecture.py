@@ -13,7 +13,8 @@ PACKAGE = ROOT / "policy/clpolicy"
 LAYERS = {
     (): [
         {"__init__", "errors", "frozen", "text"},
-        {"progress"},
+        {"progress", "typos"},
+        {"variables"},
         {"documents"},
         {"facts"},
         {"language"},

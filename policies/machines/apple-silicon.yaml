@@ -5,6 +5,8 @@ devices:
   - name: Apple M2 Pro
     type: gpu
     platform: Apple
+    os: macos
+    host_arch: aarch64
     opencl_version: "1.2"
     opencl_c_version: ["1.0", "1.1", "1.2"]
     driver_version: "1.2"

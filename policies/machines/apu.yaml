@@ -6,6 +6,8 @@ devices:
     board: AMD Radeon 780M
     type: gpu
     platform: AMD Accelerated Parallel Processing
+    os: linux
+    host_arch: x86_64
     opencl_version: "2.0"
     opencl_c_version: ["1.0", "1.1", "1.2", "2.0"]
     driver_version: "3625.0"
@@ -40,6 +42,8 @@ devices:
   - name: AMD Radeon 780M (radeonsi, phoenix, LLVM 19.1.1, DRM 3.59, 6.11.0)
     type: gpu
     platform: rusticl
+    os: linux
+    host_arch: x86_64
     opencl_version: "3.0"
     opencl_c_version: ["1.0", "1.1", "1.2", "3.0"]
     spirv_version: ["1.0", "1.1", "1.2", "1.3", "1.4"]
@@ -74,6 +78,8 @@ devices:
   - name: cpu-skylake-avx512-AMD Ryzen 7 7840U w/ Radeon 780M Graphics
     type: cpu
     platform: Portable Computing Language
+    os: linux
+    host_arch: x86_64
     opencl_version: "3.0"
     opencl_c_version: ["1.0", "1.1", "1.2", "3.0"]
     driver_version: "5.0"

@@ -5,6 +5,8 @@ devices:
   - name: cpu-haswell-AMD EPYC 7763 64-Core Processor
     type: cpu
     platform: Portable Computing Language
+    os: linux
+    host_arch: x86_64
     opencl_version: "3.0"
     opencl_c_version: ["1.0", "1.1", "1.2", "3.0"]
     driver_version: "5.0"

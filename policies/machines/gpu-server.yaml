@@ -6,6 +6,8 @@ devices:
     name: NVIDIA A100-SXM4-80GB
     type: gpu
     platform: NVIDIA CUDA
+    os: linux
+    host_arch: x86_64
     opencl_version: "3.0"
     opencl_c_version: ["1.0", "1.1", "1.2", "3.0"]
     driver_version: 535.104.05
@@ -45,6 +47,8 @@ devices:
   - name: cpu-haswell-AMD EPYC 7543 32-Core Processor
     type: cpu
     platform: Portable Computing Language
+    os: linux
+    host_arch: x86_64
     opencl_version: "3.0"
     opencl_c_version: ["1.0", "1.1", "1.2", "3.0"]
     driver_version: "5.0"

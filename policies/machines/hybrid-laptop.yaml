@@ -5,6 +5,8 @@ devices:
   - name: Intel(R) Iris(R) Xe Graphics
     type: gpu
     platform: Intel(R) OpenCL Graphics
+    os: linux
+    host_arch: x86_64
     opencl_version: "3.0"
     opencl_c_version: ["1.0", "1.1", "1.2", "3.0"]
     spirv_version: ["1.2"]
@@ -40,6 +42,8 @@ devices:
   - name: NVIDIA GeForce RTX 4060 Laptop GPU
     type: gpu
     platform: NVIDIA CUDA
+    os: linux
+    host_arch: x86_64
     opencl_version: "3.0"
     opencl_c_version: ["1.0", "1.1", "1.2", "3.0"]
     driver_version: "550.120"
@@ -76,6 +80,8 @@ devices:
   - name: 13th Gen Intel(R) Core(TM) i7-13700H
     type: cpu
     platform: Intel(R) OpenCL
+    os: linux
+    host_arch: x86_64
     opencl_version: "3.0"
     opencl_c_version: ["1.0", "1.1", "1.2", "2.0", "3.0"]
     spirv_version: ["1.0"]

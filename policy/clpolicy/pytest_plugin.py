@@ -96,7 +96,7 @@ def _do_without_a_device(request: pytest.FixtureRequest, why: str, must_fail: bo
 
 
 def _choices(config: pytest.Config, role: str, policy: Source | None = None) -> list[_Choice]:
-    from .evaluation.overrides import variables_read_by
+    from .evaluation.variables import variables_read_by
     from .evaluation.variants import expected_variants
     from .language.layers import require_role
     from .language.loading import DEFAULT_FILE, default_policy_in, policy_in_force

@@ -6,12 +6,18 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 Paint = Callable[[str, str], str]
 """Takes a text and the name of a style, and returns the text to show."""
 
 
 WIDTH = 100  # of all that is written for a terminal
+QUOTATION_MARKS = (
+    "\"'`\u00ab\u00b4\u00bb\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u2033\u2039\u203a"
+    "\u2e42\u300a\u300b\u300c\u300d\u300e\u300f\u301d\u301e\u301f\ufe41\ufe42\ufe43\ufe44"
+    "\uff02\uff07\uff62\uff63\u05f4"
+)
 # These draw nothing, though Unicode files them as marks or letters.
 _BLANK_GLYPHS = "\u034f\u115f\u1160\u3164\uffa0\ufe0e\ufe0f"
 
@@ -44,6 +50,54 @@ def as_seen(text: str) -> str:
     return " ".join(text.split())
 
 
+@lru_cache(maxsize=4096)
+def normalised(text: str) -> str:
+    """Return the form in which texts are compared, whether a user or a driver wrote them.
+
+    >>> normalised("Intel(R) Iris\N{REGISTERED SIGN}  Xe")
+    'intel iris xe'
+    """
+    # The marks go first, because NFKC would turn the trade mark sign into the letters TM.
+    text = re.sub(r"(?i)\((r|tm)\)|[\u00ae\u2122]", " ", text)
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
+        text = re.sub("[\u2012-\u2015\u2212]", "-", text)  # Editors turn hyphens into dashes.
+    return as_seen(text).casefold()
+
+
+def split_outside_brackets(text: str, separator: str) -> list[str]:
+    """Cut a text at each match of a regular expression that stands in no brackets.
+
+    The pieces are stripped, and empty ones are left out.
+
+    >>> split_outside_brackets("RX 6800 (navi21, LLVM 15), cpu", ",")
+    ['RX 6800 (navi21, LLVM 15)', 'cpu']
+    """
+    cuts: list[tuple[int, int]] = []
+    depth = 0
+    for mark in re.finditer(rf"[][(){{}}]|{separator}", text):
+        if mark[0] in ("(", "[", "{"):
+            depth += 1
+        elif mark[0] not in (")", "]", "}"):
+            cuts += [] if depth else [mark.span()]
+        elif depth:
+            depth -= 1
+        else:  # The text is a piece of a name, and began inside its brackets.
+            cuts.clear()
+    starts = [0, *(end for _, end in cuts)]
+    ends = [*(start for start, _ in cuts), len(text)]
+    pieces = (text[start:end].strip() for start, end in zip(starts, ends, strict=True))
+    return [piece for piece in pieces if piece]
+
+
+def literal(value: object) -> str:
+    """Return an argument as Python would write it, for a message."""
+    try:
+        return repr(value)
+    except ValueError:  # Python refuses to write a number of thousands of digits.
+        return "..."
+
+
 def shorten(text: str, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
@@ -59,19 +113,6 @@ def series(words: Iterable[str], conjunction: str = "and") -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    import difflib  # only mistakes need it, and start-up time counts
-
-    by_folded = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(word[:100].lower(), by_folded, n=1, cutoff=cutoff)
-    return by_folded[matches[0]] if matches else None
-
-
-def did_you_mean(word: str, known: Iterable[str]) -> str | None:
-    match = nearest(word, known)
-    return None if match is None else f"did you mean {quote(match)}?"
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -29,7 +29,7 @@ def test_explain_as_json(cli):
     role = json.loads(output)["roles"]["compute"]
     assert status == 0
     assert [set(device) for device in role["devices"]] == [
-        {"id", "name", "platform", "missed", "rule", "score"}
+        {"id", "name", "platform", "missed", "rule", "score", "settings"}
     ]
     assert role["others"][-1]["reasons"] == ["rule gpu: type is cpu, needs gpu"]
 
@@ -65,7 +65,7 @@ def test_explain_reads_standard_input_and_the_users_file(cli, monkeypatch):
 def test_exit_status(cli, arguments, status):
     write("good.yaml", POLICY)
     write("bad.yaml", POLICY.replace("type", "typ"))
-    write("doubtful.yaml", POLICY.replace("type: gpu", "vendor: nvidai-corp"))
+    write("doubtful.yaml", POLICY.replace("type: gpu", "vendor: nvidiiaa"))
     found, output, errors = cli(*arguments.split())
     assert found == status
     if status == 2:

@@ -123,3 +123,22 @@ def test_a_packages_policy_is_named_without_importing_it(cli, folder, monkeypatc
     assert "has no file `x.yaml`" in cli("explain", "app:x.yaml", "--machine", "apu")[2]
     assert "no package `nope`" in cli("lint", "nope:policy.yaml")[2]
     assert "app" not in sys.modules
+
+
+def test_the_table_says_why_a_machine_has_no_device_and_shows_boards(cli):
+    write("policy.yaml", "version: 1\nroles: {a: {require: {fp64: true}}}")
+    lost = [{"vendor": "nvidia", "name": "RTX 3060", "cause": "unknown"}]
+    machines = {
+        "amd": {"devices": [gpu("gfx803", board="Radeon RX 580", fp64=True)]},
+        "empty": {"devices": []},
+        "lost": {"devices": [], "missing": lost},
+        "mac": {"devices": [cpu("Host", 99), gpu("Apple M1", 9, fp64=False)]},
+    }
+    for name, machine in machines.items():
+        write(f"fleet/{name}", json.dumps({"version": 1, **machine}))
+    assert cli("explain", "--machine", "fleet")[1].splitlines()[4:] == [
+        "amd      gfx803 (Radeon RX 580)",
+        "empty    no device; OpenCL lists none",
+        "lost     no device; OpenCL does not list RTX 3060",
+        "mac      no device; Apple M1: require: fp64 is false, needs true",
+    ]

@@ -6,6 +6,7 @@
 //                               crash, hang, error, busy, wrong (the launch is skipped), or
 //                               abort (the launch is accepted, and its event ends in an error)
 //   TEST_GPU_NAME="NVIDIA H100" the GPUs have this name, and nothing listed depends on the host
+//   TEST_NO_ADDRESS=1           the GPUs give no PCI address, as under Clover
 //   POCL_TEST_OLD=1             the platform is of OpenCL 1.2, with only cl_khr_il_program's call
 //   TEST_FAULT_IN=word          a build goes wrong only if its source holds this word
 //   TEST_LOG=file               gets a line "pid step device" for each such step
@@ -114,7 +115,8 @@ static int device_info(void *device, uint32_t query, size_t room, void *out, siz
     case 0x102C: strcpy(text, "Test"); break;
     case 0x1030:
         ask(device, query, sizeof text - 64, text, NULL);
-        strcat(text, " cl_khr_device_uuid cl_khr_pci_bus_info");
+        strcat(text, " cl_khr_device_uuid");
+        if (!getenv("TEST_NO_ADDRESS")) strcat(text, " cl_khr_pci_bus_info");
         break;
     default: return ask(device, query, room, out, size_out);
     }

@@ -68,7 +68,7 @@ def test_pyopencl_ctx_means_nothing_on_a_recorded_machine():
 
 def test_mistakes_are_told():
     with pytest.warns(PolicyWarning, match="did you mean `CLPOLICY_ROLE_MY_ROLE`"):
-        chosen(environ={"CLPOLICY_ROLE_MYROLE": "cpu"})
+        chosen(environ={"CLPOLICY_ROLE_MYROLES": "cpu"})
     with pytest.raises(PolicyError, match="did you mean `my-role`"):
         chosen(pins={"myrole": "cpu"})
     with pytest.raises(InvalidPolicyError, match=r"CLPOLICY_DEVICES=type: tpu: .*not a known"):

@@ -73,7 +73,7 @@ def test_holds(reasons, condition):
     [
         ('cache_size: ">=512 KiB"', "cache_size is 256 KiB, needs >=512 KiB"),
         ('name: "==GeForce"', "name is GeForce GTX 1080 (R) [x], needs `==GeForce`"),
-        ("name: G?X", "name is GeForce GTX 1080 (R) [x], needs `G?X`"),
+        ("name: G.X", "name is GeForce GTX 1080 (R) [x], needs `G.X`"),
         ("extensions: [cl_khr_spir, cl_khr_fp64]", "extensions lacks cl_khr_spir"),
         ('clock_mhz: "!=5"', "clock_mhz is unknown, needs !=5"),
         ("svm: false", "svm is unknown, needs false"),
@@ -103,7 +103,7 @@ def test_every_failed_test_is_a_reason(reasons):
         ("type: gpus", "did you mean `gpu`"),
         ("Type: gpu", "did you mean `type`"),
         ("type:gpu", "space after the colon"),
-        ("name: \u201cRTX\u201d", "curly quotes"),
+        ("name: \u201cRTX\u201d", "write name: RTX"),
         ("any: []", "one or more"),
         ("extensions: []", "needs a value"),
         ("pci: 65", "not a PCI address"),

@@ -32,7 +32,7 @@ def test_extending_changes_only_the_keys_given():
     (chosen,) = evaluate(policy, machine_of(*devices))["a"].chosen
     assert (chosen.facts.name, chosen.settings, chosen.lease) == (
         "radeon",
-        {"x": 5, "y": 2},
+        {"x": 5, "y": 5},
         "skip",
     )
     queues = [queue[:2] for queue in policy.roles["a"].queues]

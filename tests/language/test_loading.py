@@ -66,7 +66,7 @@ def test_a_missing_file_is_a_policy_error(tmp_path):
 def test_a_rules_settings_lie_over_the_roles(tmp_path):
     text = """
         version: 1
-        x-common: &common {tile: 8, mode: no, table: {1: a}}
+        x-common: &common {tile: 8, mode: 'no', table: {1: a}}
         roles:
           a: {settings: *common, rules: [{settings: {tile: 010}}]}
           empty:

@@ -27,7 +27,7 @@ def ids(selector, machine=MACHINE):
         " NVIDIA : 1 ": "b", "all:2": "c", "cpu:1": "", "amd:0": "d", "apple:0": "",
         "0:*": "ab", "7:*": "", "all": "abcd", "ALL:3,0": "da", "0:1,0": "ba", "0:0,2:0": "ad",
         "cpu,nvidia": "cab", "cpu, amd,": "cd", "!cpu": "abd", "!0:0,1": "cd", "0:*,!1080": "b",
-        "!cpu,*": "abd", "!gpu:9": "abcd", "1080": "a", "100": "b", "10": "", "108": "",
+        "*,!cpu": "abd", "!gpu:9": "abcd", "1080": "a", "100": "b", "10": "", "108": "",
         MESA: "d", "radeonsi, navi21": "d", "Xeon, Gold": "c", "!Xeon, Gold": "abd",
         f"cpu,{MESA}": "cd", "vendor: nvidia, name: A100": "b", "!vendor:nvidia, name:A100": "acd",
         "cpu,{vendor: nvidia, name: A100}": "cb", "all: [{type: cpu}]": "c", "name:1080": "a",
@@ -72,6 +72,7 @@ def test_any_list_is_its_terms_in_order_less_those_taken_away():
         wanted = [terms[term] for removes, term in drawn if not removes] or ["abcd"]
         removed = "".join(terms[term] for removes, term in drawn if removes)
         expected = "".join(id for id in dict.fromkeys("".join(wanted)) if id not in removed)
+        drawn.sort(key=lambda pair: pair[0])  # In one text, a plain term cannot follow a `!` term.
         texts = ["!" * removes + term for removes, term in drawn]
         assert (
             ids(texts)

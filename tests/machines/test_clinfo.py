@@ -19,6 +19,7 @@ from tests.helpers import (
     policy_of,
     python,
     run,
+    write,
 )
 
 DUMPS = Path(__file__).with_name("dumps")
@@ -106,6 +107,76 @@ def outcome(path):
             return load_machine(path).devices, " ".join(str(w.message) for w in caught)
         except InvalidMachineError as error:
             return (), str(error)
+
+
+def as_mailed(text, width, quoting=""):
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    pieces = (piece for line in text.splitlines() for piece in wrapper.wrap(line) or [""])
+    return "".join(f"{quoting}{piece}\n" for piece in pieces)
+
+
+def dump_with(*rows):
+    start = [("Number of platforms", 1), ("  Platform Name", "Apple"), ("Number of devices", 1)]
+    return "".join(f"{label:50}{value}\n" for label, value in (*start, *rows))
+
+
+@pytest.mark.parametrize(("width", "quoting"), [(72, ""), (76, "> "), (100, "")])
+@pytest.mark.parametrize("form", ["plain", "amd", "json"])
+def test_lines_that_a_mail_program_wrapped_are_rejoined(tmp_path, form, width, quoting):
+    mailed = as_mailed((DUMPS / f"{form}.txt").read_text(), width, quoting)
+    devices, _ = outcome(write(tmp_path / "mail", mailed))
+    assert devices == load_machine(DUMPS / f"{form}.txt").devices
+
+
+def test_one_wrapped_line_is_rejoined_with_a_warning_and_prose_is_not(tmp_path):
+    name = "NVIDIA GeForce RTX 4060 Laptop GPU"
+    text = dump_with(("  Device Name", name), ("  Device Type", "GPU"), ("  Device Vendor", name))
+    (device,), complaints = outcome(write(tmp_path / "mail", as_mailed(text, 72)))
+    assert (device.name, ":4:1: long lines are wrapped" in complaints) == (name, True)
+    (device,), complaints = outcome(write(tmp_path / "prose", f"{text}Thanks for looking\n"))
+    assert (device.vendor_name, "wrapped" in complaints) == (name, False)
+
+
+@needs_corpus
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [72, 78, 100])
+def test_no_real_dump_is_misread_in_silence_once_it_is_mailed(tmp_path, width):
+    for name in INDEX:
+        path = CORPUS / "machines" / name
+        mailed = as_mailed(path.read_text("utf-8", "replace"), width)
+        devices, complaints = outcome(write(tmp_path / "mail", mailed))
+        assert devices == outcome(path)[0] or "wrapped" in complaints, name
+
+
+def test_a_drivers_text_is_whole_though_it_looks_like_two_lines(tmp_path):
+    text = "OpenCL 2.0 QUALCOMM build: x Local Branch:  Remote Branch: y Compiler E031.37.12.01"
+    rows = ("  Device Name", "Adreno"), ("  Driver Version", text), ("  Device Type", "GPU")
+    (device,), _ = outcome(write(tmp_path / "dump", dump_with(*rows)))
+    assert facts(device, "driver_text", "driver_version") == (text, "31.37.12.01")
+
+
+def test_apples_dump_gives_its_system_and_when_cut_no_speed_in_double_precision(tmp_path):
+    text = dump_with(("  Device Name", "Apple M1"), ("  Device Type", "GPU"))
+    (device,), _ = outcome(write(tmp_path / "dump", text))
+    assert facts(device, "os", "fp64", "gflops_fp64") == ("macos", None, None)
+
+
+@pytest.mark.parametrize(
+    ("version", "system"),
+    [("3.0 PoCL 3.1  Linux, RELOC", "linux"), ("2.1 WINDOWS", "windows"), ("3.0 CUDA", None)],
+)
+def test_a_platforms_version_may_show_the_system(tmp_path, version, system):
+    text = f"""
+        Number of platforms  1
+          Platform Name  P
+          Platform Version  OpenCL {version}
+          Platform Name  P
+        Number of devices  1
+          Device Name  x
+          Device Type  CPU
+    """
+    (device,), _ = outcome(write(tmp_path / "dump", text))
+    assert device.os == system
 
 
 def assert_no_wrong_fact(devices, whole):

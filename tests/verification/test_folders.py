@@ -1,11 +1,14 @@
 """`lint`, `test` and `diff` pass over nothing that is ours."""
 
 import json
+import os
+import re
 import sys
 from pathlib import Path
 
 import pytest
 
+from clpolicy import load_machine
 from tests.helpers import gpu, policy_of, run, write
 
 GOOD = "version: 1\nroles: {a: }"
@@ -97,3 +100,89 @@ def test_lint_takes_a_damaged_sites_file(cli, start):
     write("good.yaml", GOOD)
     write("site.yaml", f"{start}: [match: {{vendor: nvidia}}]")
     assert cli("lint", ".")[0] == 1
+
+
+def a_fleet_test(cli):
+    case = {"machine": "fleet", "policy": policy_of("a: {require: {fp64: true}}")}
+    write("tests.yaml", a_test_file(**case))
+    write("fleet/good.json", json.dumps({"version": 1, "devices": [gpu("x", fp64=True)]}))
+    return cli("test", "tests.yaml")
+
+
+def test_a_test_over_a_folder_names_each_file_that_it_passes_over(cli):
+    passed_over = ["crashed.txt", "packed.json.gz", ".hidden.json", ".old/a.json"]
+    for name in passed_over:
+        write(f"fleet/{name}", "Segmentation fault")
+    status, _, errors = a_fleet_test(cli)
+    named = re.findall(r"note: fleet.(\S+) is skipped", errors)
+    assert (status, named) == (0, [".hidden.json", ".old", "crashed.txt", "packed.json.gz"])
+    assert cli("lint", "--strict", "tests.yaml")[0] == 0
+
+
+@pytest.mark.linux
+def test_a_test_over_a_folder_follows_links_and_goes_round_no_circle(cli, folder):
+    write("elsewhere/bad.json", json.dumps({"version": 1, "devices": [gpu("x", fp64=False)]}))
+    (folder / "fleet").mkdir()
+    for link, target in {
+        "linked": "elsewhere",
+        "again": "elsewhere",
+        "up": ".",
+        "me": "fleet",
+    }.items():
+        (folder / "fleet" / link).symlink_to(folder / target)
+    os.mkfifo("fleet/pipe")
+    status, output, errors = a_fleet_test(cli)
+    assert (status, output.count("bad.json")) == (1, 1)
+    assert re.findall(r"note: fleet/(\S+) is skipped", errors) == ["pipe", "up"]
+
+
+def test_test_and_diff_name_each_tested_fact_that_a_machine_does_not_give(cli):
+    deny = [{"match": {"os": "macos"}}, {"match": {"name": "y", "ecc": True}}]
+    write("old.yaml", GOOD)
+    write("new.yaml", json.dumps(policy_of("a:", deny=deny)))
+    for number in range(5):
+        devices = [gpu("x", ecc=False), gpu("z")]
+        write(f"fleet/{number}.json", json.dumps({"version": 1, "devices": devices}))
+    write("tests.yaml", a_test_file(machine="fleet", policy="new.yaml"))
+    for command in ("test tests.yaml", "diff old.yaml new.yaml --machine fleet"):
+        status, _, errors = cli(*command.split())
+        (note,) = errors.splitlines()
+        assert (status, "`os` is unknown on" in note, "and 2 more" in note) == (0, True, True)
+
+
+def test_the_shipped_machines_and_apples_dumps_give_their_system(cli):
+    write("old.yaml", GOOD)
+    write("new.yaml", json.dumps(policy_of("a:", deny=[{"match": {"os": "macos"}}])))
+    write(
+        "mac.txt", "Platform Name  Apple\nNumber of devices  1\nDevice Name  M1\nDevice Type  GPU\n"
+    )
+    shipped = ["apple-silicon", "apu", "ci-runner", "gpu-server", "hybrid-laptop"]
+    output = cli("diff", "old.yaml", "new.yaml", "--machine", "mac.txt", *shipped)[1]
+    assert output.endswith("2 of 6 machines would change\n")
+    assert all(d.os and d.host_arch for name in shipped for d in load_machine(name).devices)
+
+
+CHECK = "version: 1\nchecks: {right: {source: x}}\n"
+
+
+@pytest.mark.parametrize(
+    ("policy", "layer", "warned_of"),
+    [
+        (CHECK + "roles: {a: }", None, ["policy.yaml"]),
+        (CHECK + "roles: {a: {require: {passes: Right}}}", None, []),
+        (
+            CHECK + "roles: {a: }",
+            "version: 1\nroles: {a: {extend: true, require: {passes: right}}}",
+            [],
+        ),
+        (CHECK + "roles: {a: {require: {passes: right}}}", CHECK + "layer: true", []),
+        (GOOD, CHECK + "layer: true", ["layer.yaml"]),
+        (None, CHECK + "layer: true", []),
+    ],
+)
+def test_lint_warns_of_a_check_that_is_never_run(cli, policy, layer, warned_of):
+    for name, text in {"policy.yaml": policy, "layer.yaml": layer}.items():
+        if text:
+            write(name, text)
+    findings = json.loads(cli("lint", "--format", "json")[1])
+    assert [(f["path"], f["code"]) for f in findings] == [(p, "no-effect") for p in warned_of]

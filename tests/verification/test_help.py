@@ -59,3 +59,84 @@ def test_a_missing_header_is_found(cli, source, severities):
         cli, "programs: {p: [{file: k.cl, options: -I inc}]}\nroles: {a: {programs: p}}"
     )
     assert [finding["severity"] for finding in findings] == severities
+
+
+RULES = "rules: [{match: {type: gpu}}, {match: {type: cpu}}]"
+
+
+@pytest.mark.parametrize(
+    ("guess", "form"),
+    [
+        ("prefer: [gpu, cpu]", RULES),
+        ("rules: [gpu, cpu]", RULES),
+        ("prefer: nvidia", "rules: [{match: {vendor: nvidia}}, {match: {}}]"),
+        ("prefer: [dgpu, any]", "rules: [{match: {type: gpu, integrated: false}}, {match: {}}]"),
+        ("prefer: fastest", "prefer: [{most: gflops}]"),
+        ("prefer: {type: gpu}", "prefer: [{match: {type: gpu}}]"),
+        ("prefer: {least: gflops}", "prefer: [{least: gflops}]"),
+        ("fallback: cpu", RULES),
+        ("require: {type: gpu}, fallback: cpu", RULES),
+        ("exclude: {vendor: intel}", "require: {not: {vendor: intel}}"),
+        ("avoid: [cpu, Iris]", "require: {not: {any: [{type: cpu}, {name: Iris}]}}"),
+        ("deny: [match: {ecc: true}]", "require: {not: {ecc: true}}"),
+        ("include: [gpu, fp64]", "require: {all: [{type: gpu}, {fp64: true}]}"),
+        ("include: [gpu, cpu]", "require: {any: [{type: gpu}, {type: cpu}]}"),
+        ("discrete: true", "require: {type: gpu, integrated: false}"),
+        ("vram: '>2 GiB'", 'require: {global_memory: ">2 GiB"}'),
+        ("required: false", "optional: true"),
+        ("shared: false", "exclusive: true"),
+    ],
+)
+def test_a_guess_in_a_role_gets_a_form_that_is_accepted(cli, guess, form):
+    assert form in lint(cli, f"roles: {{a: {{{guess}}}}}")[0]["help"]
+    assert [f for f in lint(cli, f"roles: {{a: {{{form}}}}}") if f["severity"] != "note"] == []
+
+
+@pytest.mark.parametrize(
+    ("guess", "form"),
+    [
+        ("discrete: true", "type: gpu, integrated: false"),
+        ("is_discrete: no", "type: gpu, integrated: true"),
+        ("unavailable: true", "available: false"),
+        ("gpu: false", "not: {type: gpu}"),
+        ("exclude: cpu", "not: {type: cpu}"),
+        ("type:gpu", "type: gpu"),
+        ("type: '!cpu'", "not: {type: cpu}"),
+        ("type: gpu or cpu", "type: [gpu, cpu]"),
+        ("vendor: nvidia, amd", "vendor: [nvidia, amd]"),
+        ("vendor: Advanced Micro Devices, Inc.", 'vendor: "Advanced Micro Devices, Inc."'),
+    ],
+)
+def test_a_guess_in_a_condition_gets_a_form_that_keeps_its_meaning(cli, guess, form):
+    (finding,) = lint(cli, f"roles: {{a: {{require: {{{guess}}}}}}}")
+    assert finding["help"].endswith(form)
+
+
+@pytest.mark.parametrize(
+    ("text", "form"),
+    [
+        ("roles:\n  a:\n    require:\n      type:gpu", "type: gpu"),
+        ("roles:\n  a:\n    require:\n      type:gpu\n      fp64: true", "type: gpu"),
+        ("roles:\n  a:\n    type:gpu", "a: {require: {type: gpu}}"),
+        ("roles: {a: {require: cl_khr_fp64}}", "{extensions: cl_khr_fp64}"),
+        ("roles: {a: {rules: [{match: {}}], fallback: cpu}}", "- {match: {type: cpu}}"),
+        ("roles: {a: {rules: [{except: amd}]}}", "match: {not: {vendor: amd}}"),
+        ("roles: {a: {require: {fp64: true}, exclude: amd}}", "`require`: not: {vendor: amd}"),
+        ("roles: {a: }\nexclude: [intel]", "deny: [{match: {vendor: intel}}]"),
+        ("roles: {a: }\ndeny: [nvidia]", "deny: [{match: {vendor: nvidia}}]"),
+        ("roles: {a: }\ndeny: {vendor: amd}", "deny: [{match: {vendor: amd}}]"),
+        ("roles: {a: }\nfallback: cpu", RULES),
+        ("roles: {a: }\ncorrections: [{match: {}, set: {discrete: true}}]", "integrated: false"),
+        (
+            "policy: fastest-gpu\ntests: [{name: n, machine: apu, expect: {a: {vendor: nvidia}}}]",
+            "a: {device: {vendor: nvidia}}",
+        ),
+        (
+            "policy: fastest-gpu\ntests: [{name: n, machine: apu, expect: {a: nvidia}}]",
+            "a: {device: nvidia}",
+        ),
+    ],
+)
+def test_other_guesses_get_the_right_form(cli, text, form):
+    (finding,) = lint(cli, text)
+    assert finding["help"].endswith(form)

@@ -99,7 +99,7 @@ def test_a_rule_with_apart_from_shadows_only_what_avoids_the_same_roles(codes):
         ),
         ("a: {require: {vendor: nvida}}", ["misspelt"]),
         ("a: {require: {extensions: [cl_khr_fp46, cl_khr_fp8]}}", ["misspelt"]),
-        ("a: {require: {global_memory: '>=8', name: RTX.*}}", ["taken-literally"] * 2),
+        ("a: {require: {global_memory: '>=8', name: RTX|GTX}}", ["taken-literally"] * 2),
         ("a: {prefer: [{match: {gflops: '>2, <1'}}]}", ["dead-condition"]),
         ("a: {require: {extensions: fp64}}", ["misspelt"]),
         ("a: {require: {opencl_c_features: __opencl_c_image}}", ["misspelt"]),

@@ -6,13 +6,11 @@ from argparse import Namespace
 from collections.abc import Mapping
 
 from ..errors import PolicyError
-from ..evaluation.corrections import under_sites
 from ..evaluation.evaluator import evaluate
 from ..evaluation.plan import NoDeviceError
 from ..facts.table import Facts
 from ..progress import progress_bar
-from ..runtime.choosing.request import current_folder
-from ..runtime.choosing.sites import sites_in_force
+from ..runtime.choosing.sites import under_live_sites
 from ..runtime.drivers.measurements import MEASURED, measure, store_measurements
 from ..runtime.drivers.probe import LiveMachine, probe
 from ..runtime.environment import read_environment
@@ -55,7 +53,7 @@ def _measure_all(selector: str) -> tuple[dict[Facts, Mapping[str, float]], bool]
     live = probe(environment)
     for problem in live.machine.problems:
         complain("warning", problem)
-    machine = under_sites(sites_in_force(environment, current_folder()), live.machine)
+    machine, _ = under_live_sites(live.machine, environment)
     plan = evaluate(_ANY_DEVICE, machine, environ=environment.given, pins={"device": selector})
     if not plan.ok:
         raise NoDeviceError(plan)

@@ -12,8 +12,9 @@ from ..language.loading import policy_in_force
 from ..language.model import Lease
 from ..text import counted, printable, to_json
 from ..verification.diff import Change, changes
+from ..verification.gaps import Gaps
 from .inputs import Fleet
-from .output import markdown, paint_for
+from .output import complain, markdown, paint_for
 
 _Chosen = tuple[Candidate, ...] | None
 
@@ -21,7 +22,13 @@ _Chosen = tuple[Candidate, ...] | None
 def run(options: Namespace) -> bool:
     old, new = policy_in_force(options.old, {}), policy_in_force(options.new, {})
     machines = Fleet(options.machine)
-    fleet = {name: changes(old, new, machine) for name, machine in machines}
+    fleet, gaps = {}, Gaps()
+    for name, machine in machines:
+        fleet[name] = changes(old, new, machine)
+        gaps.add(old, name, machine)
+        gaps.add(new, name, machine)
+    for note in gaps.notes():
+        complain("note", note)
     changed = {name: found for name, found in fleet.items() if found}
     summary = f"{len(changed)} of {counted(len(fleet), 'machine')} would change"
     if options.format == "json":

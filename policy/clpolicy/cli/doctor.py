@@ -6,30 +6,36 @@ import sys
 from argparse import Namespace
 from collections.abc import Container, Iterator, Sequence
 
-from ..evaluation.corrections import under_sites
+from ..documents.findings import InvalidPolicyError
 from ..evaluation.explanation import NO_DRIVER, missing_lines
 from ..facts.table import Facts
 from ..machines.machine import Machine
 from ..machines.missing import MissingGpu
-from ..runtime.choosing.request import current_folder
-from ..runtime.choosing.sites import sites_in_force
+from ..runtime.choosing.sites import under_live_sites
 from ..runtime.drivers.doctor import DriverHealth, examine
 from ..runtime.environment import read_environment
 from ..text import Paint, printable, to_json, wrapped
-from .output import paint_for
+from .output import complain, paint_for
 
 
 def run(options: Namespace) -> bool:
     environment = read_environment()
     examined = examine(environment)
     machine, drivers = examined.machine, examined.drivers
-    if machine.missing:
-        machine = under_sites(sites_in_force(environment, current_folder()), machine)
+    is_site_valid = True
+    try:
+        machine, notes = under_live_sites(machine, environment)
+    except InvalidPolicyError as error:  # The drivers' health is still worth showing.
+        complain("error", str(error))
+        notes, is_site_valid = [], False
+    for note in notes:
+        complain("note", note)
     gpus = _listed_gpus(examined.machine)
     has_a_gpu = any(view.id not in examined.failed for views in gpus for view in views)
     is_a_gpu_lost = any(g.is_lost and not (g.integrated and has_a_gpu) for g in machine.missing)
     has_devices = any(driver.devices for driver in drivers)
-    is_healthy = has_devices and not is_a_gpu_lost and not any(d.problem for d in drivers)
+    has_a_fault = is_a_gpu_lost or any(driver.problem for driver in drivers)
+    is_healthy = has_devices and is_site_valid and not has_a_fault
     if options.format == "json":
         missing = [gpu.data() for gpu in machine.missing]
         print(to_json({"ok": is_healthy, "missing": missing, "drivers": list(map(_data, drivers))}))

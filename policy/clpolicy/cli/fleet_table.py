@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 
-from ..evaluation.candidates import RolePlan
-from ..evaluation.summaries import devices_of, rules_of
+from ..evaluation.plan import Plan
+from ..evaluation.summaries import devices_of, label_of, rules_of, why_unplaced
 from ..language.model import Policy
 from ..text import WIDTH, Paint, counted, printable, wrapped
 
@@ -31,16 +31,19 @@ class FleetTable:
                 self._counts[name].update({rule.name: 0 for rule in role.rules})
         self._has_rules = {name for name, counts in self._counts.items() if counts}
 
-    def add(self, machine: str, roles: Mapping[str, RolePlan]) -> None:
+    def add(self, machine: str, plan: Plan) -> None:
         self._cells[machine] = {}
-        for name, role in roles.items():
-            if not role.chosen:
-                outcomes = [cell := _NO_DEVICE if role.required else _UNPLACED]
+        for name, role in plan.items():
+            devices = devices_of(role, label_of)
+            if not role.chosen and role.required:
+                outcomes, cell = [_NO_DEVICE], f"{_NO_DEVICE}; {why_unplaced(plan, role)}"
+            elif not role.chosen:
+                outcomes, cell = [_UNPLACED], _UNPLACED
             elif name in self._has_rules:
                 outcomes = rules_of(role)
-                cell = f"{', '.join(outcomes)}: {devices_of(role)}"
+                cell = f"{', '.join(outcomes)}: {devices}"
             else:
-                outcomes, cell = ["placed"], devices_of(role)
+                outcomes, cell = ["placed"], devices
             self._counts[name].update(outcomes)
             self._cells[machine][name] = printable(cell)
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from ..errors import PolicyError
 from ..language.loading import shipped_policies
 from ..machines.loading import shipped_machines
-from ..text import aligned, did_you_mean, printable, quote, series
+from ..text import aligned, printable, quote, series
+from ..typos import did_you_mean
 
 if TYPE_CHECKING:
     from importlib.abc import Traversable

@@ -42,13 +42,14 @@ class Fleet:
                 yield "<stdin>", machine_named("-")
             except InvalidMachineError as error:
                 self.errors["<stdin>"] = str(error)
-        for name, machine, findings, is_skipped in read_fleet(list(sources), Path()):
+        for member in read_fleet(list(sources), Path()):
+            name, machine, findings, is_skipped = member
             is_empty &= is_skipped
             if machine:
                 doubts += [f"{finding.place}: {finding.message}" for finding in findings]
                 yield name, machine
             elif is_skipped:
-                doubts.append(f"{name} is skipped: {findings[0].message}")
+                doubts.append(member.why_skipped)
             else:
                 self.errors[name] = str(InvalidMachineError(errors_in(findings)))
         for doubt in doubts:  # only now, when no progress bar is in the way

@@ -28,6 +28,8 @@ def run(options: Namespace) -> bool:
     pieces = list(_hardware(found))
     for problem in found.machine.problems:
         complain("warning", printable(problem))
+    for note in found.notes:
+        complain("note", note)
     if options.format == "json":
         hardware = [
             {

@@ -14,15 +14,17 @@ from ..errors import PolicyError
 from ..evaluation.explanation import explanation
 from ..text import printable, quote, to_json
 from ..verification.cases import load_test_file
-from ..verification.testing import Result, Uncovered, never_won, run_case
+from ..verification.testing import Result, Uncovered, never_won, run_case, unchecked
 from .inputs import files_of
-from .output import annotation, paint_for
+from .output import annotation, complain, paint_for
 
 
 def run(options: Namespace) -> bool:
     results = [run_case(case) for file in _files(options.files) for case in load_test_file(file)]
     failed = [result for result in results if result.failures]
     uncovered = never_won(results) if options.coverage else []
+    for note in unchecked(results):
+        complain("note", printable(note))
     if options.format == "json":
         data: dict[str, object] = {"tests": list(map(_data, results))}
         if options.coverage:

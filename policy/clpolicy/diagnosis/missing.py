@@ -74,6 +74,29 @@ def is_any_unlisted(cards: Sequence[Card], devices: Sequence[Facts]) -> bool:
     return False
 
 
+def addresses_by_hardware(cards: Sequence[Card], devices: Sequence[Facts]) -> dict[str, str]:
+    """Return the PCI address of each GPU for which one is certain, by its `hardware`.
+
+    A GPU has the address that any of its views gives. One that has none is taken for a card of the
+    system if no other card could be that GPU, and no other GPU could be that card.
+    """
+    addresses = {device.hardware: device.pci for device in devices if device.pci}
+    for vendor in {card.vendor for card in cards}:
+        own = [card for card in cards if card.vendor == vendor]
+        unmatched, spare = _unmatched(own, _hardware_of(vendor, devices))
+        pairs = [(gpu, card) for gpu in spare for card in unmatched if _could_be(gpu, card)]
+        for gpu, card in pairs:
+            rivals = [pair for pair in pairs if pair[0] is gpu or pair[1] is card]
+            if card.pci and not gpu.pci and len(rivals) == 1:
+                addresses[gpu.hardware] = card.pci
+    return addresses
+
+
+def _could_be(gpu: Facts, card: Card) -> bool:
+    kinds = {gpu.integrated, is_integrated(card)}
+    return kinds != {True, False}
+
+
 def _hardware_of(vendor: str, devices: Sequence[Facts]) -> list[Facts]:
     """Return one view of each of a maker's GPUs, with its address if any view has that."""
     views = [d for d in devices if d.vendor == vendor and "gpu" in d.type and not d.emulated]

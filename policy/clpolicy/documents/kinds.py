@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import stat
 import textwrap
@@ -11,8 +10,9 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
-from ..text import nearest
+from ..typos import nearest
 from .files import MACHINE_LIMITS, POLICY_LIMITS, decoded
+from .folders import contents_of
 from .nodes import Node
 from .parser import parse
 
@@ -100,20 +100,16 @@ def kind_of(text: str) -> FileKind:
 
 def files_in(folder: Path, *kinds: FileKind) -> Found:
     """Find the files of these kinds, in this folder and below it."""
-    found = Found([], [])
-
-    def note_closed_folder(error: OSError) -> None:
-        found.notes.append(f"{error.filename} is skipped: {error.strerror}")
-
-    for parent, folders, names in os.walk(folder, onerror=note_closed_folder):
-        folders[:] = sorted(f for f in folders if f[0] != "." and f not in _SKIPPED_FOLDERS)
-        for path in (Path(parent, name) for name in sorted(names)):
-            if path.suffix.lower() not in _SUFFIXES:
-                continue
-            if (kind := kind_of_file(path)) in kinds:
-                found.files.append(path)
-            elif kind is FileKind.OTHER and _kind_by_name(path) in kinds:
-                found.notes.append(f"{path} is skipped as another tool's: it has none of our keys")
+    contents = contents_of(folder, _SKIPPED_FOLDERS)
+    found = Found([], [f"{path} is skipped: {reason}" for path, reason in contents.closed])
+    for path in contents.files:
+        if path.suffix.lower() not in _SUFFIXES:
+            continue
+        kind = kind_of_file(path)
+        if kind in kinds:
+            found.files.append(path)
+        elif kind is FileKind.OTHER and _kind_by_name(path) in kinds:
+            found.notes.append(f"{path} is skipped as another tool's: it has none of our keys")
     return found
 
 

@@ -4,10 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from enum import IntEnum
 from typing import Any
 
 from .files import Limits
 from .findings import Position, UnreadableError
+
+_LARGEST_NUMBER = 10**400  # Python refuses to write a much longer one as text.
+
+
+class Style(IntEnum):
+    """How a value was written, where that tells a slip from a choice. The cache stores numbers."""
+
+    OTHER = 0  # in quotes, as a collection, or as Python's data
+    UNQUOTED = 1
+    LEFT_OUT = 2  # its key has not even a colon, as `b` in {a: 1, b}
 
 
 class Node:
@@ -17,9 +28,12 @@ class Node:
     the schema reports, and find the remaining ones.
     """
 
-    __slots__ = ("at", "keys", "text", "value")
+    __slots__ = ("at", "keys", "style", "text", "value")
 
-    def __init__(self, value: Any, at: Position, text: str | None = None) -> None:
+    def __init__(
+        self, value: Any, at: Position, text: str | None = None, style: int = Style.OTHER
+    ) -> None:
+        self.style = style
         self.value = value
         self.at = at
         self.text = text  # None unless this is a scalar other than null
@@ -71,6 +85,11 @@ def from_data(data: object, name: str, limits: Limits) -> Node:
     """The tree of Python data. In place of lines, its positions hold the path of keys."""
     values = 0
 
+    def text_of(item: object, path: str) -> str:
+        if isinstance(item, int) and abs(item) >= _LARGEST_NUMBER:
+            raise UnreadableError(Position(path).error("limit", "a number has over 400 digits"))
+        return str(item)
+
     def convert(item: object, path: str, depth: int) -> Node:
         nonlocal values
         values += 1
@@ -81,13 +100,14 @@ def from_data(data: object, name: str, limits: Limits) -> Node:
         if isinstance(item, Mapping):
             node = Node({}, at)
             for key, value in item.items():
-                inner = f"{path}.{key}"
-                node.add(Node(key, Position(inner), str(key)), convert(value, inner, depth + 1))
+                text = text_of(key, path)
+                inner = f"{path}.{text}"
+                node.add(Node(key, Position(inner), text), convert(value, inner, depth + 1))
             return node
         if isinstance(item, list | tuple):
             return Node([convert(v, f"{path}[{i}]", depth + 1) for i, v in enumerate(item)], at)
         if isinstance(item, os.PathLike):
             item = os.fspath(item)
-        return Node(item, at, None if item is None else str(item))
+        return Node(item, at, None if item is None else text_of(item, path))
 
     return convert(data, name, 0)

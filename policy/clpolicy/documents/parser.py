@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import yaml
@@ -16,7 +17,7 @@ import yaml
 from ..text import quote
 from .files import Limits
 from .findings import Finding, Position, UnreadableError, ignore_comment_in
-from .nodes import Node
+from .nodes import Node, Style
 from .traps import INDICATORS, diagnose, without_idle_tabs, yaml_lines
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -96,6 +97,7 @@ class _Builder:
         loader = yaml.SafeLoader if "\t" in text and _BLOCK_WITH_A_TAB.search(text) else _LOADER
         self._events: Iterator[Any] = yaml.parse(text, loader)
         self._comments = _ignore_comments(text)
+        self._text = text
         self._path = path
         self._limits = limits
         self._repaired = repaired
@@ -174,7 +176,20 @@ class _Builder:
         self._count(len(text) // _CHARACTERS_PER_VALUE, depth, at)
         is_text = event.tag in ("!", "tag:yaml.org,2002:str") or (event.style and not event.tag)
         value = text if is_text else _resolve(text)
-        return Node(value, at, None if value is None else text)
+        style = Style.OTHER if is_text else Style.UNQUOTED
+        if not text and not is_text and not self._follows_a_colon(at):
+            style = Style.LEFT_OUT
+        return Node(value, at, None if value is None else text, style)
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return yaml_lines(self._text)
+
+    def _follows_a_colon(self, at: Position) -> bool:
+        """Tell `{a: }` from `{a}`. YAML gives both an empty value, at different places."""
+        line = self._lines[at.line - 1] if at.line <= len(self._lines) else ""
+        before = line[max(at.column - 80, 0) : at.column - 1]
+        return before.rstrip().endswith(":")
 
     def _children(self, depth: int) -> Iterator[Node]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):

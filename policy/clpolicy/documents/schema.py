@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 from typing import Any
 
-from ..text import did_you_mean, nearest, quote
+from ..text import quote, shorten
+from ..typos import did_you_mean, nearest
 from .files import shipped
 from .findings import Finding
 from .nodes import Node
+
+GLUED_KEY = re.compile(r"[\w-]+:[^\s/]")  # a key with no space after its colon, and not a URL
 
 _MOST_ERRORS = 1000
 _TYPE_NAMES = {"object": "a mapping", "array": "a list", "string": "a text", "number": "a number"}
@@ -44,10 +48,16 @@ def combine(exact: list[Finding], general: Iterable[Finding]) -> list[Finding]:
 def unknown_key(mapping: Node, key: str, known: Iterable[str]) -> Finding:
     help = did_you_mean(key, known)
     if ":" in key:
-        help = "put a space after the colon"
+        help = space_after_colon(key)
     elif not key.isascii():
         help = f"it holds a character that only looks plain: {key[:80]!a}"
     return mapping.key_at(key).error("unknown-key", f"unknown key {quote(key)}", help)
+
+
+def space_after_colon(text: str) -> str:
+    """Return the help for `type:gpu`, which YAML reads as one word."""
+    help = "put a space after the colon"
+    return f"{help}: {shorten(text).replace(':', ': ', 1)}" if GLUED_KEY.match(text) else help
 
 
 def _worded(error: Any, root: Node) -> Iterator[Finding]:
@@ -77,6 +87,8 @@ def _worded(error: Any, root: Node) -> Iterator[Finding]:
         message = f"{subject} must be {expected}, not {_found(node)}"
         is_quoted_number = isinstance(node.value, str) and node.value.replace(".", "", 1).isdigit()
         help = "remove the quotes" if is_quoted_number and "number" in expected else None
+        if "mapping" in expected and GLUED_KEY.match(node.text or ""):
+            help = space_after_colon(node.text or "")
         yield (key_at if node.value is None else node.at).error("invalid-value", message, help)
 
 

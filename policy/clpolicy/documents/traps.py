@@ -9,6 +9,7 @@ import yaml
 
 from ..text import quote
 from .findings import Finding, Position
+from .schema import GLUED_KEY, space_after_colon
 
 _MEANINGS = {">": "a folded block", "*": "an alias", "!": "a tag"}
 
@@ -87,9 +88,19 @@ def diagnose(error: yaml.YAMLError, text: str, path: str) -> Diagnosis:
     elif odd := re.search(r"(?m)(^ *|[:-])\xa0", text):
         number = text.count("\n", 0, odd.end()) + 1
         help = f"line {number} holds a no-break space; type a plain one"
+    elif glued := _glued_key_near(pieces, mark.line):
+        help = space_after_colon(glued)
     elif error.context and error.context_mark:
         help = f"{error.context} that starts on line {error.context_mark.line + 1}"
     return Diagnosis(at.error("syntax", f"not valid YAML: {error.problem}", help))
+
+
+def _glued_key_near(pieces: list[str], number: int) -> str | None:
+    """Return a line such as `type:gpu` at or just above this one. YAML objects only later."""
+    for line in pieces[2 * max(number - 1, 0) : 2 * number + 1 : 2]:
+        if GLUED_KEY.match(text := line.lstrip(" -")):
+            return text
+    return None
 
 
 def _of_yaml_1_1(pieces: list[str], mark: yaml.Mark, path: str) -> Finding | None:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 from ..errors import warn
 from ..facts.table import Facts
-from ..language.layers import by_role, requiring, role_names, with_only
+from ..language.conditions import both
+from ..language.layers import by_role, role_names, with_only
 from ..language.loading import Source, policy_in_force
 from ..language.model import Policy, rule_label
+from ..language.names import with_names_resolved
 from ..language.selection import Selection
 from ..language.selectors import Selector
 from ..machines.machine import ExcludedDevices, Machine
 from ..machines.missing import MissingGpu
 from ..text import printable, quote, series
-from .candidates import RolePlan
+from .candidates import Rejection, RolePlan
 from .corrections import with_corrections
 from .demands import NO_CHANGES, Changes, Demands
 from .denials import undecided_denials
@@ -55,11 +58,15 @@ def evaluate(
     A role without a device is no error here: see `plan.ok`.
     """
     environ = environ or {}
-    in_force = requiring(policy_in_force(policy, environ), by_role(require, "require"))
-    in_force = with_only(in_force, only := role_names(only))
     arguments = Arguments(
-        by_role(pins, "pins"), by_role(prefer, "prefer"), devices, local_rank, only
+        pins=by_role(pins, "pins"),
+        prefer=by_role(prefer, "prefer"),
+        devices=devices,
+        local_rank=local_rank,
+        only=role_names(only),
+        require=by_role(require, "require"),
     )
+    in_force = with_only(policy_in_force(policy, environ), arguments.only)
     overrides = read_overrides(in_force, environ, arguments)
     plan = Evaluator(in_force, machine, overrides).run().plan
     for message in plan.warnings:
@@ -74,6 +81,10 @@ class Outcome(NamedTuple):
     chosen: Mapping[str, Sequence[Option]]
     awaited: frozenset[str]  # the leased ids for which a role would wait
     contest: Contest
+
+    def to_bind(self, role: str) -> Sequence[Option]:
+        """Return the role's options, or none if it was placed only for another role to follow."""
+        return self.chosen[role] if self.plan[role].chosen else ()
 
     @property
     def lacks_a_gpu(self) -> bool:
@@ -95,12 +106,17 @@ class Evaluator:
         overrides: Overrides = NO_OVERRIDES,
         is_building: bool = False,
     ) -> None:
-        self.policy, self.machine, self._is_building = policy, machine, is_building
-        self.overrides = overrides
+        self.machine, self.overrides, self._is_building = machine, overrides, is_building
         self.corrected = corrected = with_corrections(policy, machine)
+        self._required = {r: select(policy, s, corrected) for r, s in overrides.required.items()}
+        policy = with_names_resolved(policy, corrected.whole)
+        self.policy = policy = _requiring(policy, self._required)
         self._visible = [visible_by(policy, each, corrected) for each in overrides.visible]
-        self.preferred = {r: select(policy, s, corrected) for r, s in overrides.preferred.items()}
         self.pins = {r: pin_of(policy, r, pin, corrected) for r, pin in overrides.pins.items()}
+        self.preferred = {
+            role: select(policy, saved, corrected, may_be_stale=True)
+            for role, saved in overrides.preferred.items()
+        }
         # PYOPENCL_CTX counts platforms and devices, which only some machines have.
         self._pyopencl_ctx = None if machine.listing is None else overrides.pyopencl_ctx
         self._favoured = frozenset[str]()
@@ -166,8 +182,17 @@ class Evaluator:
             is_required = not written.optional or name in demands.pinned
             role_plan = explainer.role_plan(written, rankings[name], is_required)
             role_plans[name] = replace(role_plan, overrides=(*own, *notes), is_pinned=name in pins)
+        for name, off in self.overrides.left_out.items():
+            if name not in changes.pins and not (name in pins and pins[name].is_off):
+                role_plans[name] = self._as_left_out(role_plans, name, off.origin)
+                pin_notes[name] = f"{off.origin} leaves out {name}"
         tuning_notes = (note for tuning in changes.tuned.values() for note in tuning.notes)
-        warnings = [*self.overrides.warnings, *self._favour_warnings(), *warnings]
+        warnings = [
+            *self.overrides.warnings,
+            *self._favour_warnings(),
+            *self._selector_warnings(pins, rankings, chosen),
+            *warnings,
+        ]
         contest = Contest(self.corrected.devices, policy.deny, self._visible, pins)
         unplaced = [policy.roles[n] for n, r in role_plans.items() if r.required and not r.chosen]
         plan = Plan(
@@ -187,6 +212,33 @@ class Evaluator:
             passed_over={**limits.worse, **untuned},
         )
         return Outcome(plan, chosen, limits.awaited, contest)
+
+    def _as_left_out(self, role_plans: Mapping[str, RolePlan], name: str, origin: str) -> RolePlan:
+        """Return the plan of a role that was placed only because another role follows it."""
+        own = role_plans[name]
+        kept = (plan for plan in role_plans.values() if plan.name not in self.overrides.left_out)
+        if not own.chosen and any(plan.required and not plan.chosen for plan in kept):
+            return own  # Its reasons are why the role that follows it has no device.
+        reasons = (f"{origin} leaves the role unplaced",)
+        rejected = tuple(Rejection(device, reasons) for device in self.corrected.devices)
+        return RolePlan(name, False, (), (), rejected, own.overrides, is_pinned=True)
+
+    def _selector_warnings(
+        self,
+        pins: Mapping[str, Selection],
+        rankings: Mapping[str, Ranking],
+        chosen: Mapping[str, Sequence[Option]],
+    ) -> Iterator[str]:
+        """Yield a warning for each term of a selector that does less than it seems to."""
+        for selection in (*self._visible, *self._required.values(), *pins.values()):
+            yield from selection.warnings
+        for role, pin in pins.items():
+            for taken, passed_over in product(chosen[role], rankings[role].options):
+                if _names_a_second_view(pin, taken.device, passed_over):
+                    yield printable(
+                        f"{pin.origin} names one card twice, as {taken.device.id} and as "
+                        f"{passed_over.device.id}; the first of these is used"
+                    )
 
     def _missed(
         self, contest: Contest, chosen: Mapping[str, Sequence[Option]]
@@ -245,20 +297,36 @@ class Evaluator:
         cautions: list[str] = []
         for id, device in devices.items():
             cautions += self.machine.cautions.get(id, ())
-            cautions += undecided_denials(self.policy.deny, device)
+            cautions += undecided_denials(self.policy.deny, device, self.corrected)
         return cautions
 
     def _pool_of(self, devices: Sequence[Facts]) -> Pool:
-        barred = barred_for_all(self.policy, self.machine, devices, self._visible)
+        barred = barred_for_all(self.policy, self.corrected, devices, self._visible)
         programs = None if self._is_building else self.policy.programs
-        return Pool(
-            devices, barred, self.corrected.devices, self._favoured, self.preferred, programs
-        )
+        return Pool(devices, barred, self._favoured, self.preferred, programs)
 
     def _rank(
         self, pool: Pool, pins: Mapping[str, Selection], roles: Iterable[str]
     ) -> dict[str, Ranking]:
         return {name: rank(self.policy.roles[name], pool, pins.get(name)) for name in roles}
+
+
+def _requiring(policy: Policy, required: Mapping[str, Selection]) -> Policy:
+    """Return the policy with what the caller's `require=` names added to each role's own."""
+    if not required:
+        return policy
+    roles = dict(policy.roles)
+    for name, selection in required.items():
+        roles[name] = roles[name]._replace(require=both(roles[name].require, selection.condition))
+    return replace(policy, roles=roles)
+
+
+def _names_a_second_view(pin: Selection, taken: Facts, other: Option) -> bool:
+    """Return True if a later term of the pin names the card again, but only by its other view."""
+    place = other.sort_key.place_in_pin
+    if other.device.hardware != taken.hardware or place <= pin.place_of(taken):
+        return False
+    return not pin.order[place].holds(taken)
 
 
 def _note_of(preferred: Selection, ids: Sequence[str], is_pinned: bool) -> str:

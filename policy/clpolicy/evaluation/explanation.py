@@ -18,7 +18,7 @@ from .corrections import with_corrections
 from .misses import misses
 from .plan_data import PlanData
 from .scores import scored_fact
-from .summaries import devices_of, rules_of
+from .summaries import devices_of, label_of, rules_of
 from .variants import expected_variants
 
 _CPU_DRIVERS = (
@@ -135,10 +135,7 @@ def _rows(
             f" on {device.platform}" if views[device.hardware] > 1 and device.platform else ""
         )
         rule = _label(plan, role, entry.rule) if isinstance(entry, Candidate) else ""
-        board = f" ({device.board})" if device.board and device.board not in device.name else ""
-        table.append(
-            [printable(text) for text in (device.id, device.name + board + platform, rule)]
-        )
+        table.append([printable(text) for text in (device.id, label_of(device) + platform, rule)])
     ids, names, rules = (max((len(row[i]) for row in table), default=0) for i in range(3))
     room = WIDTH - len("  *      ") - ids - rules
     for entry, (id, name, rule) in zip(entries, table, strict=True):

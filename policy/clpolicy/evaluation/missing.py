@@ -87,7 +87,7 @@ def _passes_as_gpu(gpu: MissingGpu | None, listed: Sequence[Facts], test: FactTe
         is_told = gpu and test.fact in ("vendor", "pci", "integrated")
         value = getattr(gpu if is_told else _ANY_GPU, test.fact)
         return None if value is None else test.accepts(value)
-    if gpu and test.fact in ("name", "board") and test.accepts(gpu.name):
+    if gpu and test.fact in ("name", "board") and test.holds(gpu.facts):
         return True
     # The system's name of a card need not be its driver's, so only another's name rules it out.
     makers = {vendor_in(term) for term in test.terms} if test.fact == "name" else {None}

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..documents.findings import InvalidPolicyError
 from ..errors import PolicyError
 from ..frozen import EMPTY
-from ..language.conditions import AnyOf
-from ..language.layers import require_role
+from ..language.conditions import AllOf, AnyOf
+from ..language.layers import require_role, roles_to_place
 from ..language.loading import role_variable, variable_prefix
-from ..language.model import Policy, variable_form
+from ..language.model import Policy
 from ..language.references import undefined_checks
 from ..language.selection import Selection, resolve
 from ..language.selectors import ParsedSelector, Selector, off, parse_selector
 from ..machines.machine import Machine
-from ..text import did_you_mean, printable, quote, series, shorten
+from ..text import literal, quote, series, shorten
+from .variables import check_variables, devices_variables, ignored_plain_variables
 
 # Launchers nest, and the innermost knows best. So those that others start come first.
 _RANK_VARIABLES = (
@@ -43,12 +45,14 @@ class Arguments(NamedTuple):
     local_rank: int | None = None
     only: tuple[str, ...] | None = None
     device_option: tuple[str, str] | None = None  # a role, and what `--device` pins it to
+    require: Mapping[str, Selector] = EMPTY
 
     def with_selectors(self, convert: Callable[[Any], Any]) -> Arguments:
         return self._replace(
             pins={role: convert(pin) for role, pin in self.pins.items()},
             prefer={role: convert(choice) for role, choice in self.prefer.items()},
             devices=convert(self.devices),
+            require={role: convert(condition) for role, condition in self.require.items()},
         )
 
     def for_roles(self, roles: Container[str]) -> Arguments:
@@ -56,6 +60,7 @@ class Arguments(NamedTuple):
         return self._replace(
             pins={role: pin for role, pin in self.pins.items() if role in roles},
             prefer={role: choice for role, choice in self.prefer.items() if role in roles},
+            require={role: each for role, each in self.require.items() if role in roles},
             only=self.only and tuple(role for role in self.only if role in roles),
         )
 
@@ -74,11 +79,15 @@ class Overrides(NamedTuple):
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()  # about variables that may have been meant for this policy
+    required: Mapping[str, ParsedSelector] = EMPTY  # what `require=` adds to each role's own
+    # The roles that `only=` leaves out. One that another role follows is placed all the same.
+    left_out: Mapping[str, ParsedSelector] = EMPTY
 
     @property
     def facts(self) -> set[str]:
         """The facts that the selectors test by name."""
-        selectors = *self.pins.values(), *self.preferred.values(), *self.visible
+        by_role = (self.pins, self.preferred, self.required)
+        selectors = [*self.visible, *(selector for each in by_role for selector in each.values())]
         return {fact for selector in selectors for fact in selector.facts}
 
 
@@ -93,18 +102,26 @@ def read_overrides(
 ) -> Overrides:
     """Read the variables and the arguments. Those named in `foreign` may be another policy's."""
     variables = {name: value for name, value in environ.items() if value.strip()}
+    warnings = check_variables(policy, variables, foreign)
     notes, prefix = [], variable_prefix(policy)
     if file := variables.get(f"{prefix}FILE"):
-        notes.append(f"{prefix}FILE={file} is in force")
+        # A report finds the path to hide by this spelling, which is also that of `policy.sources`.
+        notes.append(f"{prefix}FILE={Path(file)} is in force")
 
     pins = _pins(policy, variables, arguments)
+    left_out = {}
+    if (only := arguments.only) is not None:
+        left_out = {role: off(f"only={list(only)!r}") for role in policy.roles if role not in only}
+        placed = roles_to_place(policy, only)
+        pins |= {role: pin for role, pin in left_out.items() if role not in placed}
     saved = {role: None if each in ([], ()) else each for role, each in arguments.prefer.items()}
     preferred = _by_role(policy, "prefer", saved)
     visible = []
     if (devices := arguments.devices) is not None and devices != "":
-        visible.append(parse_selector(devices, f"devices={devices!r}"))
-    if text := variables.get("CLPOLICY_DEVICES"):
-        visible.append(parse_selector(text, f"CLPOLICY_DEVICES={text}"))
+        visible.append(parse_selector(devices, f"devices={literal(devices)}"))
+    for name in devices_variables(policy):
+        if text := variables.get(name):
+            visible.append(parse_selector(text, f"{name}={text}"))
     notes += [f"{selector.origin} hides all other devices" for selector in visible]
 
     rank = 0
@@ -118,8 +135,10 @@ def read_overrides(
         variables.get("PYOPENCL_CTX"),
         rank,
         tuple(notes),
-        warnings=tuple(_stray_role_variables(policy, variables, foreign)),
-        hints=tuple(_plain_role_variables(policy, variables)),
+        warnings=tuple(warnings),
+        hints=tuple(ignored_plain_variables(policy, variables)),
+        required=_by_role(policy, "require", arguments.require),
+        left_out=left_out,
     )
 
 
@@ -136,8 +155,6 @@ def _pins(
         texts[role] = text, f"--device {text}"
     pins = _by_role(policy, "pins", {**arguments.pins, **dict.fromkeys(texts)})
     pins |= {role: parse_selector(*given) for role, given in texts.items()}
-    if (only := arguments.only) is not None:
-        pins |= {role: off(f"only={list(only)!r}") for role in policy.roles if role not in only}
     return pins
 
 
@@ -148,16 +165,17 @@ def _by_role(
     for role, selector in selectors.items():
         require_role(policy, role)
         if selector is not None and selector != "":  # as an option that was not given
-            parsed[role] = parse_selector(selector, f"{argument}={{{role!r}: {selector!r}}}")
+            parsed[role] = parse_selector(selector, f"{argument}={{{role!r}: {literal(selector)}}}")
     return parsed
 
 
-def select(policy: Policy, selector: ParsedSelector, machine: Machine) -> Selection:
-    """Resolve a selector that may well name no device here."""
-    selection = resolve(selector, machine.as_counted)
-    if errors := list(undefined_checks(policy, selection.condition)):
+def select(
+    policy: Policy, selector: ParsedSelector, machine: Machine, may_be_stale: bool = False
+) -> Selection:
+    """Resolve a selector that may well name no device here. See `resolve` for ``may_be_stale``."""
+    if errors := list(undefined_checks(policy, AllOf(tuple(selector.conditions)))):
         raise InvalidPolicyError(errors)
-    return selection
+    return resolve(selector, machine.as_counted, may_be_stale)
 
 
 def visible_by(policy: Policy, selector: ParsedSelector, machine: Machine) -> Selection:
@@ -184,49 +202,12 @@ def _no_such_device(selection: Selection, machine: Machine) -> PolicyError:
     return PolicyError(machine.as_counted.with_forms(message))
 
 
-def variables_read_by(policy: Policy) -> set[str]:
-    """Return the names of clpolicy's own variables that evaluating this policy obeys."""
-    roles = {role_variable(policy, role) for role in policy.roles}
-    return {f"{variable_prefix(policy)}FILE", "CLPOLICY_DEVICES", "CLPOLICY_LOCAL_RANK", *roles}
-
-
-def _stray_role_variables(
-    policy: Policy, variables: Mapping[str, str], foreign: Container[str]
-) -> Iterator[str]:
-    """Yield a warning for each variable that names no role, and raise if one nearly does."""
-    known = [role_variable(policy, role) for role in policy.roles]
-    for name in variables:
-        if name.startswith(f"{variable_prefix(policy)}ROLE_") and name not in known:
-            message = printable(f"{name} names no role of the policy")
-            for own in known:
-                if own not in variables and name not in foreign and _is_mistyped(name, own):
-                    raise PolicyError(f"{message}; did you mean {quote(own)}?")
-            hint = did_you_mean(name, known)
-            yield f"{message}; {hint}" if hint else message
-
-
-def _plain_role_variables(policy: Policy, variables: Container[str]) -> Iterator[str]:
-    """Yield a hint for each variable that would pin a role, if the policy had no name."""
-    for role in policy.roles if policy.name else ():
-        plain, own = f"CLPOLICY_ROLE_{variable_form(role)}", role_variable(policy, role)
-        if plain in variables and own not in variables:
-            yield f"{plain} is ignored, since this policy has a name; it reads {own}"
-
-
-def _is_mistyped(typed: str, name: str) -> bool:
-    """Whether one is the other with a letter added, or two swapped. A digit makes another role."""
-    shorter, longer = sorted((typed, name), key=len)
-    if len(shorter) < len(longer):
-        return any(
-            letter.isalpha() and longer[:index] + longer[index + 1 :] == shorter
-            for index, letter in enumerate(longer)
-        )
-    pairs = [own + other for own, other in zip(typed, name, strict=True) if own != other]
-    return len(pairs) == 2 and pairs[0] == pairs[1][::-1] and pairs[0].isalpha()
-
-
 def _local_rank(variables: Mapping[str, str], given: int | None) -> tuple[int, str | None]:
-    texts = {"local_rank=": str(given)} if given is not None else {}
+    texts = (
+        {"local_rank=": literal(given) if type(given) is int else str(given)}
+        if given is not None
+        else {}
+    )
     texts |= {name: variables[name].strip() for name in _RANK_VARIABLES if name in variables}
     origin, text = next(iter(texts.items()), (None, "0"))
     if not (text.isascii() and text.isdigit() and len(text) < 19):

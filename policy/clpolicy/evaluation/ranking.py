@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,38 +11,47 @@ from typing import NamedTuple
 from ..facts.table import Facts
 from ..facts.values import leading_version
 from ..frozen import frozen
-from ..language.conditions import Condition, both, by_whole_words, is_one_of, tests_in
-from ..language.model import OVERRIDE, Lease, Policy, Preference, Quirk, Role, Rule, Variant
+from ..language.conditions import Condition, is_one_of, tests_in
+from ..language.model import OVERRIDE, Lease, Policy, Quirk, Role, Rule, Variant
 from ..language.selection import Selection
 from ..machines.hardware import is_on_the_host
 from ..machines.machine import Machine
+from ..text import normalised
 from .denials import denied_among
 from .scores import score_of
 from .variants import unusable_programs
 
 OUT_OF_ORDER = is_one_of("out_of_order", True)
 
+# The platforms of Beignet and Clover, whose makers have replaced them with other drivers.
+_ABANDONED_PLATFORMS = ("intel gen ocl driver", "clover")
+
 
 class SortKey(NamedTuple):
-    """Orders a role's options. The smaller key is the better one."""
+    """Orders a role's options. The smaller key is the better one, and the first field decides."""
 
     place_in_pin: int
     not_favoured: bool  # by `prefer=`, or else by PYOPENCL_CTX
     place_in_prefer: int
     emulated: bool
     rule: int
+    abandoned: bool  # its driver is, and the role could have the card under another
     layered: bool
-    partly_named: bool  # a name matches it only inside a word, and another device as whole words
     negated_score: float
     leased: bool  # by another process, which a role with no lease only avoids
     superseded: bool  # a newer driver of the same name shows the same hardware
     negated_gflops: float
+    address: tuple[float, ...]
     id: str
 
     @property
     def tier(self) -> tuple[object, ...]:
         """What peers have in common."""
-        return self.not_favoured, self.emulated, self.rule, self.layered, self.partly_named
+        return self.not_favoured, self.emulated, self.rule, self.abandoned, self.layered
+
+    @property
+    def down_to_the_rule(self) -> tuple[object, ...]:
+        return self.place_in_pin, self.not_favoured, self.place_in_prefer, self.emulated, self.rule
 
     @property
     def above_the_score(self) -> tuple[object, ...]:
@@ -78,7 +89,7 @@ class Ranking(NamedTuple):
             return self
         gone = {o.device.id: o.device for o in self.options if o.device.id in excluded}
         return Ranking(
-            tuple(option for option in self.options if option.device.id not in excluded),
+            _in_order([option for option in self.options if option.device.id not in excluded]),
             self.rejected + tuple((device, (excluded[id],)) for id, device in gone.items()),
         )
 
@@ -115,7 +126,6 @@ class Pool(NamedTuple):
 
     devices: Sequence[Facts]
     barred: Mapping[str, list[str]]  # by id, the reasons why no role can use it
-    whole_machine: Sequence[Facts]
     favoured: frozenset[str]  # by PYOPENCL_CTX
     preferred: Mapping[str, Selection]  # by role
     programs: Mapping[str, Sequence[Variant]] | None  # None leaves their variants out of account
@@ -125,7 +135,9 @@ def barred_for_all(
     policy: Policy, machine: Machine, devices: Sequence[Facts], visible: Sequence[Selection]
 ) -> dict[str, list[str]]:
     """Return for each id the reasons why no role can use the device."""
-    denied, barred = denied_among(policy.deny, devices), {}
+    # These devices may have other figures than the machine's, and a denial needs all their views.
+    by_id = {device.id: device for device in (*machine.whole, *devices)}
+    denied, barred = denied_among(policy.deny, list(by_id.values())), {}
     for device in devices:
         reasons = []
         if device.id in machine.state.unavailable:
@@ -143,19 +155,13 @@ def rank(role: Role, pool: Pool, pin: Selection | None) -> Ranking:
         return Ranking((), tuple((device, unplaced) for device in pool.devices))
     options: list[Option] = []
     superseded = _superseded(pool.devices)
-    exact = {
-        rule.name: by_whole_words(both(role.require, rule.match), pool.whole_machine)
-        for rule in ([Rule(OVERRIDE, pin.condition, role.settings)] if pin else role.rules)
-        if _tests_a_name(role.require) or _tests_a_name(rule.match)
-    }
-    role = role._replace(prefer=tuple(_by_whole_words(p, pool) for p in role.prefer))
     rejected = []
     for device in pool.devices:
         reasons = pool.barred[device.id] + [f"require: {r}" for r in role.require.failures(device)]
         if any(queue.out_of_order for queue in role.queues):
             reasons += [f"queues: {reason}" for reason in OUT_OF_ORDER.failures(device)]
         rules = (_pinned_rule(role, pin, device),) if pin else role.rules
-        matched = list(_options(role, rules, device, pool.favoured, device.id in superseded, exact))
+        matched = list(_options(role, rules, device, pool.favoured, device.id in superseded))
         if not matched:
             reasons += [
                 f"{pin.origin if pin else rule.label}: {reason}"
@@ -171,7 +177,7 @@ def rank(role: Role, pool: Pool, pin: Selection | None) -> Ranking:
         else:
             options += matched
     options = _as_named(options, pin, pool.preferred.get(role.name))
-    return Ranking(tuple(sorted(options, key=lambda option: option.sort_key)), tuple(rejected))
+    return Ranking(_in_order(options), tuple(rejected))
 
 
 def _as_named(
@@ -194,15 +200,34 @@ def _as_named(
     return named
 
 
-def _by_whole_words(preference: Preference, pool: Pool) -> Preference:
-    """Beside an L4, a preference for `L4` gives an L40S no points."""
-    if isinstance(preference.subject, str):
-        return preference
-    return preference._replace(subject=by_whole_words(preference.subject, pool.whole_machine))
+def _in_order(options: Sequence[Option]) -> tuple[Option, ...]:
+    """Sort the options, with an abandoned driver's view behind the other views of its card.
+
+    A card that the role can have under no other driver keeps its place, so that it does not lose
+    to a slower device for the sake of its driver.
+    """
+    maintained = {
+        (option.device.hardware, option.sort_key.down_to_the_rule)
+        for option in options
+        if not _has_an_abandoned_driver(option.device)
+    }
+    marked = []
+    for option in options:
+        has_another = (option.device.hardware, option.sort_key.down_to_the_rule) in maintained
+        abandoned = has_another and _has_an_abandoned_driver(option.device)
+        marked.append(option._replace(sort_key=option.sort_key._replace(abandoned=abandoned)))
+    return tuple(sorted(marked, key=lambda option: option.sort_key))
 
 
-def _tests_a_name(condition: Condition) -> bool:
-    return any(test.fact in ("name", "board") for test in tests_in(condition, negated=False))
+def _has_an_abandoned_driver(device: Facts) -> bool:
+    return normalised(device.platform or "") in _ABANDONED_PLATFORMS
+
+
+def _address(device: Facts) -> tuple[float, ...]:
+    """Return the numbers of a PCI address, for sorting. A device that has none goes last."""
+    if not device.pci:
+        return (math.inf,)
+    return tuple(int(number, 16) for number in re.split("[:.]", device.pci))
 
 
 def _superseded(devices: Sequence[Facts]) -> set[str]:
@@ -227,9 +252,8 @@ def _options(
     device: Facts,
     favoured: frozenset[str],
     is_superseded: bool,
-    exact: Mapping[str, Condition],
 ) -> Iterator[Option]:
-    """Yield the device under each rule. `exact` has their conditions, held to whole words."""
+    """Yield the device under its first rule, and under later ones while `apart_from` may fail."""
     quirks = tuple(quirk for quirk in role.quirks if quirk.match.holds(device))
     unwanted_emulator = False  # stays set, so that falling to a later rule is never a gain
     for position, rule in enumerate(rules):
@@ -242,12 +266,13 @@ def _options(
             place_in_prefer=0,
             emulated=unwanted_emulator,
             rule=position,
+            abandoned=False,
             layered=bool(device.layered),
-            partly_named=rule.name in exact and not exact[rule.name].holds(device),
             negated_score=-score_of(role.prefer, device),
             leased=False,
             superseded=is_superseded,
             negated_gflops=-device.gflops,
+            address=_address(device),
             id=device.id,
         )
         apart_from = frozenset(other.name for other in role.apart_from + rule.apart_from)

@@ -169,10 +169,10 @@ class Explainer:
             return "emulated, and real devices go first"
         if mine.rule != winner.rule:
             return f"{option.rule.label} comes after {chosen[-1].rule.label}"
+        if mine.abandoned != winner.abandoned:
+            return "its makers have abandoned this driver, and another driver shows the same card"
         if mine.layered != winner.layered:
             return "layered, and native drivers go first"
-        if mine.partly_named != winner.partly_named:
-            return f"the name matches only a part of a word, and {winner.id} as whole words"
         if role.takes_all:
             return f"count: all takes only devices of the same type as {chosen[0].device.id}"
         if mine.negated_score != winner.negated_score:
@@ -186,6 +186,8 @@ class Explainer:
             return f"ties with {winner.id}, and a newer driver shows this hardware too"
         if mine.negated_gflops != winner.negated_gflops:
             return f"ties with {winner.id}, which has more gflops"
+        if mine.address != winner.address:
+            return f"ties with {winner.id}, whose PCI address comes first"
         return f"ties with {winner.id}, whose id sorts first"
 
 

@@ -26,6 +26,7 @@ from .summaries import explanation_data
 _SYSTEM_FOLDERS = (
     "etc|usr|lib|lib64|sys|dev|proc|opt/rocm[-.0-9]*"  # whose paths tell which driver it is
 )
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def report(plan: PlanData) -> str:
@@ -38,15 +39,16 @@ def report(plan: PlanData) -> str:
         "system": platform.platform(),
     }
     shown = _with_needed_uuids_only(machine, plan)
-    uuids = {d.uuid for d in machine.devices if d.uuid} - {d.uuid for d in shown.devices}
+    uuids = {d.uuid for d in machine.whole if d.uuid} - {d.uuid for d in shown.whole}
+    uuids.update(_UUID.findall(" ".join(machine.notes)))  # A site may name another host's card.
     private = _private_text(_users_folders(plan.policy), uuids)
     prose = {
         "problems": machine.problems,
         "missing": [gpu.data() for gpu in machine.missing],
-        "replay": replay_data(machine),
+        "replay": replay_data(shown),
         "versions": versions,
         "policy": [Path(source).name for source in plan.policy.sources],
-        "plan": explanation_data(plan),
+        "plan": explanation_data(plan, with_settings=False),  # They are the program's own data.
     }
     cleaned = {key: _without_private_text(value, private) for key, value in prose.items()}
     return to_json(machine_data(shown) | cleaned)
@@ -86,7 +88,8 @@ def _with_needed_uuids_only(machine: Machine, plan: PlanData) -> Machine:
             replace(d, derived=tuple(name for name in d.derived if name != "hardware"))
             for d in devices
         ]
-    return replace(machine, devices=tuple(devices))
+    hidden = [d if is_needed(d) else replace(d, uuid=None) for d in machine.hidden]
+    return replace(machine, devices=tuple(devices), hidden=tuple(hidden))
 
 
 def _private_text(folders: Iterable[Path], uuids: Iterable[str]) -> re.Pattern[str]:

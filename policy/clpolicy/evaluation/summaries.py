@@ -3,20 +3,44 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
+from ..facts.table import Facts
 from ..language.model import Lease, rule_label
-from ..text import html_table, printable, series
+from ..text import html_table, printable, series, shorten
 from .candidates import Candidate, Rejection, RolePlan
 from .misses import misses
 from .plan_data import PlanData
 from .variants import expected_variants
 
 
-def devices_of(role: RolePlan) -> str:
+def label_of(device: Facts) -> str:
+    """Return a device's name, with its board's where that says more, as it does for `gfx803`."""
+    says_more = device.board and device.board not in device.name
+    return f"{device.name} ({device.board})" if says_more else device.name
+
+
+def devices_of(role: RolePlan, name_of: Callable[[Facts], str] = attrgetter("name")) -> str:
     """Name the role's devices, with equal ones counted."""
-    names = Counter(chosen.facts.name for chosen in role.chosen)
+    names = Counter(name_of(chosen.facts) for chosen in role.chosen)
     return series(name if n == 1 else f"{n} x {name}" for name, n in names.items())
+
+
+def why_unplaced(plan: PlanData, role: RolePlan) -> str:
+    """Say in a few words why a role has no device, by the device that came nearest to serving."""
+    if gpus := plan.missed.get(role.name):
+        return f"OpenCL does not list {gpus[0].name}"
+    if not role.others:
+        return "OpenCL lists none"
+
+    def promise(entry: Candidate | Rejection) -> tuple[bool, bool, float]:
+        device = entry.facts
+        return isinstance(entry, Candidate), "gpu" in device.type, device.gflops
+
+    nearest = max(role.others, key=promise)
+    return f"{label_of(nearest.facts)}: {shorten('; '.join(nearest.reasons), 160)}"
 
 
 def rules_of(role: RolePlan) -> list[str]:
@@ -42,14 +66,21 @@ def explanation_html(plan: PlanData) -> str:
     return html_table(["role", "id", "name", "platform", "rule", "outcome"], rows, remarks)
 
 
-def explanation_data(plan: PlanData) -> dict[str, Any]:
-    roles = {
-        name: {
-            "devices": [_entry(plan, name, c) | _as_chosen(plan, name, c) for c in role.chosen],
-            "others": [_entry(plan, name, o) | {"reasons": o.reasons} for o in role.others],
-        }
-        for name, role in plan.items()
-    }
+def explanation_data(plan: PlanData, with_settings: bool = True) -> dict[str, Any]:
+    """Return the JSON of `clpolicy explain`."""
+    indices = plan.machine.indices_by_id
+    roles = {}
+    for name, role in plan.items():
+        devices = []
+        for chosen in role.chosen:
+            device = _entry(plan, name, chosen) | _as_chosen(plan, name, chosen)
+            if with_settings:
+                device["settings"] = chosen.settings
+            if chosen.facts.id in indices:
+                device["indices"] = [int(index) for index in indices[chosen.facts.id].split(":")]
+            devices.append(device)
+        others = [_entry(plan, name, other) | {"reasons": other.reasons} for other in role.others]
+        roles[name] = {"devices": devices, "others": others}
     machine = plan.machine
     return {
         "roles": roles,

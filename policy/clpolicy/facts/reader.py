@@ -7,12 +7,10 @@ from typing import Any
 
 from ..documents.findings import Finding
 from ..documents.nodes import Node
-from ..text import as_seen, quote
+from ..text import QUOTATION_MARKS, as_seen, quote
 from .table import FACTS, Fact, Kind
 from .values import BadValueError, leading_version, read_value
-from .vendors import vendor_in
 
-_QUOTES = "\"'`\u201c\u201d\u201e\u2018\u2019\u00ab\u00bb"
 _COPIED_FROM_CLINFO = re.compile(r"(?i)\b(OpenCL ?C\b|OpenCL|SPIR-V)[ _]*")
 _SAYS_UNKNOWN = ("", "unknown", "none", "n/a", "(n/a)")
 
@@ -40,8 +38,6 @@ def _read(fact: Fact, node: Node) -> Any:
         texts = [as_seen(text) for text in texts]
     if fact.name != "driver_version" and fact.is_version:
         texts = [version for text in texts for version in _versions(fact, text)] or [""]
-    elif fact.name == "vendor":
-        texts = [vendor_in(text) or text for text in texts]
     value = read_value(fact, texts)
     if fact.name in ("name", "type") and not value:
         raise BadValueError(f"`{fact.name}` must not be empty")
@@ -50,13 +46,13 @@ def _read(fact: Fact, node: Node) -> Any:
 
 def _as_meant(text: str) -> str:
     """Return a typed version without its quotes and its `v`, and with a point for a comma."""
-    text = re.sub(r"^[vV] ?(?=[0-9])", "", text.strip(_QUOTES))
+    text = re.sub(r"^[vV] ?(?=[0-9])", "", text.strip(QUOTATION_MARKS))
     return text.replace(",", ".") if re.fullmatch(r"[0-9]+(,[0-9]+)+", text) else text
 
 
 def _versions(fact: Fact, typed: str) -> list[str]:
     """Return the versions in a text. Raises `BadValueError` where one would be lost or misread."""
-    text = _as_meant(_COPIED_FROM_CLINFO.sub("", typed.strip(_QUOTES)))
+    text = _as_meant(_COPIED_FROM_CLINFO.sub("", typed.strip(QUOTATION_MARKS)))
     if text.lower() in _SAYS_UNKNOWN:
         return []
     if fact.is_list:  # words that hold no version, such as a maker's name, may follow each

@@ -9,8 +9,10 @@ from functools import lru_cache
 from typing import Any
 
 from ..documents.findings import Code
-from ..text import did_you_mean, quote, series
+from ..text import quote, series, to_json
+from ..typos import did_you_mean
 from .table import DEVICE_TYPES, Fact, Kind
+from .vendors import vendor_in
 
 Version = tuple[int, ...]
 
@@ -27,8 +29,20 @@ _TYPES_AS_PEOPLE_SAY = {
     **dict.fromkeys(("dgpu", "discrete", "dedicated"), "write type: gpu, integrated: false"),
     **dict.fromkeys(("all", "any", "default"), "for any type, leave the test out"),
     **{word: f"write type: {word}" for word in DEVICE_TYPES},
-    "fpga": "write type: accelerator",
+    **dict.fromkeys(("fpga", "npu", "tpu", "dsp"), "write type: accelerator"),
 }
+# The ways in which people write "all but" inside a value, where a test has `not:` for that.
+NEGATION = re.compile(
+    r"(?i)!=?|<>|\u2260|^[-~]|\b(?:any\w* |all )?(?:not?|non|except|excluding|but|without)\b-?"
+    r"|\bother than\b"
+)
+_NEEDS_NO_QUOTES = re.compile(r"\w[\w .()/+-]*")
+_VERSIONS_AFTER_WORDS = (
+    r"\bCompiler [A-Z]+\.?0*([0-9]+(?:\.[0-9]+)+)",  # OpenCL 3.0 QUALCOMM ... Compiler E031.41.03
+    r"^OpenCL [0-9.]+ [Vv]([0-9]+\.[0-9]\S*)",  # Vivante: OpenCL 1.2 V6.2.4.p1.150331
+    r"^(?!OpenCL\b)[A-Za-z]+ ?([0-9]+\.[0-9]\S*)",  # Oclgrind 21.10; r5.0.63503
+    r"^[RrVv]([0-9]+)$",  # R535, as NVIDIA names a branch
+)
 _AMOUNT = r"([0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24})(e[-+]?[0-9]{1,2})?"
 
 
@@ -69,21 +83,49 @@ def leading_version(text: str) -> Version:
     return tuple(map(int, match[0].split("."))) if match else ()
 
 
+def version_after_words(text: str) -> str | None:
+    """Return the version in a driver's text that does not start with one."""
+    for pattern in _VERSIONS_AFTER_WORDS:
+        if found := re.search(pattern, text):
+            return found[1]
+    return None
+
+
 def to_depth(version: Version, depth: int) -> Version:
     return (*version, *[0] * depth)[:depth]
 
 
 def read_word(fact: Fact, text: str) -> str:
+    """Return the one spelling of a word, whether it comes from a test or from a machine."""
     word = text.lower()
-    if not fact.words:
-        return _ARCHITECTURES.get(word, word) if fact.name == "host_arch" else word
+    if fact.name == "vendor":
+        return vendor_in(text) or word
+    if fact.name == "host_arch":
+        return _ARCHITECTURES.get(word, word)
     word = re.sub(r"[-/ ]", "_", word)
     if word not in fact.words:
-        help = did_you_mean(word, fact.words) or f"use {series(fact.words, 'or')}"
-        if fact.name == "type":
-            help = _TYPES_AS_PEOPLE_SAY.get(word.removeprefix("cl_device_type_"), help)
-        raise BadValueError(f"{quote(text)} is not a known `{fact.name}`", help)
+        raise BadValueError(f"{quote(text)} is not a known `{fact.name}`", _word_help(fact, word))
     return word
+
+
+def _word_help(fact: Fact, word: str) -> str:
+    if fact.name == "type":
+        meaning = _TYPES_AS_PEOPLE_SAY.get(word.removeprefix("cl_device_type_"))
+        if meaning:
+            return meaning
+    parts = re.findall("[a-z]+", word)
+    named = [part for part in parts if part in fact.words]
+    if named and (NEGATION.search(word.replace("_", " "))):
+        return f"write not: {{{fact.name}: {list_or_one(named)}}}"
+    if len(named) > 1:
+        return f"write {fact.name}: {list_or_one(named)}"
+    return did_you_mean(word, fact.words) or f"use {series(fact.words, 'or')}"
+
+
+def list_or_one(texts: Sequence[str]) -> str:
+    """Return YAML for one text or a list of several, as a help shows it."""
+    scalars = [text if _NEEDS_NO_QUOTES.fullmatch(text) else to_json(text) for text in texts]
+    return scalars[0] if len(scalars) == 1 else f"[{', '.join(scalars)}]"
 
 
 def read_identity(name: str, text: str) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from ..text import normalised
+
 POCL_PLATFORM = "Portable Computing Language"
 _SIGNS = {
     "nvidia": "geforce quadro tesla titan rtx gtx tegra jetson orin xavier nv nvc nvd nve nvf nvk",
@@ -27,7 +29,16 @@ VENDORS = tuple(_SIGNS)
 _MAKERS = {sign: maker for maker, signs in _SIGNS.items() for sign in (maker, *signs.split())}
 
 
+def vendors_in(text: str) -> list[str]:
+    """Return the makers that a text names, in its order and each once."""
+    words = re.findall("v3dv?|[a-z]+", normalised(text))
+    return list(dict.fromkeys(_MAKERS[word] for word in words if word in _MAKERS))
+
+
 def vendor_in(text: str | None) -> str | None:
-    """The maker that the text names first: a processor's name goes on to name its graphics."""
-    words = re.findall("v3dv?|[a-z]+", (text or "").lower())
-    return next((_MAKERS[word] for word in words if word in _MAKERS), None)
+    """Return the maker that a text names first: a processor's name goes on to name its graphics.
+
+    >>> vendor_in("Advanced Micro Devices, Inc.")
+    'amd'
+    """
+    return next(iter(vendors_in(text or "")), None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from ..documents.findings import Position
 from ..facts.table import FACTS, Facts
 from ..facts.values import Version, format_value, leading_version, to_depth
-from ..text import as_seen, series, shorten
+from ..text import normalised, series, shorten
 from .patterns import matches, matches_whole_words
 
+CONDITION_KEYS = (*FACTS, "passes", "any", "all", "not")
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -61,23 +62,40 @@ class FactTest:
         return f"{self.fact} {self.typed}"
 
 
-@dataclass(frozen=True, repr=False)
 class TextTest(FactTest):
     """The terms are patterns, of which any will do."""
 
-    whole_words: frozenset[str] = frozenset()  # the terms that must not match a part of a word
-
     def accepts(self, value: str) -> bool:
-        folded = as_seen(value).casefold()
-        return any(
-            (matches_whole_words if pattern in self.whole_words else matches)(pattern, folded)
-            for pattern in self.terms
-        )
+        text = normalised(value)
+        return any(matches(pattern, text) for pattern in self.terms)
+
+
+@dataclass(frozen=True, repr=False)
+class NameTest(TextTest):
+    """A test of `name` or `board`, whose meaning depends on the machine; see `names.py`."""
+
+    # Each pair is a pattern and a type of device, for which that pattern must match whole words.
+    whole_words: frozenset[tuple[str, str]] = frozenset()
 
     def holds(self, device: Facts) -> bool:
-        if self.fact == "name" and device.board and self.accepts(device.board):
-            return True
-        return super().holds(device)
+        types = device.type or ()  # Lint's made-up devices have no type.
+        for pattern in self.terms:
+            needs_whole_words = any((pattern, type) in self.whole_words for type in types)
+            match = matches_whole_words if needs_whole_words else matches
+            if any(match(pattern, text) for text in self.texts_of(device)):
+                return True
+        return False
+
+    def failures(self, device: Facts) -> list[str]:
+        reasons = super().failures(device)
+        if reasons and any(map(self.accepts, self.texts_of(device))):
+            return [f"{reasons[0]} as whole words, since another device has that name"]
+        return reasons
+
+    def texts_of(self, device: Facts) -> list[str]:
+        """Return the normalised texts to search. A test of `name` tries the board too."""
+        texts = [getattr(device, self.fact), device.board]
+        return [normalised(text) for text in texts if text]
 
 
 class ChoiceTest(FactTest):
@@ -89,7 +107,12 @@ class ChoiceTest(FactTest):
         return value in self.terms
 
     def holds(self, device: Facts) -> bool:
-        return super().holds(device) or (self.fact == "id" and self.accepts(device.former_ids))
+        if self.fact == "id" and self.accepts(device.former_ids):
+            return True
+        if self.fact == "vendor" and not device.vendor and device.vendor_name:
+            # A maker that clpolicy has no word for goes by the driver's text.
+            return normalised(device.vendor_name) in map(normalised, self.terms)
+        return super().holds(device)
 
 
 class TokensTest(FactTest):
@@ -155,7 +178,7 @@ class AnyOf:
 
 @dataclass(frozen=True, repr=False)
 class Not:
-    """So it holds where the fact inside is unknown."""
+    """Negates a condition. A test of an unknown fact is false, so its negation is true."""
 
     part: Condition
 
@@ -225,21 +248,23 @@ def decided(condition: Condition, outcome_of: Callable[[FactTest], bool | None])
     return None if None in outcomes else not deciding
 
 
-def by_whole_words(condition: Condition, devices: Sequence[Facts]) -> Condition:
-    """Return the condition with each name held to whole words, if some device has it so.
+def with_tests_changed(condition: Condition, change: Callable[[FactTest], FactTest]) -> Condition:
+    """Return a copy of the condition, with the result of ``change`` in place of each test."""
+    if isinstance(condition, FactTest):
+        return change(condition)
+    if isinstance(condition, Not):
+        return replace(condition, part=with_tests_changed(condition.part, change))
+    parts = tuple(with_tests_changed(part, change) for part in condition.parts)
+    return replace(condition, parts=parts)
 
-    Beside an L4, `NVIDIA L4` then no longer stands for an L40S. Names under `not` stay as they are.
-    """
-    if isinstance(condition, AllOf | AnyOf):
-        return type(condition)(tuple(by_whole_words(part, devices) for part in condition.parts))
-    if not (isinstance(condition, TextTest) and condition.fact in ("name", "board")):
-        return condition
-    found = set()
-    for pattern in condition.terms:
-        alone = replace(condition, terms=(pattern,), whole_words=frozenset([pattern]))
-        if any(map(alone.holds, devices)):
-            found.add(pattern)
-    return replace(condition, whole_words=frozenset(found))
+
+def telling_versions(tests: Iterable[FactTest]) -> Iterator[str]:
+    """Yield one version from each range that these tests of a version can tell apart."""
+    bounds = [comparison.bound for test in tests for comparison in test.terms]
+    for bound in [(0,), *bounds]:
+        following = (*bound[:-1], bound[-1] + 1)
+        yield ".".join(map(str, bound))
+        yield ".".join(map(str, following))
 
 
 @lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..documents.findings import InvalidPolicyError
 from ..errors import PolicyError
 from .layers import require_role, with_roles
-from .loading import DEFAULT_TEMPLATE, Source, default_policy_in, shipped_policies
+from .loading import DEFAULT_TEMPLATE, Source, default_policy_in, is_ours, shipped_policies
 from .model import Policy
 
 
@@ -22,9 +22,7 @@ def policy_or_default(
         try:
             return with_roles(read(None)), False
         except InvalidPolicyError:
-            from ..documents.kinds import FileKind, kind_of_file  # which needs PyYAML
-
-            if kind_of_file(Path(found)) is not FileKind.OTHER:  # else it is another tool's
+            if is_ours(found, Path()):
                 raise
     return read(shipped_policies()[DEFAULT_TEMPLATE]), True
 

@@ -9,12 +9,11 @@ from typing import TypeVar
 from ..documents.findings import Finding, InvalidPolicyError, errors_in
 from ..errors import PolicyError
 from ..frozen import frozen
-from ..text import did_you_mean, quote
+from ..text import literal, quote
+from ..typos import did_you_mean
 from .conditions import both
 from .model import Policy, Role
 from .references import check_references
-from .selection import resolve
-from .selectors import Selector, parse_selector
 
 _T = TypeVar("_T")
 
@@ -79,26 +78,27 @@ def with_roles(policy: Policy) -> Policy:
     return policy
 
 
-def requiring(policy: Policy, conditions: Mapping[str, Selector] | None) -> Policy:
-    """Return the policy with each condition added to its role's `require`."""
-    if not conditions:
-        return policy
-    roles = dict(policy.roles)
-    for name, given in conditions.items():
-        require_role(policy, name)
-        condition = resolve(parse_selector(given, f"require[{name!r}]")).condition
-        roles[name] = roles[name]._replace(require=both(roles[name].require, condition))
-    return checked(replace(policy, roles=roles))
-
-
 def with_only(policy: Policy, names: Collection[str] | None) -> Policy:
-    """Return the policy with all other roles optional. `read_overrides` leaves them unplaced."""
+    """Return the policy with the roles optional that `read_overrides` will leave unplaced."""
     if names is None:
         return policy
-    for name in names:
-        require_role(policy, name)
-    roles = {n: r if n in names else r._replace(optional=True) for n, r in policy.roles.items()}
+    placed = roles_to_place(policy, names)
+    roles = {n: r if n in placed else r._replace(optional=True) for n, r in policy.roles.items()}
     return replace(policy, roles=roles)
+
+
+def roles_to_place(policy: Policy, names: Iterable[str]) -> set[str]:
+    """Return these roles, and those whose device they take through `same_device_as`."""
+    found = set[str]()
+    pending = list(names)
+    while pending:
+        name = pending.pop()
+        require_role(policy, name)
+        leader = policy.roles[name].same_device_as
+        if leader and name not in found:
+            pending.append(leader.name)
+        found.add(name)
+    return found
 
 
 def role_names(argument: Iterable[str] | None) -> tuple[str, ...] | None:
@@ -119,8 +119,9 @@ def by_role(argument: Mapping[str, _T] | None, name: str) -> dict[str, _T]:
 
 def require_role(policy: Policy, name: str) -> None:
     if name not in policy.roles:
-        hint = did_you_mean(str(name), policy.roles) or f"the roles are {', '.join(policy.roles)}"
-        raise PolicyError(f"the policy has no role {quote(str(name))}; {hint}")
+        text = name if isinstance(name, str) else literal(name)
+        hint = did_you_mean(text, policy.roles) or f"the roles are {', '.join(policy.roles)}"
+        raise PolicyError(f"the policy has no role {quote(text)}; {hint}")
 
 
 def _extended(base: Role, layer: Role) -> Role:
@@ -129,11 +130,16 @@ def _extended(base: Role, layer: Role) -> Role:
     with_queues = [r for r in (base, layer) if "queues" in r.given or not r.extends]
     queues = {queue.name: queue for r in with_queues for queue in r.queues}
     settings = frozen(base.settings | layer.settings)
+    rules = []
+    for rule in role.rules:
+        # The layer's settings go over the rules from below it, and under the rules of its own.
+        own = rule.own_settings if "rules" in layer.given else rule.own_settings | layer.settings
+        rules.append(rule._replace(settings=frozen(settings | own), own_settings=own))
     return role._replace(
         require=both(base.require, layer.require),
         settings=settings,
         quirks=base.quirks + layer.quirks,
-        rules=tuple(r._replace(settings=frozen(settings | r.own_settings)) for r in role.rules),
+        rules=tuple(rules),
         queues=tuple(queues.values()) or base.queues,
         given=base.given | layer.given,
         at=layer.at,

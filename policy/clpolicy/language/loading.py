@@ -20,8 +20,8 @@ from ..documents.files import (
 from ..documents.findings import Finding, InvalidPolicyError, Position, UnreadableError, errors_in
 from ..documents.nodes import from_data
 from ..documents.trees import Tree, Trees, tree_of
-from ..text import did_you_mean
-from .layers import checked, merge
+from ..typos import did_you_mean
+from .layers import checked, merge, with_roles
 from .model import Policy, variable_form, variants_in
 from .reader import read_policy
 
@@ -51,19 +51,40 @@ def policy_in_force(
     folder: Path = Path(),
     trees: Trees = tree_of,
 ) -> Policy:
-    """The policy that a program names, with the user's `CLPOLICY_FILE` laid over it."""
+    """Return the program's policy, with the user's `CLPOLICY_FILE` laid over it.
+
+    A program that names no policy has the folder's `policy.yaml`. Only where there is no such
+    file does the user's file stand alone.
+    """
     environ = {name: value for name, value in environ.items() if value.strip()}
-    named_by_user = environ.get("CLPOLICY_FILE")
-    first = (named_by_user or default_policy_in(folder)) if source is None else source
-    if first is None:
-        at, help = Position(str(folder / DEFAULT_FILE)), "name a policy, or run `clpolicy init`"
+    if source is None:
+        source = default_policy_in(folder)
+        if "CLPOLICY_FILE" in environ and not is_ours(source, folder, trees):
+            source = with_roles(_load(environ.pop("CLPOLICY_FILE"), folder, trees))
+    if source is None:
+        at = Position(str(folder / DEFAULT_FILE))
+        help = "name a policy, or run `clpolicy init`"
         raise InvalidPolicyError([at.error("unreadable", "there is no such file", help)])
-    policy = _load(first, folder, trees)
-    variable = variable_prefix(policy) + "FILE"
-    if environ.get(variable) and (source is not None or policy.name):
+    policy = _load(source, folder, trees)
+
+    if users_file := environ.get(variable_prefix(policy) + "FILE"):
         # The name decides which variables are read, so the user's layer cannot give one.
-        policy = merge([policy, replace(_load(environ[variable], folder, trees), name=None)])
+        layer = replace(_load(users_file, folder, trees), name=None)
+        policy = merge([policy, layer])
     return checked(policy) if policy.layer else policy
+
+
+def is_ours(name: str | None, folder: Path, trees: Trees = tree_of) -> bool:
+    """Return True if a file of this name is a policy, valid or not, and not another tool's file."""
+    if name is None:
+        return False
+    try:
+        _load(name, folder, trees)
+    except InvalidPolicyError:
+        from ..documents.kinds import FileKind, kind_of_file  # It needs PyYAML, which is slow.
+
+        return kind_of_file(folder / name) is not FileKind.OTHER
+    return True
 
 
 def default_policy_in(folder: Path) -> str | None:

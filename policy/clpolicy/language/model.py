@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ..documents.findings import Position
 from ..frozen import EMPTY
@@ -94,9 +94,10 @@ class Rule(NamedTuple):
     settings: dict[str, Any]  # with the role's under them
     apart_from: tuple[Reference, ...] = ()
     at: Position = Position()
-    own_settings: dict[str, Any] = EMPTY
+    own_settings: dict[str, Any] = EMPTY  # with those of later layers over them
     lease: Lease | None = None  # None leaves it to the role
     warn: str | None = None
+    settings_at: Mapping[str, Position] = EMPTY  # of the keys that its own file gives
 
     @property
     def label(self) -> str:
@@ -109,6 +110,7 @@ class Quirk(NamedTuple):
     match: Condition
     settings: dict[str, Any]
     reason: str | None
+    settings_at: Mapping[str, Position] = EMPTY
 
     def __str__(self) -> str:
         return self.reason or str(self.match)
@@ -144,6 +146,7 @@ class Role(NamedTuple):
     mixed: bool = False
     extends: bool = False
     given: frozenset[str] = frozenset()  # the keys that its file has
+    settings_at: Mapping[str, Position] = EMPTY
 
     @property
     def has_one_device(self) -> bool:
@@ -183,6 +186,9 @@ class Policy:
         return f"<Policy of {' + '.join(self.sources)}: roles {', '.join(self.roles) or 'none'}>"
 
 
+_Matching = TypeVar("_Matching", Denial, Correction, Variant, Rule, Quirk)
+
+
 def variable_form(name: str) -> str:
     """A role's or a policy's name, as part of the name of an environment variable."""
     return name.upper().replace("-", "_")
@@ -204,6 +210,45 @@ def policy_conditions(policy: Policy, of_candidacy: bool = True) -> Iterator[Con
             yield from (role.require, *(rule.match for rule in role.rules))
 
 
+def with_conditions_changed(policy: Policy, change: Callable[[Condition], Condition]) -> Policy:
+    """Return the policy with ``change`` applied to all that `policy_conditions` yields."""
+
+    def changed(items: tuple[_Matching, ...]) -> tuple[_Matching, ...]:
+        return tuple(item._replace(match=change(item.match)) for item in items)
+
+    def changed_preference(preference: Preference) -> Preference:
+        if isinstance(preference.subject, str):
+            return preference
+        return preference._replace(subject=change(preference.subject))
+
+    roles = {}
+    for name, role in policy.roles.items():
+        roles[name] = role._replace(
+            require=change(role.require),
+            rules=changed(role.rules),
+            quirks=changed(role.quirks),
+            prefer=tuple(map(changed_preference, role.prefer)),
+        )
+    return replace(
+        policy,
+        roles=roles,
+        deny=changed(policy.deny),
+        corrections=changed(policy.corrections),
+        programs={name: changed(variants) for name, variants in policy.programs.items()},
+    )
+
+
+def facts_tested(policy: Policy) -> set[str]:
+    """Return the facts that the policy's conditions test."""
+    return {test.fact for condition in policy_conditions(policy) for test in tests_in(condition)}
+
+
+def checks_named(policy: Policy) -> set[str]:
+    """Return the names of the checks that the policy's conditions ask for."""
+    tests = (test for condition in policy_conditions(policy) for test in tests_in(condition))
+    return {name for test in tests if test.fact == "failed_checks" for name in test.terms}
+
+
 def variants_in(policy: Policy) -> Iterator[Variant]:
     """Yield the variants of every program, and the kernel of every check."""
     yield from (variant for variants in policy.programs.values() for variant in variants)
@@ -212,11 +257,10 @@ def variants_in(policy: Policy) -> Iterator[Variant]:
 
 def facts_named(policy: Policy) -> set[str]:
     """Return the facts that the policy tests, scores by, or passes to a compiler."""
-    tested = {test.fact for condition in policy_conditions(policy) for test in tests_in(condition)}
     subjects = (preference.subject for role in policy.roles.values() for preference in role.prefer)
     options = " ".join(word for variant in variants_in(policy) for word in variant.options)
     return {
-        *tested,
+        *facts_tested(policy),
         *(fact for role in policy.roles.values() for fact in role.same),
         *(s for s in subjects if isinstance(s, str)),
         *FACT_IN_OPTIONS.findall(options),

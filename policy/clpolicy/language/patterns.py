@@ -1,20 +1,45 @@
-"""Text patterns in which `*` is the only special character."""
+"""Patterns: what the text in a test such as ``name: RTX * Ti`` looks for.
+
+A *pattern* is normalised text that must cover a whole value, and in which `*` stands for any text.
+A test looks for a substring, so its pattern starts and ends with `*`:
+
+    >>> text_pattern("Intel(R) Iris")
+    '*intel iris*'
+    >>> text_pattern("==Tesla K80")
+    'tesla k80'
+"""
 
 from __future__ import annotations
 
 import re
 from fnmatch import fnmatchcase
 
-from ..text import as_seen
+from ..text import as_seen, normalised
+
+# The dot that ends an abbreviation, as in `Inc.*`, goes too. The `*` then matches it.
+_WILDCARD = re.compile(r"\.?\*")
+
+
+def text_pattern(typed: str) -> str:
+    """Return the pattern for a test's text: a substring, or after `==` the whole value."""
+    text = as_seen(typed)
+    is_whole = text.startswith("==")
+    pieces = _WILDCARD.split(text.removeprefix("==").lstrip())
+    pattern = "*".join(map(_normalised_piece, pieces))
+    return pattern if is_whole else f"*{pattern}*"
 
 
 def matches(pattern: str, text: str) -> bool:
-    """Whether the pattern covers the whole text."""
+    """Return True if the pattern covers the whole text."""
     return fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 def matches_whole_words(pattern: str, text: str) -> bool:
-    """Whether a pattern for a substring finds one that neither starts nor ends inside a word."""
+    """Return True if the pattern matches, and neither starts nor ends inside a word of the text.
+
+    >>> matches_whole_words("*a10*", "nvidia a10"), matches_whole_words("*a10*", "nvidia a100")
+    (True, False)
+    """
     if not (pattern.startswith("*") and pattern.endswith("*")):
         return matches(pattern, text)
     pieces = [re.escape(piece) for piece in pattern[1:-1].split("*")]
@@ -24,13 +49,18 @@ def matches_whole_words(pattern: str, text: str) -> bool:
         pieces[-1] += r"(?![^\W_])"
     start = 0
     for piece in pieces:
-        if not (found := re.compile(piece).search(text, start)):
+        found = re.compile(piece).search(text, start)
+        if not found:
             return False
         start = found.end()
     return True
 
 
-def text_pattern(typed: str) -> str:
-    """The pattern that a text test stands for: a substring, or after `==` the whole text."""
-    folded = as_seen(typed).casefold()
-    return folded[2:].lstrip() if folded.startswith("==") else f"*{folded}*"
+def _normalised_piece(piece: str) -> str:
+    """Normalise the text between two wildcards. A space that was typed beside one stays."""
+    text = normalised(piece)
+    if piece.startswith(" "):
+        text = f" {text}"
+    if piece.endswith(" ") and text != " ":
+        text = f"{text} "
+    return text

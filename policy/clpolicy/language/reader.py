@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,11 @@ from ..facts.reader import read_facts
 from ..facts.synonyms import suggest_fact
 from ..facts.table import FACTS
 from ..facts.values import FLAGS
-from ..frozen import FrozenDict, frozen
+from ..frozen import frozen
 from ..text import quote
 from .condition_reader import optional_condition
 from .conditions import ALWAYS
-from .misplaced import with_better_help
+from .guesses import with_better_help
 from .model import (
     FACT_IN_OPTIONS,
     INLINE_FILE,
@@ -37,15 +36,14 @@ from .model import (
     Role,
     Rule,
     Variant,
-    policy_conditions,
 )
 from .references import check_references, checks_not_allowed
+from .settings import places_of_settings, read_settings
 from .slips import slips_in
 
 MOST_QUEUES = 256
 MOST_CHECK_ITEMS = 2**24
 MOST_WEIGHT = 10**9
-_MOST_SLIPS = 200
 SCORABLE = [name for name, fact in FACTS.items() if fact.is_ordered]
 
 
@@ -57,11 +55,6 @@ def read_policy(tree: Tree, source: str, folder: Path) -> tuple[Policy, list[Fin
     policy = reader.policy(tree.root, source)
     if not policy.layer:
         reader.findings += check_references(policy)
-    vendors = policy.own_vendors
-    slips = (
-        slip for condition in policy_conditions(policy) for slip in slips_in(condition, vendors)
-    )
-    reader.findings += islice(slips, _MOST_SLIPS)
     findings = with_better_help(tree.root, combine(reader.findings, tree.shape_errors))
     return policy, tree.yaml_errors + findings
 
@@ -88,12 +81,6 @@ def _whole(node: Node) -> int:
 
 def _references(node: Node) -> tuple[Reference, ...]:
     return tuple(Reference(item.text, item.at) for item in node.each() if item.text is not None)
-
-
-def read_settings(parent: Node) -> dict[str, Any]:
-    return FrozenDict(
-        {key: frozen(node.plain(typed_keys=True)) for key, node in parent["settings"].items()}
-    )
 
 
 def _queues(node: Node) -> tuple[Queue, ...]:
@@ -159,6 +146,9 @@ class _Reader:
             self._invalid(node["set"].keys["failed_checks"], "only running a check can fail it")
         match = optional_condition(node, "match", self.findings)
         self.findings += checks_not_allowed(match, "`corrections`, which come before any check")
+        for name, value in node["set"].items():
+            if name in FACTS:
+                self.findings += slips_in(FACTS[name], value)
         return Correction(match, read_facts(node["set"], self.findings))
 
     def _variant(self, node: Node) -> Variant:
@@ -196,7 +186,7 @@ class _Reader:
 
     def _role(self, roles: Node, name: str) -> Role:
         node, at = roles[name], roles.key_at(name)
-        settings = read_settings(node)
+        settings = read_settings(node, self.findings)
         least_used = (node["spread"].text or "").lower()[:5] == "least"
         role = Role(
             name=name,
@@ -228,6 +218,7 @@ class _Reader:
             mixed=_flag(node["mixed"]),
             extends=_flag(node["extend"]),
             given=frozenset(key for key, value in node.items() if value.value is not None),
+            settings_at=places_of_settings(node),
         )
         if role.spread and not role.has_one_device:
             message = "`spread` is for a role with one device"
@@ -236,7 +227,8 @@ class _Reader:
 
     def _quirk(self, node: Node) -> Quirk:
         match = optional_condition(node, "match", self.findings)
-        return Quirk(match, read_settings(node), _prose(node["reason"]))
+        settings = read_settings(node, self.findings)
+        return Quirk(match, settings, _prose(node["reason"]), places_of_settings(node))
 
     def _fact_names(self, node: Node) -> tuple[str, ...]:
         for item in node.each():
@@ -255,10 +247,18 @@ class _Reader:
                 message = f"this role already has a rule {quote(name)}"
                 self.findings.append(at.error("duplicate-name", message))
             match = optional_condition(node, "match", self.findings)
-            apart_from = _references(node["apart_from"])
-            own, lease = read_settings(node), _lease(node["lease"])
-            merged, warn = frozen(settings | own), _prose(node["warn"])
-            rules[name] = Rule(name, match, merged, apart_from, at, own, lease, warn)
+            own_settings = read_settings(node, self.findings)
+            rules[name] = Rule(
+                name=name,
+                match=match,
+                settings=frozen(settings | own_settings),
+                apart_from=_references(node["apart_from"]),
+                at=at,
+                own_settings=own_settings,
+                lease=_lease(node["lease"]),
+                warn=_prose(node["warn"]),
+                settings_at=places_of_settings(node),
+            )
         return tuple(rules.values())
 
     def _preference(self, node: Node) -> Preference:

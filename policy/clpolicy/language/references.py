@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ..documents.findings import Finding
-from ..text import did_you_mean, quote
+from ..text import quote
+from ..typos import did_you_mean
 from .conditions import Condition, tests_in
 from .model import Policy, Reference, Role, policy_conditions, variable_form
 

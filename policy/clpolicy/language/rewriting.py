@@ -28,14 +28,6 @@ def role_alone(policy: Policy, name: str) -> Policy:
     return replace(policy, roles={name: untied}, routes={})
 
 
-def tied_to(policy: Policy, name: str) -> set[str]:
-    """Return the role and those whose device it takes, through `same_device_as`."""
-    names = [name]
-    while other := policy.roles[names[-1]].same_device_as:
-        names.append(other.name)
-    return set(names)
-
-
 def with_leases_only_for(policy: Policy, names: Container[str]) -> Policy:
     roles = {
         name: role

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Container
 
 from ..errors import PolicyError
-from ..text import did_you_mean, quote, series
+from ..text import quote, series
+from ..typos import did_you_mean
 from .model import Policy
 from .patterns import matches
 

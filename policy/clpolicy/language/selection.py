@@ -1,56 +1,66 @@
-"""The devices that a selector names on one machine."""
+"""Find the devices that a selector names on one machine.
+
+`selectors.py` has parsed the selector into terms. Here each term becomes a condition, and the whole
+becomes a `Selection`: any of the plain terms, less what the terms after `!` take away.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..documents.findings import InvalidPolicyError, Position
 from ..errors import PolicyError
-from ..facts.table import DEVICE_TYPES, Facts
-from ..facts.values import BadValueError, read_identity
-from ..facts.vendors import VENDORS
-from ..text import aligned, printable, quote
-from .conditions import ALWAYS, AllOf, AnyOf, Condition, Not, TextTest, by_whole_words, is_one_of
+from ..facts.table import Facts
+from ..text import aligned, normalised, printable, quote
+from . import selector_slips
+from .conditions import ALWAYS, AllOf, AnyOf, Condition, NameTest, Not, is_one_of
+from .exclusions import excluded_views
+from .names import resolve_names
 from .patterns import text_pattern
 from .selectors import Digit, Indices, Nth, Off, ParsedSelector, Split, Term, Word, mistake
-from .slips import meant_by, slips_in
 
 
-class Listing:
-    """A machine's devices as programs count them: denied ones and second views too.
+class Listing(NamedTuple):
+    """A machine's devices as programs count them: denied ones and second views too."""
 
-    `platforms` holds the ids on each platform. A machine file other than a report has none.
-    """
+    devices: Sequence[Facts]
+    # The ids on each platform. A machine file other than a report has none. An id is empty where
+    # the platform lists a device that is not among `devices`.
+    platforms: Sequence[Sequence[str]] | None = None
+    hidden: Sequence[Facts] = ()  # These have no number, but they decide what a name means.
 
-    def __init__(
-        self, devices: Sequence[Facts], platforms: Sequence[Sequence[str]] | None = None
-    ) -> None:
-        self.devices, self.platforms = devices, platforms
+    @property
+    def whole_machine(self) -> list[Facts]:
+        return [*self.devices, *self.hidden]
 
-    @cached_property
-    def groups(self) -> dict[str, list[str]]:
-        """The ids of `all`, of each type and of each vendor, in order."""
-        by_id = {device.id: device for device in self.devices}
-        groups: dict[str, list[str]] = {name: [] for name in ("all", *DEVICE_TYPES, *VENDORS)}
-        for ids in [list(by_id)] if self.platforms is None else self.platforms:
-            for id in ids:
-                words = [*by_id[id].type, by_id[id].vendor] if id in by_id else []
-                for word in dict.fromkeys(filter(None, ["all", *words])):
-                    groups.setdefault(word, []).append(id)
-        return groups
+    def counted(self, condition: Condition) -> list[str]:
+        """Return the ids that a number after this condition counts, in order."""
+        if self.platforms is None:
+            in_order = [device.id for device in self.devices]
+        else:
+            in_order = [id for ids in self.platforms for id in ids]
+        if condition == ALWAYS:
+            return in_order
+        matching = {device.id for device in self.devices if condition.holds(device)}
+        return [id for id in in_order if id in matching]
 
     def with_forms(self, message: str) -> str:
         """Return the message, and under it each device with the selectors that name it."""
         if not self.devices:
             return printable(f"{message}; this machine has no devices")
-        forms: dict[str, dict[object, str]] = {device.id: {} for device in self.devices}
-        for group, ids in [*self.groups.items(), *enumerate(self.platforms or ())]:
-            for number, id in enumerate(ids):
+        groups = {"all": self.counted(ALWAYS)}
+        for word in dict.fromkeys(type for device in self.devices for type in device.type):
+            groups[word] = self.counted(is_one_of("type", word))
+        for word in dict.fromkeys(device.vendor for device in self.devices if device.vendor):
+            groups[word] = self.counted(is_one_of("vendor", word))
+        for platform, ids in enumerate(self.platforms or ()):
+            groups[str(platform)] = list(ids)
+
+        forms: dict[str, dict[str, str]] = {device.id: {} for device in self.devices}
+        for group, members in groups.items():
+            for number, id in enumerate(members):
                 forms.get(id, {}).setdefault(group, f"{group}:{number}")
         rows = aligned([[" ".join(forms[d.id].values()), d.id, d.name] for d in self.devices])
         return "\n  ".join([printable(f"{message}; name one of these:"), *rows])
@@ -64,7 +74,8 @@ class Selection(NamedTuple):
     order: tuple[Condition, ...] = ()  # its terms, less those after `!`
     idle: tuple[str, ...] = ()  # the texts of those that name no device
     has_numbers: bool = False
-    idle_removals: tuple[str, ...] = ()  # the same, of those after `!`
+    idle_removals: tuple[str, ...] = ()  # the same, of those after `!` whose meaning is clear
+    warnings: tuple[str, ...] = ()  # of the other terms after `!` that name no device
     is_off: bool = False  # the role is to stay unplaced
 
     @property
@@ -87,101 +98,171 @@ class _Named(AllOf):
         return [] if self.holds(device) else ["does not name this device"]
 
 
-class _WholeNumber(TextTest):
+@dataclass(frozen=True, repr=False)
+class _WholeNumber(NameTest):
     """Digits in a name, which must not be part of a longer number."""
 
-    def accepts(self, value: str) -> bool:
-        numbers = re.findall(r"[0-9]+(?:\.[0-9]+)*", value)
-        return self.items[0][0] in numbers and super().accepts(value)
+    digits: str = ""
+
+    def texts_of(self, device: Facts) -> list[str]:
+        texts = super().texts_of(device)
+        return [text for text in texts if self.digits in re.findall(r"[0-9]+(?:\.[0-9]+)*", text)]
 
 
-def resolve(selector: ParsedSelector, listing: Listing | None = None) -> Selection:
-    """Raises `PolicyError` for a term that is wrong here. With no listing, any number is."""
-    resolver = _Resolver(selector.origin, listing)
-    terms = [(term, resolver.condition(term)) for term in resolver.split(selector.terms)]
-    wanted = [(term, condition) for term, condition in terms if not term.removes]
-    order = tuple(condition for _, condition in wanted)
-    removed = tuple(condition for term, condition in terms if term.removes)
-    has_numbers = any(resolver.is_a_number(term) for term, _ in wanted)
-    if len(order) == len(terms) == 1 and not has_numbers:
-        condition = order[0]
+class _Resolved(NamedTuple):
+    """What one term names."""
+
+    condition: Condition
+    is_numbered: bool = False
+    is_unknown_name: bool = False  # a bare piece of a name that no device has
+
+
+def resolve(selector: ParsedSelector, listing: Listing, may_be_stale: bool = False) -> Selection:
+    """Return what a selector names. Raises PolicyError for a term that is wrong on this machine.
+
+    A saved choice ``may_be_stale``. It can hold the name of a card that is gone, so a name that
+    matches nothing is not taken for a slip there.
+    """
+    resolver = _Resolver(selector.origin, listing, may_be_stale)
+    wanted: list[Condition] = []
+    removed: list[Condition] = []
+    idle, idle_removals, warnings = [], [], []
+    has_numbers = False
+
+    for term in resolver.split(selector.terms):
+        condition, is_numbered, is_unknown_name = resolver.resolve(term)
+        is_idle = not any(map(condition.holds, listing.devices))
+        if not term.removes:
+            wanted.append(condition)
+            has_numbers |= is_numbered
+            idle += [term.text] if is_idle else []
+            continue
+        removed.append(_with_other_views(term, condition, listing))
+        if is_unknown_name:
+            warnings.append(_takes_nothing_away(selector.origin, term))
+        elif is_idle:
+            idle_removals.append(term.as_typed)
+
+    if len(wanted) == 1 and not removed and not has_numbers:
+        condition = wanted[0]
     else:
-        condition = _Named((AnyOf(order) if order else ALWAYS, *map(Not, removed)))
-    idle = [term for term, test in terms if not any(map(test.holds, resolver.devices))]
-    for term in idle:
-        if term.removes and (meant := meant_by(term.text.lower(), (*VENDORS, *DEVICE_TYPES))):
-            raise mistake(
-                selector.origin, f"{quote(term.text)} names no device; did you mean {quote(meant)}?"
-            )
+        condition = _Named((AnyOf(tuple(wanted)) if wanted else ALWAYS, *map(Not, removed)))
     return Selection(
         condition,
         selector.origin,
-        order,
-        tuple(term.text for term in idle if not term.removes),
-        has_numbers,
-        tuple(f"!{term.text}" for term in idle if term.removes),
+        order=tuple(wanted),
+        idle=tuple(idle),
+        has_numbers=has_numbers,
+        idle_removals=tuple(idle_removals),
+        warnings=tuple(warnings),
+    )
+
+
+def _with_other_views(term: Term, condition: Condition, listing: Listing) -> Condition:
+    """Widen what a term after `!` names to every view of those cards, if it names cards."""
+    if isinstance(term.form, Indices) and term.form.device is None:
+        return condition  # `P:*` is a list of ids too, but it names a driver.
+    views = excluded_views(condition, listing.whole_machine)
+    return AnyOf((condition, is_one_of("id", *views))) if views else condition
+
+
+def _takes_nothing_away(origin: str, term: Term) -> str:
+    return printable(
+        f"in {origin}, {quote(term.as_typed)} takes nothing away, since no device has such a name; "
+        "`clpolicy devices` lists the names"
     )
 
 
 class _Resolver:
-    def __init__(self, origin: str, listing: Listing | None) -> None:
-        self._origin, self._listing = origin, listing
-        self.devices = listing.devices if listing else ()
+    """Turns the terms of one selector into conditions."""
+
+    def __init__(self, origin: str, listing: Listing, may_be_stale: bool) -> None:
+        self._origin = origin
+        self._listing = listing
+        self._devices = listing.whole_machine
+        self._may_be_stale = may_be_stale
 
     def split(self, terms: Sequence[Term]) -> Iterator[Term]:
+        """Yield the terms, with each text that has commas as either one name or several terms."""
         for term in terms:
             if not isinstance(term.form, Split):
                 yield term
-            elif self._is_in_a_name(name := term.text.removeprefix("!").strip()):
+                continue
+            name = term.text.removeprefix("!").strip()
+            if re.search(r"[^\W0-9]", name) and self._is_in_a_name(name):
                 yield Term(Word(name), name, removes=name != term.text)
             else:
+                self._refuse(selector_slips.plain_term_after_a_removal(term.form.terms))
                 yield from term.form.terms
 
-    def is_a_number(self, term: Term) -> bool:
-        if isinstance(term.form, Nth):
-            return term.form.group in (self._listing or Listing(())).groups
-        return isinstance(term.form, Indices | Digit)
-
-    def condition(self, term: Term) -> Condition:
-        if isinstance(term.form, Off):
-            raise mistake(self._origin, "`off` stands alone, and only pins a role that is optional")
-        if self.is_a_number(term):
-            return is_one_of("id", *self._numbered(term))
-        condition = term.form if isinstance(term.form, Condition) else self._word(term.text)
-        if slips := list(slips_in(condition, {device.vendor for device in self.devices})):
-            raise InvalidPolicyError(replace(slip, line=0, column=0) for slip in slips)
-        return by_whole_words(condition, self.devices)
-
-    def _numbered(self, term: Term) -> Sequence[str]:
-        if not (listing := self._listing):
-            raise mistake(self._origin, "give a condition, such as 'gpu', not a number")
+    def resolve(self, term: Term) -> _Resolved:
         match term.form:
-            case Nth(group, number):
-                return listing.groups[group][number:][: None if number is None else 1]
-            case Indices(platform, device) if listing.platforms is not None:
-                ids = listing.platforms[platform] if platform < len(listing.platforms) else ()
-                return ids if device is None else ids[device : device + 1]
-            case Indices():
-                cause = "`P:D` counts the platforms of the live machine, which this is not"
-            case _:
-                cause = "programs disagree on what one number counts"
-        raise PolicyError(listing.with_forms(f"{self._origin}: {cause}"))
+            case Off():
+                raise mistake(
+                    self._origin, "`off` stands alone, and only pins a role that is optional"
+                )
+            case Digit():
+                raise self._with_forms("programs disagree on what one number counts")
+            case Indices(platform, device):
+                return _Resolved(is_one_of("id", *self._at(platform, device)), is_numbered=True)
+            case Nth(among, number):
+                return self._nth(term, among, number)
+            case Word() | Split():
+                return self._word(term)
+            case condition:
+                return _Resolved(resolve_names(condition, self._devices))
 
-    def _word(self, text: str) -> Condition:
-        word = text.lower()
-        if word in VENDORS or any(device.vendor == word for device in self.devices):
-            return is_one_of("vendor", word)
-        if any(word in (device.id, *device.former_ids) for device in self.devices):
-            return is_one_of("id", word)
-        for fact in ("pci", "uuid"):
-            with suppress(BadValueError):
-                return is_one_of(fact, read_identity(fact, text))
-        return self._name(text)
+    def _at(self, platform: int, device: int | None) -> Sequence[str]:
+        platforms = self._listing.platforms
+        if platforms is None:
+            raise self._with_forms(
+                "`P:D` counts the platforms of the live machine, which this is not"
+            )
+        ids = platforms[platform] if platform < len(platforms) else ()
+        return ids if device is None else ids[device : device + 1]
 
-    def _name(self, text: str) -> TextTest:
-        kind = _WholeNumber if re.fullmatch("[0-9]+", text) else TextTest
-        items = ((text, Position(self._origin)),)
-        return kind("name", (text_pattern(text),), quote(text), items=items)
+    def _nth(self, term: Term, among: Term, number: int | None) -> _Resolved:
+        # Names hold colons too, and `gpu:0:1` is one malformed term.
+        is_malformed = ":" in among.text and selector_slips.malformed(term)
+        if isinstance(among.form, Word) and (is_malformed or self._is_in_a_name(term.text)):
+            return self._word(term)
+        found = self.resolve(among._replace(removes=term.removes))
+        if number is not None:
+            ids = self._listing.counted(found.condition)[number : number + 1]
+            found = found._replace(condition=is_one_of("id", *ids))
+        return found._replace(is_numbered=True)
+
+    def _word(self, term: Term) -> _Resolved:
+        word = term.text.lower()
+        if any(device.vendor == word for device in self._devices):
+            return _Resolved(is_one_of("vendor", word))
+        if any(word in (device.id, *device.former_ids) for device in self._devices):
+            return _Resolved(is_one_of("id", word))
+
+        if problem := selector_slips.stray_numbers(term):
+            raise self._with_forms(problem)
+        test = resolve_names(_name_test(term.text), self._devices)
+        assert isinstance(test, NameTest)
+        is_unknown = not any(map(test.holds, self._devices))
+        if not test.whole_words and not self._may_be_stale:
+            self._refuse(selector_slips.malformed(term))
+        if is_unknown and not self._may_be_stale:
+            self._refuse(selector_slips.mistyped(term))
+        return _Resolved(test, is_unknown_name=is_unknown)
 
     def _is_in_a_name(self, text: str) -> bool:
-        return any(map(self._name(text).holds, self.devices))
+        return any(map(_name_test(text).holds, self._devices))
+
+    def _refuse(self, problem: str | None) -> None:
+        if problem:
+            raise mistake(self._origin, problem)
+
+    def _with_forms(self, problem: str) -> PolicyError:
+        return PolicyError(self._listing.with_forms(f"{self._origin}: {problem}"))
+
+
+def _name_test(text: str) -> NameTest:
+    patterns, digits = (text_pattern(text),), normalised(text)
+    if digits.isdigit():
+        return _WholeNumber("name", patterns, quote(text), digits=digits)
+    return NameTest("name", patterns, quote(text))

@@ -1,12 +1,16 @@
-"""Selectors: the short way to name devices in an argument, an option or a variable.
+"""Parse selectors: the short way to name devices in an argument, an option or a variable.
 
-Here their text is parsed into terms. `selection.py` finds the devices that those name.
+A selector is a list of *terms*, as in `gpu,!nvidia:0`. Each term has a *form*, and one that stands
+after `!` takes devices away. Some forms can be understood only on a machine: `RTX 4060` may be an
+id or a piece of a name, and the comma in `Xeon, Gold` may be part of a name. So this module only
+finds the forms, and `selection.py` finds the devices that they name.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
@@ -16,9 +20,12 @@ from ..documents.findings import Finding, InvalidPolicyError, UnreadableError
 from ..documents.nodes import Node, from_data
 from ..errors import PolicyError
 from ..facts.table import DEVICE_TYPES, Facts
-from ..text import as_seen, printable, shorten
-from .condition_reader import CONDITION_KEYS, read_condition
-from .conditions import ALWAYS, Condition, is_one_of, tests_in
+from ..facts.values import BadValueError, read_identity
+from ..facts.vendors import VENDORS
+from ..text import as_seen, printable, shorten, split_outside_brackets
+from .condition_reader import read_condition
+from .conditions import ALWAYS, CONDITION_KEYS, Condition, is_one_of, tests_in
+from .slips import COMMA_OUTSIDE_A_NAME
 
 MOST_TERMS = 4096
 _FORMS = "'gpu', 'gpu:1', 'RTX 4060', a mapping of facts, a device, or a list of them"
@@ -41,8 +48,6 @@ class Off(NamedTuple):
 class Digit(NamedTuple):
     """A bare number. It is refused with a list of the devices, once those are known."""
 
-    number: int
-
 
 class Indices(NamedTuple):
     """`P:D`, or with no device `P:*`."""
@@ -52,14 +57,14 @@ class Indices(NamedTuple):
 
 
 class Nth(NamedTuple):
-    """`gpu:1`, `all:2` or `nvidia:*`. If the word is no vendor's, the whole is part of a name."""
+    """A term with a number after it, as in `gpu:1` or `{fp64: true}:0`. None stands for `*`."""
 
-    group: str
+    among: Term
     number: int | None
 
 
 class Word(NamedTuple):
-    """A vendor's word, an id, an address or a piece of a name. Only a machine can tell which."""
+    """An id, a piece of a name, or a vendor's word that only a machine file knows."""
 
     text: str
 
@@ -74,8 +79,12 @@ class Term(NamedTuple):
     """One item of a selector."""
 
     form: Off | Digit | Indices | Nth | Word | Split | Condition
-    text: str
-    removes: bool = False  # it was written after `!`
+    text: str  # without its `!`, except in a `Split`
+    removes: bool = False
+
+    @property
+    def as_typed(self) -> str:
+        return f"!{self.text}" if self.removes else self.text
 
 
 class ParsedSelector(NamedTuple):
@@ -94,9 +103,14 @@ class ParsedSelector(NamedTuple):
         return any(isinstance(term.form, Indices | Nth | Split) for term in self.terms)
 
     @property
+    def conditions(self) -> list[Condition]:
+        """The conditions in it, also those that a number follows."""
+        return list(_conditions(self.terms))
+
+    @property
     def facts(self) -> set[str]:
-        """The facts that it tests by name."""
-        return {test.fact for condition in _conditions(self.terms) for test in tests_in(condition)}
+        """The facts that its conditions test."""
+        return {test.fact for condition in self.conditions for test in tests_in(condition)}
 
 
 def off(origin: str) -> ParsedSelector:
@@ -104,7 +118,7 @@ def off(origin: str) -> ParsedSelector:
 
 
 def parse_selector(selector: Selector, origin: str) -> ParsedSelector:
-    """Raises `PolicyError` for what is a mistake on any machine."""
+    """Return the terms of a selector. Raises PolicyError for what is a mistake on any machine."""
     origin = shorten(origin, 400)
     items = selector if isinstance(selector, list | tuple) else [selector]
     if not 0 < len(items) <= MOST_TERMS:
@@ -123,17 +137,21 @@ def pyopencl_ctx(indices: Sequence[Sequence[int]]) -> str:
 
 
 def _item(item: object, origin: str) -> Term:
-    if isinstance(device := getattr(item, "facts", item), Facts):
+    """Parse a whole selector, or one item of a Python list."""
+    device = getattr(item, "facts", item)
+    if isinstance(device, Facts):
         return Term(is_one_of("id", device.id), device.id)
     if isinstance(item, Mapping):
-        return Term(condition := _read_mapping(item, origin), str(condition))
+        condition = _read_mapping(item, origin)
+        return Term(condition, str(condition))
     if type(item) is int:
-        return Term(Digit(item), "a number")
+        return Term(Digit(), "a number")
     if not isinstance(item, str) or not as_seen(item).strip(", "):
         raise mistake(origin, f"a selector is {_FORMS}")
+
     text = as_seen(item)
-    pieces = [text] if _starts_with_a_fact(text.lstrip("! ")) else list(_pieces(text))
-    if pieces == [text]:
+    pieces = split_outside_brackets(text, COMMA_OUTSIDE_A_NAME)
+    if pieces == [text] or _starts_with_a_fact(text.lstrip("! ")):
         return _term(text, None, origin)
     if len(pieces) > MOST_TERMS:
         raise mistake(origin, f"a list names at most {MOST_TERMS:,} devices")
@@ -143,52 +161,60 @@ def _item(item: object, origin: str) -> Term:
     return Term(Split(tuple(terms)), text)
 
 
-def _pieces(text: str) -> Iterator[str]:
-    """Cut the text at the commas that stand in no brackets."""
-    start = depth = 0
-    for mark in re.finditer(r"[][(){},]|$", text):
-        if mark[0] in ("(", "[", "{"):
-            depth += 1
-        elif mark[0] in (")", "]", "}"):
-            depth = max(depth - 1, 0)
-        elif not depth or not mark[0]:
-            if piece := text[start : mark.start()].strip():
-                yield piece
-            start = mark.end()
-
-
 def _term(piece: str, previous: Term | None, origin: str) -> Term:
-    removes, text = piece.startswith("!"), piece.removeprefix("!").strip()
+    removes = piece.startswith("!")
+    text = piece.removeprefix("!").strip()
     if not text or text.startswith("!"):
         raise mistake(origin, "`!` goes once before what it takes away, as in `!cpu`")
-    if previous and re.fullmatch("[0-9]{1,3}", text):  # as in `0:0,1`
+
+    # A number after a numbered term goes on with it, as in `0:0,1` and `!gpu:0,2`.
+    if previous and re.fullmatch("[0-9]{1,3}", text):
         match previous.form:
-            case Indices(group, int()) | Nth(group, int()):
-                removes, text = removes or previous.removes, f"{group}:{text}"
+            case Indices(_, int()) | Nth(_, int()):
+                removes = removes or previous.removes
+                text = f"{previous.text.rpartition(':')[0].rstrip()}:{text}"
     return Term(_form(text, origin), text, removes)
 
 
 def _form(text: str, origin: str) -> Off | Digit | Indices | Nth | Word | Condition:
-    word = text.lower()
-    if pair := re.fullmatch(r"([0-9]{1,9}) ?: ?([0-9]{1,9}|\*)", text):
-        return Indices(int(pair[1]), None if pair[2] == "*" else int(pair[2]))
+    head, _, tail = (part.strip() for part in text.rpartition(":"))
+    # In `type: gpu, name: 1080`, the number is a fact's value.
+    last_key = head.rpartition(",")[2].strip().lower()
+    is_a_value = last_key in CONDITION_KEYS and head.lower() != "all"
+    if not head or is_a_value or not re.fullmatch(r"[0-9]{1,9}|\*", tail):
+        return _form_without_a_number(text, origin)
+
+    number = None if tail == "*" else int(tail)
+    if re.fullmatch("[0-9]{1,2}", head):  # A longer number is a model's, as in `4090:1`.
+        return Indices(int(head), number)
+    return Nth(Term(_form_without_a_number(head, origin), head), number)
+
+
+def _form_without_a_number(text: str, origin: str) -> Off | Digit | Word | Condition:
     if re.fullmatch("[0-9]", text):
-        return Digit(int(text))
-    if (nth := re.fullmatch(r"([a-z]\w*) ?: ?([0-9]{1,9}|\*)", word)) and not _starts_with_a_fact(
-        text
-    ):
-        return Nth(nth[1], None if nth[2] == "*" else int(nth[2]))
+        return Digit()
     if text.startswith("{"):
         return _read_flow(text, origin)
     if _starts_with_a_fact(text):
-        if re.search(r", *!(?!=)", text):
+        if re.search(r"[,; ] *!(?!=)", re.sub(r": *[\"']?!", ":", text)):
             raise mistake(origin, "in a list, put a condition in braces, as in `{type: gpu},!amd`")
         # In a shell, `type:gpu` is easier to type than YAML's `type: gpu`.
         spaced = re.sub(rf"(^|,)(\s*(?:{'|'.join(CONDITION_KEYS)}):)(?=\S)", r"\1\2 ", text)
         return _read_flow(f"{{{spaced}}}", origin)
+
+    word = text.lower()
+    if word == "off":
+        return Off()
+    if word == "all":
+        return ALWAYS
     if word in DEVICE_TYPES:
         return is_one_of("type", word)
-    return Off() if word == "off" else ALWAYS if word == "all" else Word(text)
+    if word in VENDORS:
+        return is_one_of("vendor", word)
+    for fact in ("pci", "uuid"):
+        with suppress(BadValueError):
+            return is_one_of(fact, read_identity(fact, text))
+    return Word(text)
 
 
 def _starts_with_a_fact(text: str) -> bool:
@@ -200,6 +226,8 @@ def _conditions(terms: Sequence[Term]) -> Iterator[Condition]:
     for term in terms:
         if isinstance(term.form, Split):
             yield from _conditions(term.form.terms)
+        elif isinstance(term.form, Nth):
+            yield from _conditions([term.form.among])
         elif isinstance(term.form, Condition):
             yield term.form
 
@@ -213,7 +241,7 @@ def _read_mapping(mapping: Mapping[str, Any], origin: str) -> Condition:
 
 @lru_cache(maxsize=256)
 def _read_flow(text: str, origin: str) -> Condition:
-    from ..documents.parser import parse  # PyYAML is slow to import
+    from ..documents.parser import parse  # PyYAML is slow to import.
 
     return _condition(*parse(text.encode(errors="replace").decode(), origin, POLICY_LIMITS))
 

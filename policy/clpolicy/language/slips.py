@@ -1,88 +1,183 @@
-"""Tests that are surely mistyped. They are errors, since a `deny` with one would deny nothing.
+"""Find slips: values that are well-formed, and cannot be what their author meant.
 
-A false error would stop a good program, so any lesser doubt is left to lint's warnings.
+`vendor: nvida` and `name: RTX 40?0` would match no device, so a `deny` with either would deny
+nothing. A slip is therefore an error wherever a user gives a fact a value: in a condition, in a
+selector, and in a correction's `set`. Its help shows the line as it should be typed.
+
+A false error would stop a good program. So any lesser doubt is left to lint's warnings, and a
+`# clpolicy: ignore` comment lets a slip through.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterator
-from string import ascii_lowercase
+from collections.abc import Iterator
 
-from ..documents.findings import Finding, Position, is_ignored
+from ..documents.findings import Finding, is_ignored
+from ..documents.nodes import Node
 from ..facts.extensions import EXTENSIONS
-from ..facts.table import FACTS, Kind
-from ..facts.values import split_tokens
-from ..facts.vendors import VENDORS
-from ..text import quote
-from .conditions import Condition, FactTest, tests_in
+from ..facts.table import Fact, Kind
+from ..facts.values import NEGATION, BadValueError, list_or_one, split_tokens
+from ..facts.vendors import VENDORS, vendors_in
+from ..text import QUOTATION_MARKS, as_seen, normalised, quote, shorten, split_outside_brackets
+from ..typos import meant_by
 
-_NEVER_A_FEW_BYTES = (
-    "global_memory",
-    "free_memory",
-    "max_allocation",
-    "cache_size",
-    "last_level_cache",
+# For each size, the largest number that nobody would give in bytes.
+_LARGEST_SLIP = {
+    **dict.fromkeys(("global_memory", "free_memory", "max_allocation"), 2**20),
+    **dict.fromkeys(("cache_size", "last_level_cache"), 1023),
+}
+_BARE_NUMBER = re.compile(r"(?<![\w.])[0-9]{1,24}(?:\.[0-9]{0,24})?(?:[eE][0-9])?(?= ?(?:,|$))")
+
+# AMD's older APUs have names such as `AMD A8-9600 RADEON R7, 10 COMPUTE CORES 4C+6G`.
+COMMA_OUTSIDE_A_NAME = r",(?! [0-9]+ (?i:compute cores))"
+_BETWEEN_NAMES = rf"{COMMA_OUTSIDE_A_NAME} |;"
+_BETWEEN_VENDORS = re.compile(r"(?i)[,;/|&+]|\b(?:or|and)\b")
+_LEGAL_FORM = re.compile(r"(?i)\W*(?:(?:inc|ltd|co|corp|llc|gmbh|limited)\b\W*)*")
+
+# Real names hold brackets too, but as words of their own: `Graphics [0x56a1]`, `[Radeon VII]`.
+_CHARACTER_CLASS = (
+    r"(?<=\w)\[(?!0x)[^][]*\]|\[[^][]*\](?=\w)"
+    r"|\[(?:[!^][^][]*|[0-9]+|[a-z]{2}|(?:[0-9]-[0-9]|[a-z]-[a-z])+)\]"
 )
-_LONGEST_NAME = 100
-# A dot also ends the abbreviations in makers' names, as in `Advanced Micro Devices, Inc.*`.
-_REGULAR_EXPRESSION = re.compile(
-    r"\||^(== ?)?\^|\$$|(?<=[^\W\d_])(?<!\binc)(?<!\bcorp)(?<!\bltd)\.\*", re.IGNORECASE
+# The marks of a regular expression that stand for some text, and those that tie it to an end.
+_PLACEHOLDER = re.compile(
+    rf"(?i)(?:(?:{_CHARACTER_CLASS}|\\[dws]|\.[.+])(?:[*+?]|\{{[0-9,]+\}})?|\?|\{{[0-9,]+\}})+"
 )
+_ANCHOR = re.compile(r"^\(\?i\)\^?|^\^|\$$|\\b|\\(?![dws])|^/(?=.*/$)|/$")
 
 
-def slips_in(condition: Condition, own_vendors: Container[object] = ()) -> Iterator[Finding]:
-    """Yield an error for each slip. `own_vendors` are words that the user has given to devices."""
-    for test in tests_in(condition):
-        for text, at in test.items:
-            if test.fact == "vendor" and text.lower() in own_vendors:
-                continue
-            for finding in _slips(test, text, at):
-                if not is_ignored(finding.code, at.ignore):
-                    yield finding
+def slips_in(fact: Fact, value: Node) -> Iterator[Finding]:
+    """Yield an error for each item of ``value`` that is a slip, unless a comment lets it pass."""
+    for item in value.each():
+        slip = slip_in(fact, as_seen(item.text or ""))
+        if slip and not is_ignored(slip.code, item.at.ignore):
+            yield item.at.error(slip.code, slip.message, slip.help)
 
 
-def meant_by(word: str, known: Container[str]) -> str | None:
-    """Return the known name that gives this unknown one by a slip of the fingers.
+def slip_in(fact: Fact, text: str) -> BadValueError | None:
+    """Return what is wrong with one text for a fact, or None if it may well be meant."""
+    if fact.name == "vendor":
+        return _quoted(fact, text) or _vendor_slip(fact, text)
+    if fact.kind is Kind.TEXT:
+        return _quoted(fact, text) or _text_slip(fact, text)
+    if fact.kind is Kind.TOKENS:
+        return _quoted(fact, text) or _token_slip(fact, text)
+    if fact.name in _LARGEST_SLIP:
+        return _size_slip(fact, text)
+    return _quoted(fact, text) if fact.kind in (Kind.WORD, Kind.IDENTITY) else None
 
-    That is two neighbouring characters swapped, or one letter dropped or doubled.
-    """
-    if word in known or len(word) > _LONGEST_NAME:
+
+def _line(fact: Fact, *texts: str) -> str:
+    """Return the YAML that gives the fact these values."""
+    return shorten(f"{fact.name}: {list_or_one(texts)}", 200)
+
+
+def _literal(message: str, help: str) -> BadValueError:
+    return BadValueError(message, help, "taken-literally")
+
+
+def _misspelt(word: str, noun: str, meant: str, line: str) -> BadValueError:
+    help = f"did you mean {quote(meant)}? Write {line}, or end the line with: # clpolicy: ignore"
+    return BadValueError(f"{quote(word)} is not a known {noun}", help, "misspelt")
+
+
+def _quoted(fact: Fact, text: str) -> BadValueError | None:
+    operator = "==" if text.startswith("==") else ""
+    value = text.removeprefix(operator).strip()
+    unquoted = value.strip(QUOTATION_MARKS + " ")
+    if unquoted == value:
         return None
-    for index in range(len(word) + 1):
-        head, tail = word[:index], word[index:]
-        repairs = [head + letter + tail for letter in ascii_lowercase]
-        if head.endswith("_") and tail.startswith("gl_"):
-            repairs.remove(f"{head}e{tail}")  # GL and EGL each have extensions of their own
-        if len(tail) > 1:
-            repairs.append(head + tail[1] + tail[0] + tail[2:])
-            if tail[0] == tail[1] and tail[0].isalpha():
-                repairs.append(head + tail[1:])
-        for repair in repairs:
-            if repair in known:
-                return repair
+    message = f"the quotation marks in {quote(text)} would be part of the text"
+    return _literal(message, f"write {_line(fact, operator + unquoted)}")
+
+
+def _vendor_slip(fact: Fact, text: str) -> BadValueError | None:
+    """A vendor's text is read for the first maker in it, so all else in it would be lost."""
+    parts = _BETWEEN_VENDORS.split(NEGATION.sub(" ", text))
+    vendors: list[str] = []
+    for part in parts:
+        if not _LEGAL_FORM.fullmatch(part):
+            vendors += vendors_in(part) or [normalised(part).strip("^$() ")]
+    vendors = list(dict.fromkeys(vendors))
+    is_known = any(vendor in VENDORS for vendor in vendors)
+
+    if vendors and NEGATION.search(text):
+        help = f"for the opposite, write not: {{{_line(fact, *vendors)}}}"
+        return _literal(f"{quote(text)} would be read as that very vendor", help)
+    if vendors and text.startswith("^"):  # It starts a regular expression, and negates elsewhere.
+        line = _line(fact, *vendors)
+        help = f"write {line}, or for the opposite not: {{{line}}}"
+        return _literal(f"the `^` in {quote(text)} means nothing in a vendor", help)
+    if is_known and len(vendors) > 1:
+        return _literal(f"{quote(text)} names several vendors", f"write {_line(fact, *vendors)}")
+    if is_known:
+        return None
+
+    for word in re.findall(r"\w+", normalised(text)):
+        if meant := meant_by(word, VENDORS):
+            return _misspelt(text, "vendor", meant, _line(fact, meant))
+    if re.search(r"[][*?|^$]", text):
+        stem = re.sub(r"\W.*", "", normalised(text).lstrip("*^."))
+        meant = next((vendor for vendor in VENDORS if stem and stem in vendor), "nvidia")
+        return _literal("a vendor is a word, and no pattern", f"write it like {_line(fact, meant)}")
     return None
 
 
-def _slips(test: FactTest, text: str, at: Position) -> Iterator[Finding]:
-    if test.fact == "vendor" or FACTS[test.fact].kind is Kind.TEXT:
-        if _REGULAR_EXPRESSION.search(text):
-            message = f"{quote(text)} would be looked for as it stands, not as a regular expression"
-            help = "write alternatives as a list, [a, b]; in a name, `*` alone stands for any text"
-            yield at.error("taken-literally", message, help)
-        elif test.fact == "vendor":
-            yield from _misspelt(text.lower(), "vendor", VENDORS, at)
-    elif test.fact in ("extensions", "platform_extensions"):
-        for word in split_tokens([text.lower()]):
-            yield from _misspelt(word, "extension", EXTENSIONS, at)
-    elif test.fact in _NEVER_A_FEW_BYTES:
-        for typed, comparison in zip(text.split(","), test.terms, strict=True):
-            if typed.strip()[-1] in "0123456789." and 2 <= comparison.bound <= 1023:
-                message = f"with no unit, {quote(typed.strip())} counts bytes"
-                yield at.error("taken-literally", message, "add GiB, MiB or KiB")
+def _text_slip(fact: Fact, text: str) -> BadValueError | None:
+    if text.startswith("!"):
+        help = f"for the opposite, write not: {{{_line(fact, text.lstrip('!= '))}}}"
+        return _literal(f"{quote(text)} would be looked for as it stands, with its `!`", help)
+
+    if "|" in text or _PLACEHOLDER.search(text) or _ANCHOR.search(text):
+        message = f"{quote(text)} would be looked for as it stands, not as a regular expression"
+        help = f"write {_line(fact, *_as_patterns(text))}; only `*` is special, and means any text"
+        return _literal(message, help)
+
+    if fact.name in ("name", "board"):
+        names = split_outside_brackets(text, _BETWEEN_NAMES)
+        if names != [text]:
+            message = f"{quote(text)} would be looked for as one {fact.name}"
+            return _literal(message, f"write {_line(fact, *names or ['*'])}")
+
+    if text and not normalised(text.removeprefix("==")):
+        help = f"trade marks are left out of a text, so write more of it, as in {fact.name}: Iris"
+        return _literal(f"{quote(text)} holds nothing to look for", help)
+    return None
 
 
-def _misspelt(word: str, noun: str, known: Container[str], at: Position) -> Iterator[Finding]:
-    if meant := meant_by(word, known):
-        help = f"did you mean {quote(meant)}? If not, end the line with: # clpolicy: ignore"
-        yield at.error("misspelt", f"{quote(word)} is not a known {noun}", help)
+def _as_patterns(expression: str) -> list[str]:
+    """Return the texts that come nearest to a regular expression, for a help to show."""
+    expression = _ANCHOR.sub("", shorten(expression, 200))
+    group = re.fullmatch(r"([^|]*)\(([^()]*\|[^()]*)\)([^|]*)", expression)
+    if group:
+        alternatives = [group[1] + middle + group[3] for middle in group[2].split("|")]
+    else:
+        alternatives = expression.split("|")
+    patterns = (_PLACEHOLDER.sub("*", text).replace(".*", "*").strip() for text in alternatives)
+    return [pattern for pattern in patterns if pattern] or ["*"]
+
+
+def _token_slip(fact: Fact, text: str) -> BadValueError | None:
+    for word in split_tokens([text.lower()]):
+        if word.startswith("!"):
+            help = f"for the opposite, write not: {{{_line(fact, word.lstrip('!') or 'NAME')}}}"
+            return _literal(f"{quote(word)} would be looked for as it stands, with its `!`", help)
+        if "extensions" in fact.name and (meant := meant_by(word, EXTENSIONS)):
+            return _misspelt(word, "extension", meant, _line(fact, meant))
+    return None
+
+
+def _size_slip(fact: Fact, text: str) -> BadValueError | None:
+    def with_unit(found: re.Match[str]) -> str:
+        number = float(found[0])
+        if number in (0, 1) or number > _LARGEST_SLIP[fact.name]:
+            return found[0]
+        small, large = ("MiB", "KiB") if "cache" in fact.name else ("GiB", "MiB")
+        return f"{found[0]} {small if number < 256 else large if number < 2**18 else 'B'}"
+
+    mended = _BARE_NUMBER.sub(with_unit, text)
+    if mended == text or re.search("[0-9],[0-9]", text):  # Reading explains a decimal comma.
+        return None
+    help = f"add the unit that you mean, as in {_line(fact, mended)}"
+    return _literal(f"with no unit, {quote(text)} counts bytes", help)

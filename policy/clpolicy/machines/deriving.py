@@ -6,23 +6,32 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..facts.table import Facts
-from ..facts.values import leading_version
+from ..facts.values import leading_version, version_after_words
 from ..facts.vendors import POCL_PLATFORM
 from . import traits
 from .hardware import hardware_of
 from .ids import former_ids_of, ids_of
 from .speed import estimate
 
-
-def _has_extension(name: str) -> Callable[[Facts], bool | None]:
-    return lambda device: None if device.extensions is None else name in device.extensions
+EXTENSION_OF_FLAG = {"fp64": "cl_khr_fp64", "fp16": "cl_khr_fp16"}
 
 
-def _gflops_fp64(device: Facts) -> float:
-    return 0.0 if device.fp64 is False else round(device.gflops / estimate(device).fp64_ratio, 2)
+def _has_extension(name: str, device: Facts) -> bool | None:
+    return None if device.extensions is None else name in device.extensions
+
+
+def _gflops_fp64(device: Facts) -> float | None:
+    """Estimate the FP64 peak. Returns None if the device may well have no double precision."""
+    if device.fp64 is False:
+        return 0.0
+    # `fp64` is unknown in a dump that is cut before its extensions, and often in a typed file.
+    if device.fp64 is None and "cpu" not in device.type and device.vendor not in ("amd", "nvidia"):
+        return None
+    return round(device.gflops / estimate(device).fp64_ratio, 2)
 
 
 # Each may use those above it.
@@ -31,8 +40,7 @@ _DERIVATIONS: dict[str, Callable[[Facts], Any]] = {
     "emulated": traits.emulated,
     "layered": traits.layered,
     "integrated": traits.integrated,
-    "fp64": _has_extension("cl_khr_fp64"),
-    "fp16": _has_extension("cl_khr_fp16"),
+    **{flag: partial(_has_extension, name) for flag, name in EXTENSION_OF_FLAG.items()},
     "gflops": lambda device: estimate(device).gflops,
     "gflops_fp64": _gflops_fp64,
 }
@@ -51,14 +59,18 @@ def complete(devices: Sequence[Facts]) -> tuple[Facts, ...]:
     )
 
 
-def corrected(devices: Sequence[Facts], changes: Sequence[Mapping[str, Any]]) -> tuple[Facts, ...]:
+def corrected(
+    devices: Sequence[Facts], changes: Sequence[Mapping[str, Any]], keeps_hardware: bool = False
+) -> tuple[Facts, ...]:
     """The devices, each with its changes made and the rest derived again. Ids stay."""
     if not any(changes):
         return tuple(devices)
     result = []
     for device, change in zip(devices, changes, strict=True):
         # A new address for one device can change which others are the same hardware.
-        stale: dict[str, Any] = {"hardware": ""} if "hardware" in device.derived else {}
+        stale: dict[str, Any] = {}
+        if "hardware" in device.derived and not keeps_hardware:
+            stale["hardware"] = ""
         if change:
             stale |= dict.fromkeys(name for name in device.derived if name in _DERIVATIONS)
         if "last_level_cache" in device.derived and any("cache_size" in c for c in changes):
@@ -107,7 +119,7 @@ def _derive(device: Facts) -> Facts:
     if device.driver_text is None and "driver_version" not in device.derived:
         device = _filled(device, "driver_text", device.driver_version)
     if device.driver_version and not leading_version(device.driver_version):
-        version = traits.version_after_words(device.driver_version)
+        version = version_after_words(device.driver_version)
         device = _filled(replace(device, driver_version=None), "driver_version", version)
     for name, derivation in _DERIVATIONS.items():
         if getattr(device, name) is None:

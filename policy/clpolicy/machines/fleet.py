@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..documents.files import MACHINE_LIMITS, read_text
-from ..documents.findings import Finding, UnreadableError
+from ..documents.findings import Finding, Position, UnreadableError
+from ..documents.folders import contents_of
 from .loading import is_meant_as_a_machine, locate_machine, read_machine
 from .machine import Machine
 
@@ -24,6 +25,7 @@ class Source(NamedTuple):
 
     name: str
     is_named: bool = True  # by itself; a folder holds other files too
+    why_not_read: str | None = None  # for a hidden file, a pipe and the like
 
 
 class Member(NamedTuple):
@@ -33,6 +35,10 @@ class Member(NamedTuple):
     machine: Machine | None
     findings: Sequence[Finding] = ()
     is_skipped: bool = False  # as a file of another kind
+
+    @property
+    def why_skipped(self) -> str:
+        return f"{self.name} is skipped: {self.findings[0].message}"
 
 
 def sources_in(name: str, folder: Path) -> list[Source]:
@@ -61,23 +67,26 @@ def read_fleet(sources: Sequence[Source], folder: Path) -> Iterator[Member]:
             yield _member(source, folder)
 
 
-def _below(name: str, folder: Path) -> Iterable[Source]:
-    top, found = folder / name, []
+def _below(name: str, folder: Path) -> list[Source]:
+    top = folder / name
+    files, closed, passed_over = contents_of(top)
 
-    def closed(error: OSError) -> None:  # it is listed, so that reading it fails
-        found.append(Source(str(Path(name, Path(error.filename).relative_to(top)))))
+    def named(path: Path) -> str:
+        return str(Path(name, path.relative_to(top)))
 
-    for parent, folders, files in os.walk(top, onerror=closed):
-        folders[:] = [inner for inner in folders if inner[0] != "."]
-        place = Path(name, Path(parent).relative_to(top))
-        for file in files:
-            is_special = Path(parent, file).exists() and not Path(parent, file).is_file()
-            if file[0] != "." and not is_special:
-                found.append(Source(str(place / file), False))
-    return sorted(found)
+    # A closed folder counts as named, so that reading it fails.
+    sources = [Source(named(path)) for path, _ in closed]
+    sources += [Source(named(path), False, reason) for path, reason in passed_over]
+    for path in files:
+        reason = "it is a hidden file" if path.name.startswith(".") else None
+        sources.append(Source(named(path), False, reason))
+    return sorted(sources, key=lambda source: source.name)
 
 
 def _member(source: Source, folder: Path) -> Member:
+    if source.why_not_read:
+        note = Position(source.name).note("unreadable", source.why_not_read)
+        return Member(source.name, None, [note], is_skipped=True)
     path: Traversable = folder / source.name
     try:
         path = locate_machine(source.name, folder) if source.is_named else path

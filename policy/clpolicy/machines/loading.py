@@ -22,7 +22,8 @@ from ..documents.kinds import FileKind, kind_of, kind_of_file
 from ..documents.nodes import from_data
 from ..documents.parser import parse
 from ..errors import warn
-from ..text import did_you_mean, printable, series
+from ..text import printable, series
+from ..typos import did_you_mean
 from .clinfo.devices import Dump, refusal
 from .clinfo.json_dump import read_json_dump
 from .clinfo.lines import unquoted_lines
@@ -120,8 +121,12 @@ def _dump_in(text: str, path: str) -> Dump | None:
         message = f"this is the output of {program}, which lacks most of a device's facts"
         help = "ask for the output of clinfo: clinfo > clinfo.txt"
         return refusal(Position(path, 1, 1).error("clinfo", message, help))
-    lines = unquoted_lines(text)
+    lines, mail_break = unquoted_lines(text)
     dump = read_json_dump(lines, path) or read_text_dump(lines, path)
+    if dump and mail_break:
+        message = "long lines are wrapped, as by a mail program, so a value may be misread"
+        help = "ask for the output as an attached file: clinfo > clinfo.txt"
+        dump.findings.append(Position(path, mail_break, 1).warning("cut-short", message, help))
     if not (dump and dump.devices) and _LIST_OF_NAMES.search(text):
         message = "this is the output of `clinfo -l`, which has only names"
         help = "run it with no option: clinfo > clinfo.txt"

@@ -11,10 +11,11 @@ from ..facts.values import format_value
 from ..frozen import EMPTY
 from ..language.selection import Listing, resolve
 from ..language.selectors import Selector, parse_selector
-from ..text import counted, html_table, printable
+from ..text import counted, html_table, literal, printable
 from .missing import MissingGpu
 
 FORMAT_VERSION = 1
+HIDDEN_FACTS = ("id", "hardware", "name", "board", "type", "vendor", "emulated", "uuid", "pci")
 
 
 class ListedPlatform(NamedTuple):
@@ -58,6 +59,14 @@ class Machine:
     cautions: Mapping[str, Sequence[str]] = field(default_factory=dict)
     missing: tuple[MissingGpu, ...] = ()  # the GPUs that OpenCL does not list
     recorded: RecordedPlan | None = None
+    # The devices that an enclosing `run` or an application's context keeps from this process. Only
+    # their `HIDDEN_FACTS` are known. No role can get one, but a name or a `deny` may mean one.
+    hidden: tuple[Facts, ...] = ()
+
+    @property
+    def whole(self) -> tuple[Facts, ...]:
+        """The devices, with the hidden ones."""
+        return self.devices + self.hidden
 
     @property
     def indices_by_id(self) -> dict[str, str]:
@@ -73,11 +82,11 @@ class Machine:
     def as_counted(self) -> Listing:
         """The devices as the numbers in a selector count them."""
         platforms = None if self.listing is None else [ids for _, ids in self.listing]
-        return Listing(self.devices, platforms)
+        return Listing(self.devices, platforms, self.hidden)
 
     def select(self, selector: Selector) -> list[Facts]:
         """Return the devices that a selector names, in the order of its terms."""
-        parsed = parse_selector(selector, f"select({selector!r})")
+        parsed = parse_selector(selector, f"select({literal(selector)})")
         return resolve(parsed, self.as_counted).among(self.devices)
 
     def without(self, reasons: Mapping[str, str], roles: Iterable[str] | None = None) -> Machine:
@@ -127,4 +136,11 @@ def replay_data(machine: Machine) -> dict[str, Any]:
     data["missing"] = [{"integrated": g.integrated, "denied": g.denied} for g in machine.missing]
     if machine.listing is not None:
         data["platforms"] = [{"name": name, "devices": ids} for name, ids in machine.listing]
+    if machine.hidden:
+        data["hidden"] = [hidden_data(device) for device in machine.hidden]
     return data
+
+
+def hidden_data(device: Facts) -> dict[str, Any]:
+    """Return what `run` hands on of a device that it hides, and what a report keeps of one."""
+    return {fact: value for fact in HIDDEN_FACTS if (value := getattr(device, fact))}

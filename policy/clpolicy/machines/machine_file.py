@@ -28,6 +28,7 @@ def read_machine_file(root: Node) -> tuple[Machine | None, list[Finding]]:
         return None, [root["devices"].at.error("limit", TOO_MANY_DEVICES)]
     mistakes: list[Finding] = []
     devices = [_device(node, mistakes) for node in nodes]
+    hidden = [_device(node, mistakes) for node in root["replay"]["hidden"].each()[:MOST_DEVICES]]
     seen: set[str] = set()
     for node, device in zip(nodes, devices, strict=True):
         if device.id and device.id in seen:
@@ -49,6 +50,7 @@ def read_machine_file(root: Node) -> tuple[Machine | None, list[Finding]]:
         state=_state(replay),
         missing=_missing(root),
         recorded=_recorded(root["plan"]),
+        hidden=tuple(device for device in hidden if device.id and device.id not in seen),
     )
     return machine, findings
 

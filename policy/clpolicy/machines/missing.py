@@ -5,6 +5,8 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple
 
+from ..facts.table import Facts
+
 
 class Cause(str, Enum):
     """The first thing that is wrong between a card and OpenCL. It equals its text."""
@@ -44,6 +46,12 @@ class MissingGpu(NamedTuple):
     @property
     def label(self) -> str:
         return f"{self.name} ({self.pci})" if self.pci else self.name
+
+    @property
+    def facts(self) -> Facts:
+        """What a condition can test of it. The system's name for a card serves as its board's."""
+        name, vendor, pci = self.name, self.vendor, self.pci
+        return Facts(name=name, board=name, type=("gpu",), vendor=vendor, pci=pci)
 
     @property
     def is_lost(self) -> bool:

@@ -21,13 +21,6 @@ _ONLY_IN_SYSTEMS_ON_A_CHIP = ("apple", "arm", "broadcom", "qualcomm", "samsung",
 # Each gives None for a chip that it does not know.
 _IS_INTEGRATED = {"amd": is_amd_apu, "intel": is_intel_integrated, "nvidia": is_nvidia_integrated}
 
-_VERSIONS_AFTER_WORDS = (
-    r"\bCompiler [A-Z]+\.?0*([0-9]+(?:\.[0-9]+)+)",  # OpenCL 3.0 QUALCOMM ... Compiler E031.41.03
-    r"^OpenCL [0-9.]+ [Vv]([0-9]+\.[0-9]\S*)",  # Vivante: OpenCL 1.2 V6.2.4.p1.150331
-    r"^(?!OpenCL\b)[A-Za-z]+ ?([0-9]+\.[0-9]\S*)",  # Oclgrind 21.10; r5.0.63503
-    r"^[RrVv]([0-9]+)$",  # R535, as NVIDIA names a branch
-)
-
 
 def vendor(device: Facts) -> str | None:
     # The name goes first: Intel's runtime calls itself the vendor of AMD's processors.
@@ -58,11 +51,3 @@ def integrated(device: Facts) -> bool | None:
         return device.unified_memory
     known = by_chip(device)
     return bool(device.unified_memory) if known is None else known
-
-
-def version_after_words(text: str) -> str | None:
-    """Return the version in a driver's text that does not start with one."""
-    for pattern in _VERSIONS_AFTER_WORDS:
-        if found := re.search(pattern, text):
-            return found[1]
-    return None

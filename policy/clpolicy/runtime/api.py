@@ -63,8 +63,9 @@ def bind_roles(
             source,
             environment,
             current_folder(),
-            Arguments(*selectors, local_rank, role_names(only)),
-            by_role(require, "require"),
+            Arguments(
+                *selectors, local_rank, role_names(only), require=by_role(require, "require")
+            ),
             checked_timeout(timeout),
             follows_os_environ=environ is None,
         )

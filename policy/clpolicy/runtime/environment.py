@@ -13,9 +13,10 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import PolicyError
+from ..variables import GENERAL_VARIABLES, refuse_mistyped_variables
 from .opencl.devices import Device
 from .opencl.loader import RUN_VARIABLE
 from .store import Store
@@ -38,6 +39,7 @@ class OuterChoice(NamedTuple):
     lease_holders: tuple[int, ...]  # the numbers of those whose leases this process shares
     before: Mapping[str, str | None]  # the variables as they were, for `env --unset`
     obeyed: tuple[str, ...] = ()  # the variables that were meant for its policy
+    hidden: tuple[Mapping[str, Any], ...] = ()  # the facts by which a policy may name the others
 
     def as_text(self) -> str:
         devices = [[d.fingerprint, d.twin, d.id, d.hardware, d.lease_keys] for d in self.devices]
@@ -67,8 +69,10 @@ class Environment(NamedTuple):
 
 def read_environment(environ: Mapping[str, str] | None = None) -> Environment:
     """Raises `PolicyError` for a value that cannot be read."""
-    real = dict(os.environ)
+    # A parent can hand down a variable with no name, but Python refuses to hand it on.
+    real = {name: value for name, value in os.environ.items() if name}
     given = dict(real if environ is None else environ)
+    refuse_mistyped_variables(given, GENERAL_VARIABLES)
     outer = _outer_choice(real[RUN_VARIABLE]) if real.get(RUN_VARIABLE) else None
     if outer and given.get("PYOPENCL_CTX") == outer.pyopencl_ctx:
         given.pop("PYOPENCL_CTX", None)
@@ -98,7 +102,9 @@ def _outer_choice(text: str) -> OuterChoice:
             for fingerprint, twin, id, hardware, keys in data["devices"]
         )
         holders, obeyed = tuple(data["lease_holders"]), tuple(data.get("obeyed", ()))
-        return OuterChoice(devices, data["pyopencl_ctx"], holders, dict(data["before"]), obeyed)
+        hidden = tuple({**facts, "type": tuple(facts["type"])} for facts in data.get("hidden", ()))
+        before = dict(data["before"])
+        return OuterChoice(devices, data["pyopencl_ctx"], holders, before, obeyed, hidden)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise PolicyError(f"{RUN_VARIABLE} was not set by `clpolicy run`; unset it") from None
 

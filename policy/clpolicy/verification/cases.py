@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,17 +24,19 @@ from ..errors import PolicyError
 from ..evaluation.overrides import Arguments
 from ..language.condition_reader import read_condition
 from ..language.conditions import ALWAYS, Condition
+from ..language.guesses import expectation_helps, with_helps
 from ..language.layers import lay_roles
 from ..language.loading import Layer, load_policy, locate_policy
 from ..language.model import Policy, Role
-from ..language.reader import read_policy, read_settings
+from ..language.reader import read_policy
 from ..language.references import undefined_checks
 from ..language.selectors import ParsedSelector, parse_selector
-from ..language.slips import slips_in
+from ..language.settings import read_settings
 from ..machines.fleet import Member, read_fleet, sources_in
 from ..machines.loading import warn_of
 from ..machines.machine_file import read_machine_file
 from ..text import quote
+from .near_names import check_over
 from .replacing import check_replacing
 
 _INLINE = "the machine"
@@ -62,6 +65,7 @@ class Case(NamedTuple):
     arguments: Arguments
     folder: Path
     expected: dict[str, Expectation | None] | None  # by role; None: a required role is unplaced
+    skipped: Sequence[Member]  # the files in its folders that are no machines
 
     @property
     def vendors(self) -> set[object]:
@@ -86,7 +90,8 @@ def read_test_file(root: Node, path: Path) -> tuple[list[Case], list[Finding]]:
     """The findings cover the policies and machines that the file names, too."""
     reader = _Reader(path)
     cases = [reader.case(node, root) for node in root["tests"].each() if node.is_mapping]
-    return list(filter(None, cases)), combine(reader.findings, check_shape(root, "test"))
+    findings = combine(reader.findings, check_shape(root, "test"))
+    return list(filter(None, cases)), with_helps(findings, expectation_helps(root))
 
 
 class _Reader:
@@ -107,7 +112,9 @@ class _Reader:
             self._policies[policy_key] = self._policy(source)
         if machine_key not in self._machines:
             self._machines[machine_key] = self._members(node["machine"])
-        policy, members = self._policies[policy_key], self._machines[machine_key]
+        policy = self._policies[policy_key]
+        members = [member for member in self._machines[machine_key] if not member.is_skipped]
+        skipped = [member for member in self._machines[machine_key] if member.is_skipped]
         expected = {role: self._expectation(outcome) for role, outcome in node["expect"].items()}
         if policy is None or not members:
             return None
@@ -124,10 +131,10 @@ class _Reader:
             _arguments(node),
             self._folder,
             expected or None,
+            skipped,
         )
         for expectation in filter(None, expected.values()):
             self.findings += undefined_checks(policy, expectation.device)
-            self.findings += slips_in(expectation.device, case.vendors)
         return case
 
     def _policy(self, source: Node) -> Policy | None:
@@ -150,6 +157,8 @@ class _Reader:
             read = [load_policy(layer) for layer in layers]
             roles: dict[str, Role] = {}
             for policy in read:
+                if roles:
+                    self.findings += check_over(replace(policy, layer=True), Policy(roles=roles))
                 for name in policy.roles.keys() & roles.keys():
                     self.findings += check_replacing(
                         roles[name], policy.roles[name], read[0].sources[0]
@@ -175,8 +184,8 @@ class _Reader:
 
     def _files(self, item: Node, is_alone: bool) -> list[Member]:
         sources = sources_in(item.text or "", self._folder)
-        members = [member for member in read_fleet(sources, self._folder) if not member.is_skipped]
-        if not members:
+        members = list(read_fleet(sources, self._folder))
+        if all(member.is_skipped for member in members):
             message = f"there is no machine in {quote(item.text or '')}"
             self.findings.append(item.at.error("unreadable", message, "paths start at this file"))
         is_alone &= [source.name for source in sources] == [item.text]
@@ -189,7 +198,7 @@ class _Reader:
         if node.value is None:
             return None
         count = node["count"].value
-        settings = read_settings(node)
+        settings = read_settings(node, self.findings)
         device: Condition = ALWAYS
         selector = None
         if node["device"].is_mapping:

@@ -20,7 +20,8 @@ from ..language.site import read_site
 from ..machines.loading import read_machine
 from .cases import read_test_file
 from .constraints import check_constraints
-from .pitfalls import check_pitfalls
+from .near_names import check_settings
+from .pitfalls import check_idle_checks, check_pitfalls
 from .programs import check_programs
 from .reachability import check_contradictions, check_reachability
 from .replacing import check_layers
@@ -42,9 +43,11 @@ def lint_files(paths: Sequence[Path], named: Container[Path] = ()) -> dict[Path,
     """
     results = {path: lint_file(path) for path in paths}
     policies = {path: result.policy for path, result in results.items() if result.policy}
-    for path, more in check_layers(policies, named).items():
-        findings, lines, layer = results[path]
-        results[path] = Linted(_unsilenced([*findings, *more], path, lines), lines, layer)
+    of_layers = check_layers(policies, named)
+    for path, idle_checks in check_idle_checks(policies).items():
+        findings, lines, policy = results[path]
+        findings = [*findings, *of_layers.get(path, ()), *idle_checks]
+        results[path] = Linted(_unsilenced(findings, path, lines), lines, policy)
     return results
 
 
@@ -70,7 +73,7 @@ def lint_file(path: Path) -> Linted:
             tree = tree_of(root, str(path), "site" if is_site else "policy")
             policy, findings = _lint_policy(tree._replace(yaml_errors=findings), path, is_site)
     findings += _twin_of(path)
-    lines = yaml_lines(text) if findings or (policy and policy.layer) else []
+    lines = yaml_lines(text) if findings or policy else []
     return Linted(_unsilenced(findings, path, lines), lines, policy)
 
 
@@ -99,6 +102,7 @@ def _lint_policy(tree: Tree, path: Path, is_site: bool) -> tuple[Policy | None, 
     findings += check_spelling(policy_conditions(policy), policy.own_vendors)
     if is_valid:  # logic on half-read conditions would raise false alarms
         findings += [*check_reachability(policy), *check_pitfalls(policy), *check_programs(policy)]
+        findings += [finding for role in policy.roles.values() for finding in check_settings(role)]
         # A layer may refer to roles that it does not hold, or hold only a part of one.
         if not check_references(policy) and not any(r.extends for r in policy.roles.values()):
             findings += check_constraints(policy)

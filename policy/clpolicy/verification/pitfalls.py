@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from ..documents.findings import Finding
 from ..language.conditions import (
@@ -16,7 +17,7 @@ from ..language.conditions import (
     is_one_of,
     tests_in,
 )
-from ..language.model import Policy, Role
+from ..language.model import Policy, Role, checks_named
 from ..text import quote
 from .logic import is_impossible
 from .reachability import candidacy
@@ -63,6 +64,28 @@ def check_pitfalls(policy: Policy) -> Iterator[Finding]:
             message = f"`mixed` has no effect on role {quote(role.name)}"
             yield role.at.warning("no-effect", message, "it is for `count: all`")
         yield from _check_tests(role)
+
+
+def check_idle_checks(policies: Mapping[Path, Policy]) -> dict[Path, list[Finding]]:
+    """Return for each file a warning of each of its checks that would never be run.
+
+    A layer may use its base's checks, and replace them. So its checks can be judged only beside a
+    policy that might be its base.
+    """
+    named = {path: checks_named(policy) for path, policy in policies.items()}
+    by_layers = set[str]().union(*(named[path] for path in policies if policies[path].layer))
+    by_any = by_layers.union(*named.values())
+    has_a_base = not all(policy.layer for policy in policies.values())
+
+    findings: dict[Path, list[Finding]] = {path: [] for path in policies}
+    for path, policy in policies.items():
+        by_others = by_any if policy.layer else by_layers
+        for name, check in policy.checks.items():
+            if has_a_base and name not in named[path] and name not in by_others:
+                message = f"the check {quote(name)} is never run, since no `passes` names it"
+                help = f"give a role require: {{passes: {name}}}"
+                findings[path].append(check.at.warning("no-effect", message, help))
+    return findings
 
 
 def _check_tests(role: Role) -> Iterator[Finding]:

@@ -10,7 +10,8 @@ from ..documents.findings import Finding
 from ..evaluation.variants import Form, form_of, head_of
 from ..language.conditions import Not
 from ..language.model import FACT_IN_OPTIONS, SETTING_IN_OPTIONS, Policy, Role, Variant
-from ..text import did_you_mean, quote
+from ..text import quote
+from ..typos import did_you_mean
 from .headers import check_headers
 from .logic import is_impossible
 

@@ -11,11 +11,13 @@ from pathlib import Path
 from ..documents.findings import Finding, InvalidPolicyError
 from ..language.layers import merge
 from ..language.model import Policy, Role
-from ..text import nearest, quote, series
+from ..text import quote, series
+from ..typos import nearest
+from .near_names import check_over
 from .reachability import check_reachability
 
 # These keep the time in step with the number of files, and not with policies times layers.
-_MOST_BASES_OF_A_REPLACING_ROLE = 16
+_MOST_BASES = 16
 _ANALYSES_A_FILE = 2
 
 
@@ -25,12 +27,18 @@ class _Bases:
     def __init__(self, policies: Mapping[Path, Policy], named: Container[Path]) -> None:
         self._named = named
         self._by_role = defaultdict[Path | None, dict[str, list[Policy]]](dict)
+        self._by_folder = defaultdict[Path | None, list[Policy]](list)
         bases = [(path, policy) for path, policy in policies.items() if not policy.layer]
         for path, base in sorted(bases, key=lambda pair: len(pair[0].absolute().parts)):
             places: list[Path | None] = [*path.absolute().parents]
             for place in [*places, None] if path in named else places:
+                self._by_folder[place].append(base)
                 for role in base.roles:
                     self._by_role[place].setdefault(role, []).append(base)
+
+    def below(self, layer: Path) -> list[Policy]:
+        """Return the policies in or below the layer's folder, the nearest first."""
+        return self._by_folder[layer.absolute().parent]
 
     def having(self, role: str, layer: Path, or_like: bool = False) -> Iterator[Policy]:
         """Yield the layer's bases that have this role, the nearest first."""
@@ -47,16 +55,22 @@ def check_layers(
     """Return what each layer among these files does wrong over the policies among them."""
     bases, found = _Bases(policies, named), {}
     spare = _ANALYSES_A_FILE * len(policies)
+    named_before: list[Policy] = []
     for path, layer in policies.items():
+        # Any policy can be laid over another, so one that is named after another may be a layer.
+        near_bases = named_before[-_MOST_BASES:] if path in named else []
+        near_bases += bases.below(path)[:_MOST_BASES] if layer.layer else []
+        named_before += [layer] if path in named else []
+        findings = [finding for base in near_bases for finding in check_over(layer, base)]
+        found[path] = findings
         if not layer.layer:
             continue
-        findings: list[Finding] = []
         likely = []
         for name, role in layer.roles.items():
             if role.extends:
                 likely.append(bases.having(name, path, or_like=True))
                 continue
-            for base in islice(bases.having(name, path), _MOST_BASES_OF_A_REPLACING_ROLE):
+            for base in islice(bases.having(name, path), _MOST_BASES):
                 findings += check_replacing(base.roles[name], role, base.sources[0])
         mistakes, tried = _check_extending(islice(chain(*likely), spare + _ANALYSES_A_FILE), layer)
         spare -= max(tried - _ANALYSES_A_FILE, 0)

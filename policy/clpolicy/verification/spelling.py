@@ -9,20 +9,20 @@ from itertools import islice
 
 from ..documents.findings import Code, Finding, Severity
 from ..facts.extensions import EXTENSIONS, FEATURES
-from ..facts.table import FACTS, Kind
-from ..facts.values import split_tokens
-from ..facts.vendors import VENDORS, vendor_in
+from ..facts.table import FACTS
+from ..facts.values import list_or_one, read_word, split_tokens
+from ..facts.vendors import VENDORS
 from ..language.conditions import Condition, FactTest, tests_in
-from ..language.slips import slips_in
-from ..text import nearest, quote
+from ..text import quote, split_outside_brackets
+from ..typos import nearest
 
 _MOST_FINDINGS = 200  # each one searches all known names
-_MEMORIES = ("global_memory", "free_memory", "max_allocation")
+_MAYBE_BETWEEN_NAMES = r",(?! )| or "
 _KNOWN: dict[str, tuple[str, Collection[str], str]] = {
     "extensions": ("extension", EXTENSIONS, r"cl(es)?_[a-z0-9]+_\w+"),
     "platform_extensions": ("extension", EXTENSIONS, r"cl(es)?_[a-z0-9]+_\w+"),
     "opencl_c_features": ("feature", FEATURES, r"__opencl_c_\w+"),
-    "vendor": ("vendor", VENDORS, r"\w+"),
+    "vendor": ("vendor", VENDORS, r"\w.*"),
 }
 
 
@@ -40,20 +40,18 @@ def check_spelling(
 
 
 def _doubts(test: FactTest, own_vendors: Container[object]) -> Iterator[Finding]:
-    slips = {(slip.line, slip.column) for slip in slips_in(test, own_vendors)}
     for text, at in test.items:
-        if (at.line, at.column) in slips:
-            continue
-        if FACTS[test.fact].kind is Kind.TEXT and text.startswith("!"):
-            message = f"{quote(text)} is looked for as it stands, with only `*` special"
-            yield at.warning("taken-literally", message, "for the opposite, use `not:`")
-        elif FACTS[test.fact].kind is Kind.TEXT and re.search(r"(^|[\s)])\.\*", text):
-            message = f"{quote(text)} is looked for as it stands, with only `*` special"
-            yield at.warning("taken-literally", message, "for any text, write `*` alone")
-        elif test.fact in _MEMORIES and re.fullmatch(r"\W+[1-9][0-9.]{0,4}", text):
-            yield at.warning("taken-literally", "with no unit, these are bytes", "add GiB or MiB")
+        if test.fact in ("name", "board"):
+            names = split_outside_brackets(text, _MAYBE_BETWEEN_NAMES)
+            if len(names) > 1:
+                message = f"{quote(text)} is looked for as one {test.fact}"
+                help = f"for several, write {test.fact}: {list_or_one(names)}"
+                yield at.warning("taken-literally", message, help)
         elif test.fact in _KNOWN:
-            for word in [text.lower()] if test.fact == "vendor" else split_tokens([text.lower()]):
+            words = split_tokens([text.lower()])
+            if test.fact == "vendor":
+                words = [read_word(FACTS["vendor"], text)]
+            for word in words:
                 if word not in _KNOWN[test.fact][1] and word not in own_vendors:
                     yield at.finding(*_verdict_on(test.fact, word))
 
@@ -62,9 +60,6 @@ def _doubts(test: FactTest, own_vendors: Container[object]) -> Iterator[Finding]
 def _verdict_on(fact: str, word: str) -> tuple[Severity, Code, str, str | None]:
     noun, known, form = _KNOWN[fact]
     message = f"{quote(word)} is not a known {noun}"
-    if word.startswith("!") or "," in word:
-        help = f"write a list as [a, b], and the opposite as not: {{{fact}: a}}"
-        return "warning", "misspelt", message, help
     if meant := _meant(fact, word, known):
         return "warning", "misspelt", message, f"did you mean {quote(meant)}?"
     if re.fullmatch(form, word):
@@ -75,7 +70,7 @@ def _verdict_on(fact: str, word: str) -> tuple[Severity, Code, str, str | None]:
 
 def _meant(fact: str, word: str, known: Collection[str]) -> str | None:
     if fact == "vendor":
-        return vendor_in(word) or nearest(word, known, cutoff=0.66)
+        return nearest(word, known, cutoff=0.66)
     # All names share long prefixes, so only a slip of a letter or two counts as near.
     near = nearest(word, known, cutoff=1 - 2.2 / max(len(word), 14))
     if near and _is_a_sibling(word, near):

@@ -11,15 +11,18 @@ from ..errors import PolicyError
 from ..evaluation.candidates import Candidate, RolePlan
 from ..evaluation.corrections import with_corrections
 from ..evaluation.evaluator import Evaluator
-from ..evaluation.overrides import read_overrides, select, variables_read_by
+from ..evaluation.overrides import read_overrides, select
 from ..evaluation.plan import Plan
+from ..evaluation.variables import variables_read_by
 from ..language.loading import policy_in_force
 from ..language.model import Policy, rule_label
 from ..language.selectors import ParsedSelector
 from ..machines.loading import warn_of
-from ..text import counted, did_you_mean, quote, series
+from ..text import counted, quote, series
+from ..typos import did_you_mean
 from .cases import Case, Expectation
 from .diff import comparable
+from .gaps import Gaps
 
 
 class Result(NamedTuple):
@@ -65,6 +68,17 @@ def _run(case: Case) -> Result:
             result = result._replace(failing_plan=plan)
     warn_of([case.at.warning("invalid-value", warning) for warning in warnings])
     return result
+
+
+def unchecked(results: Sequence[Result]) -> list[str]:
+    """Return a note on each file that the tests passed over, and each fact that they lacked."""
+    gaps = Gaps()
+    for result in results:
+        for name, machine, _, _ in result.case.machines:
+            if machine:
+                gaps.add(result.policy, name, machine)
+    skipped = (member.why_skipped for result in results for member in result.case.skipped)
+    return [*dict.fromkeys(skipped), *gaps.notes()]
 
 
 def never_won(results: Sequence[Result]) -> list[Uncovered]:

@@ -97,19 +97,18 @@ def test_pyopencl_ctx_that_names_nothing_warns():
 def test_variables_are_read_unless_environ_is_given(folder, monkeypatch):
     write("policy.yaml", "{version: 1, roles: {default: }}")
     monkeypatch.setenv("CLPOLICY_FILE", str(write("user.yaml", "{version: 1, roles: {user: }}")))
-    assert list(bind_roles()) == ["user"]
-    assert list(bind_roles("policy.yaml")) == ["default", "user"]
+    assert list(bind_roles()) == list(bind_roles("policy.yaml")) == ["default", "user"]
     assert list(bind_roles(environ={})) == ["default"]
 
 
 def test_a_remembered_policy_is_the_policy_in_the_file(folder):
-    text = "version: 1\nroles: {a: {settings: {x: [1.0, %s, {2: no}]}, apart_from: %s}}"
+    text = "version: 1\nroles: {a: {settings: {x: [1.0, %s, {2: 'no'}]}, apart_from: %s}}"
     for number in (1, 1, 2):
         write("policy.yaml", text.replace(", apart_from: %s", "") % number)
         assert bind_roles()["a"].settings == {"x": [1.0, number, {2: "no"}]}
     write("policy.yaml", text % (1, "b"))
     for _ in range(2):
-        with pytest.raises(PolicyError, match=r"policy.yaml:2:59: .*no role `b`"):
+        with pytest.raises(PolicyError, match=r"policy.yaml:2:61: .*no role `b`"):
             bind_roles()
 
 

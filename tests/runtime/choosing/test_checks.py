@@ -110,13 +110,14 @@ def test_a_check_that_builds_nowhere_warns_with_the_log(check, log):
         assert bind_roles(policy)["a"].rule == "rule-2"
 
 
-def test_facts_reach_the_compiler_as_single_values():
+def test_facts_reach_the_compiler_as_single_values(folder):
     name = 'a "b" -D X=2 \\ /* ??/'
     source = "kernel void k(global int *a) { a[0] = UNITS; a[1] = sizeof NAME; a[2] = FP64; }"
     options = """-DUNITS={facts.compute_units} -D 'NAME="{facts.name}"' -D FP64={facts.fp64}"""
-    keys = {"corrections": [{"match": {}, "set": {"name": name}}]}
+    renaming = f"corrections: [{{match: {{}}, set: {{name: '{name}'}}}}]  # clpolicy: ignore"
+    layer = write("layer.yaml", f"version: 1\nlayer: true\n{renaming}")
     programs = {"p": [{"source": source, "options": options}]}
-    role = bind_roles(policy_of("a: {programs: p}", programs=programs, **keys))["a"]
+    role = bind_roles([policy_of("a: {programs: p}", programs=programs), layer])["a"]
     values = cl_array.zeros(role.queue, 3, np.int32, allocator=role.allocator)
     role.kernel("k")(role.queue, (1,), None, values.data)
     assert list(values.get()) == [role.facts.compute_units, len(name) + 1, 1]

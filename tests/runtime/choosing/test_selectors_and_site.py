@@ -1,3 +1,4 @@
+import json
 import sys
 
 import pyopencl as cl
@@ -12,7 +13,7 @@ from clpolicy import (
     evaluate,
     load_machine,
 )
-from tests.helpers import policy_of, run, unprivileged, unwrapped, write
+from tests.helpers import policy_of, run, slow, unprivileged, unwrapped, write
 
 ROLES = policy_of("{a: , spare: {optional: true}}")
 
@@ -135,3 +136,55 @@ def test_a_deny_that_cannot_be_decided_warns_also_after_a_switch(devices):
     roles = bind_roles(ROLES | {"deny": [{"match": {"id": last, "free_memory": "<1 GiB"}}]})
     with pytest.warns(PolicyWarning, match="free_memory"):
         roles.switch("a", last)
+
+
+def test_a_role_is_bound_where_the_role_that_it_follows_would_have_been(devices):
+    policy = policy_of("{a: , b: {same_device_as: a}}")
+    roles = bind_roles(policy, only=["b"], pins={"a": devices[2]})
+    assert (list(roles), roles["b"].context.devices) == (["b"], [devices[2]])
+    assert roles.switch("a", devices[1]).device == roles["b"].device == devices[1]
+
+
+def test_require_takes_an_id_after_a_mark(devices):
+    best = bind_roles(ROLES)["a"].facts.id
+    assert bind_roles(ROLES, require={"a": f"!{best}"})["a"].facts.id != best
+
+
+def test_a_programs_variant_goes_by_whole_words_when_it_is_built(devices):
+    ids = [bind_roles(ROLES, pins={"a": device})["a"].facts.id for device in devices]
+    renaming = [
+        {"match": {"id": i}, "set": {"name": n}}
+        for i, n in zip(ids, ["A10", "A100", "L4"], strict=True)
+    ]
+    variants = [
+        {"source": f"kernel void {name}() {{}}", "match": match}
+        for name, match in (("small", {"name": "A10"}), ("large", {}))
+    ]
+    policy = policy_of("a: {programs: p}", corrections=renaming, programs={"p": variants})
+    assert bind_roles(policy, pins={"a": "A100"})["a"].kernel("large").function_name == "large"
+
+
+def test_the_json_of_explain_has_the_indices_of_a_live_device(cli):
+    output = cli("explain", "fastest-gpu", "--device", "0:2", "--format", "json")[1]
+    assert json.loads(output)["roles"]["compute"]["devices"][0]["indices"] == [0, 2]
+
+
+@pytest.mark.parametrize("command", ["status", "explain", slow("doctor")])
+def test_a_sites_deny_of_an_absent_card_is_pointed_out(cli, monkeypatch, command):
+    site = write("site.yaml", "version: 1\ndeny: [match: {pci: '77:00.0'}]")
+    monkeypatch.setenv("CLPOLICY_SITE", str(site))
+    _, output, errors = cli(command)
+    assert "names the PCI address 0000:77:00.0, which no device" in unwrapped(output + errors)
+
+
+def test_a_command_with_no_policy_refuses_a_mistyped_variable(cli, monkeypatch):
+    monkeypatch.setenv("CLPOLICY_SITES", "site.yaml")
+    status, _, errors = cli("status")
+    assert (status, "did you mean `CLPOLICY_SITE`" in errors) == (2, True)
+
+
+def test_a_remembered_policy_is_still_refused_for_a_slip_in_its_settings(folder):
+    write("policy.yaml", "version: 1\nroles: {a: {settings: {atomics: off, tile:64}}}")
+    for _ in range(2):
+        with pytest.raises(InvalidPolicyError, match=r"(?s)atomics: false.*tile: 64"):
+            bind_roles()

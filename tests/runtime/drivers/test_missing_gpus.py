@@ -158,3 +158,17 @@ def test_machines_from_public_reports(path):
     for gpu in named:
         assert gpu["cause"] in (expected["cause"], expected.get("or_cause"))
         assert any(words.lower() in gpu["fix"].lower() for words in expected["fix_mentions"])
+
+
+def test_a_deny_by_address_holds_for_a_card_whose_driver_gives_none(tree):
+    tree.nvidia(pci="0000:3b:00.0")
+    tree.driver(LIBRARY)
+    tree.register("nvidia", LIBRARY)
+    tree.environ |= {"TEST_NO_ADDRESS": "1", "CLPOLICY_SITE": "/opt/site.yaml"}
+    tree.file("/opt/site.yaml", "version: 1")
+    assert "NVIDIA H100" in bind(tree)["name"]
+    assert "NVIDIA H100" not in bind(tree, CLPOLICY_DEVICES="!3b:00.0")["name"]
+    tree.file("/opt/site.yaml", "version: 1\ndeny: [match: {pci: '3b:00.0'}]")
+    assert "NVIDIA H100" not in bind(tree)["name"]
+    status = tree.clpolicy("status")
+    assert ("denied" in status.stdout, status.stderr) == (True, "")

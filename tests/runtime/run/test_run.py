@@ -363,3 +363,22 @@ def test_an_inherited_term_of_several_devices_still_leaves_their_order_to_the_po
     write("policy.yaml", "{version: 1, roles: {a: {count: 2, prefer: [{match: {name: GPU 1}}]}}}")
     job = sys.executable, "-c", "import clpolicy; print(clpolicy.bind_roles()['a'].facts.name)"
     assert steered(quiet | {"CLPOLICY_ROLE_A": "gpu,cpu"}, "a", *job).stdout == "Test GPU 1\n"
+
+
+BOUND = "import clpolicy; print(clpolicy.bind_roles('fastest-gpu')['compute'].facts.name)"
+
+
+@pytest.mark.parametrize("variable", ["CLPOLICY_DEVICES=!GPU 1", slow("CLPOLICY_DEVICES=!gpu:1")])
+def test_an_inherited_selector_keeps_its_meaning_where_its_device_is_hidden(quiet, variable):
+    """Beside `Test GPU 1`, the name `GPU 1` does not mean `Test GPU 10`."""
+    environ = quiet | {"POCL_TEST_GPUS": "11", "POCL_DEVICES": "pthread " * 11}
+    environ.update([variable.split("=")])
+    outer = *CLPOLICY, "run", "fastest-gpu", "--device", "GPU 10", "--"
+    result = run(*outer, sys.executable, "-W", "error", "-c", BOUND, environ=environ)
+    assert (result.stdout, result.stderr) == ("Test GPU 10\n", "")
+
+
+def test_a_variable_with_no_name_is_not_handed_on(quiet):
+    need("env")
+    result = run("env", "=x", *CLPOLICY, "run", "--", "env", environ=quiet)
+    assert ("CLPOLICY_RUN=" in result.stdout, "\n=x" in result.stdout) == (True, False)

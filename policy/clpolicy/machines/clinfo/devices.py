@@ -22,6 +22,13 @@ _MAIN_FACTS = {
 }
 _ONLY_IN_OPENCL_3 = {"OPENCL_C_ALL_VERSIONS", "OPENCL_C_FEATURES", "NON_UNIFORM_WORK_GROUP_SUPPORT"}
 _MOST_NAMED = 4
+# Intel's CPU runtime and PoCL name their system in their version. Direct3D is only on Windows.
+_SIGNS_OF_A_SYSTEM = (
+    ("PLATFORM_NAME", r"^Apple$", "macos"),
+    ("PLATFORM_VERSION", r"(?i)\bLinux\b", "linux"),
+    ("PLATFORM_VERSION", r"(?i)\bWindows\b", "windows"),
+    ("PLATFORM_EXTENSIONS", r"\bcl_(khr|nv)_d3d1[01]_sharing\b", "windows"),
+)
 
 
 class ListedDevice(NamedTuple):
@@ -110,7 +117,9 @@ def dump_of(listed: Sequence[ListedDevice], gaps: Sequence[str], at: Position) -
             :_MOST_NAMED
         ],
     ]
-    devices, failures = list(map(_facts, told)), [device.build_failure for device in told]
+    system = _system_of(listed)
+    devices = [_facts(device, system) for device in told]
+    failures = [device.build_failure for device in told]
     if not gaps:
         return Dump(devices, problems, [], failures)
     if not devices:
@@ -122,9 +131,19 @@ def dump_of(listed: Sequence[ListedDevice], gaps: Sequence[str], at: Position) -
     return Dump(devices, problems, [at.warning("cut-short", message, ASK_FOR_ALL)], failures)
 
 
-def _facts(device: ListedDevice) -> Facts:
+def _system_of(listed: Sequence[ListedDevice]) -> str | None:
+    """Return the host's system, if some platform shows it and no other shows another."""
+    systems = set()
+    for device in listed:
+        for query, sign, system in _SIGNS_OF_A_SYSTEM:
+            if re.search(sign, device.answers.get(query) or ""):
+                systems.add(system)
+    return systems.pop() if len(systems) == 1 else None
+
+
+def _facts(device: ListedDevice, system: str | None) -> Facts:
     answers = {query: answer for query, answer in device.answers.items() if answer is not None}
-    facts = facts_from(answers, device.platform_index)
+    facts = facts_from(answers, device.platform_index, os=system)
     asked = device.answers.keys()
     if facts.images is None:
         facts = replace(facts, image_pitch_alignment=facts.image_pitch_alignment or None)

@@ -102,4 +102,6 @@ def _as_raw(value: Any) -> str:
     """Near enough to what `--raw` prints."""
     if isinstance(value, tuple):
         return " ".join(f"{v:#x}" if k.strip() == "raw" else f"{k} {_as_raw(v)}" for k, v in value)
-    return " ".join(map(_as_raw, value)) if isinstance(value, list) else str(value)
+    if isinstance(value, list):
+        return " ".join(map(_as_raw, value))
+    return str(value).replace("\n", " ")  # A mail program has broken the line at a space.

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ...facts.table import QUERIES
 from ..answers import query_name
+from .wrapping import Unwrapped, unwrapped
 
 PLATFORMS, DEVICES, END = "#PLATFORMS", "#DEVICES", "#END"
 BUILD = "#BUILD"  # its answer says why clinfo's own test kernel failed
@@ -61,7 +62,6 @@ _MARKS = re.compile(
     re.MULTILINE | re.IGNORECASE,
 )
 _PROSE = re.compile(r"(?i:device|platform) (name|type)s? [a-z]+ [a-z]+\b")
-_TERMINAL_WIDTHS = range(60, 300)
 _RAW = re.compile(r"(?:(\[[^]]*\])\s*)?(CL_[A-Z0-9_]+|#PLATFORMS|#DEVICES)(?:\s+|$)(.*)")
 _BUILD_LOG = "=== CL_PROGRAM_BUILD_LOG ==="
 _CONTINUATIONS = {
@@ -82,25 +82,20 @@ class Entry(NamedTuple):
     label: str  # as the table of queries has it; in a raw dump, the tag such as [NV/0]
 
 
-def unquoted_lines(text: str) -> list[str]:
-    """The lines without indentation, colours, or the marks of mail, forums and logs."""
-    lines = _unwrapped(_MARKS.sub("", text).replace("\xa0", " ").split("\n"))
-    return [line.lstrip(" \t>`\ufeff").rstrip(" \t`") for line in lines]
+def unquoted_lines(text: str) -> Unwrapped:
+    """Return whole lines, without indentation, colours, or the marks of mail, forums and logs."""
+    plain = _MARKS.sub("", text).replace("\xa0", " ")
+    lines, mail_break = unwrapped(plain.split("\n"), _value_of)
+    return Unwrapped([line.lstrip(" \t>`\ufeff").rstrip(" \t`") for line in lines], mail_break)
 
 
-def _unwrapped(lines: list[str]) -> list[str]:
-    """Rejoin what a terminal broke at its width. Blank lines keep the line numbers right."""
-    width = max(map(len, lines))
-    if width not in _TERMINAL_WIDTHS or sum(len(line) == width for line in lines) < 3:
-        return lines
-    groups: list[list[str]] = []
-    for line in lines:
-        is_new = _LABELLED.match(line) or re.match(r"\[|\s\s+(?!\s|0x|\()", line)
-        if groups and len(groups[-1][-1]) == width and not is_new:
-            groups[-1].append(line)
-        else:
-            groups.append([line])
-    return [line for group in groups for line in ("".join(group), *[""] * (len(group) - 1))]
+def _value_of(line: str) -> str | None:
+    text = line.lstrip()
+    if raw := _RAW.match(text):
+        # A raw value is often a constant too, but a query's line is tagged or indented.
+        return None if line.startswith("CL_") else raw[3]
+    labelled = _LABELLED.match(text)
+    return labelled[2] if labelled else None
 
 
 def answer_in(query: str, text: str) -> str | None:
@@ -137,11 +132,19 @@ def _log_above(lines: Sequence[str], number: int) -> str | None:
     return next((log for log in after_heading if not _LABELLED.match(log)), None)
 
 
+def _parted(line: str) -> list[str]:
+    """Part lines that ran together. Only AMD's labels, which end in a colon, show where."""
+    labelled = _LABELLED.match(line)
+    has_no_colon = labelled and ":" not in line[: labelled.end(1) + 1]
+    # Any other clinfo's value may itself hold such text, as Qualcomm's driver version does.
+    return [line] if has_no_colon or _RAW.match(line) else _JOINT.split(line)
+
+
 def _gathered(lines: Sequence[str]) -> list[tuple[int, str, str, list[str]]]:
     found: list[tuple[int, str, str, list[str]]] = []
     more = None
     for number, whole in enumerate(lines, start=1):
-        for line in _JOINT.split(whole):
+        for line in _parted(whole):
             if raw := _RAW.match(line):
                 found.append((number, raw_query(raw[2]), raw[1] or "[]", [raw[3]]))
             elif (labelled := _LABELLED.match(line)) and not _PROSE.match(line):

@@ -85,7 +85,7 @@ class Binder:
             contexts = self._named_contexts(chooser, outcome, fixed)
             bindings = {}
             for name, role in chooser.policy.roles.items():
-                if chosen := outcome.chosen[name]:
+                if chosen := outcome.to_bind(name):
                     bindings[name] = self._binding(
                         chooser, role, chosen, contexts, build_errors[name]
                     )
@@ -105,7 +105,7 @@ class Binder:
         users = defaultdict[str, list[tuple[str, Option]]](list)
         for name, role in chooser.policy.roles.items():
             if role.context and role.context not in fixed and not self._application_context:
-                for option in outcome.chosen[name]:
+                for option in outcome.to_bind(name):
                     users[role.context].append((name, option))
         contexts = dict(fixed)
         for context, placed in users.items():

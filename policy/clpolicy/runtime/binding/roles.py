@@ -17,7 +17,7 @@ from ...language.layers import require_role
 from ...language.loading import Source
 from ...language.model import Policy
 from ...language.routes import routed_role
-from ...text import quote
+from ...text import literal, quote
 from ..choosing.request import Request
 from ..opencl import process
 from .binder import Binder, BindResult
@@ -133,7 +133,7 @@ class Roles(Mapping[str, Binding]):
             pins = {name: pin for name, pin in now.changes.pins.items() if name != role}
             if selector is not None:
                 plain = chooser.as_plain_selector(selector)
-                parsed = chooser.read_selector(plain, f"switch({role!r}, {plain!r})")
+                parsed = chooser.read_selector(plain, f"switch({role!r}, {literal(plain)})")
                 pins[role] = pin_of(chooser.policy, role, parsed, chooser.evaluator.corrected)
             unpinned = role if selector is None else None
             return self._move(role, now.changes._replace(pins=pins, unpinned=unpinned))
@@ -151,7 +151,7 @@ class Roles(Mapping[str, Binding]):
             failed = [chosen.facts for chosen in self.plan[role].chosen]
             if device is not None:
                 parsed = now.chooser.read_selector(
-                    now.chooser.as_plain_selector(device), f"device={device!r}"
+                    now.chooser.as_plain_selector(device), f"device={literal(device)}"
                 )
                 selection = select(now.chooser.policy, parsed, machine)
                 failed = list(filter(selection.condition.holds, failed))

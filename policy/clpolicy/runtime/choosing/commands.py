@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from ...evaluation.evaluator import Evaluator, Outcome
 from ...evaluation.overrides import Arguments
-from ...language.conditions import tests_in
 from ...language.defaults import policy_or_default, role_in
-from ...language.model import Lease, Policy, policy_conditions
+from ...language.layers import roles_to_place
+from ...language.model import Lease, Policy, checks_named
 from ...language.rewriting import (
     for_a_command,
     says_nothing_of_leases,
-    tied_to,
     with_leases_only_for,
 )
 from ...machines.machine import Machine
@@ -60,7 +59,7 @@ def read_command(
         for site in sites_in_force(environment, request.folder):
             lease = site.default_lease or lease
     if runs:  # the command will not use the other roles, so it must not wait for their devices
-        policy = with_leases_only_for(policy, tied_to(policy, role))
+        policy = with_leases_only_for(policy, roles_to_place(policy, [role]))
     if options.device:
         request = request._replace(arguments=Arguments(device_option=(role, options.device)))
     return request, for_a_command(policy, role, options.devices, lease), role
@@ -77,8 +76,7 @@ def broken_checks(chooser: Chooser, role: str) -> list[str]:
     if not chooser.checks:
         return []
     policy, overrides = chooser.policy, chooser.evaluator.overrides
-    tests = (test for condition in policy_conditions(policy) for test in tests_in(condition))
-    names = {name for test in tests if test.fact == "failed_checks" for name in test.terms}
+    names = checks_named(policy)
     if_all_pass = Evaluator(policy, chooser.findings.listed, overrides).run().plan
     ids = [candidate.facts.id for candidate in if_all_pass[role].candidates]
     return [why for name in sorted(names) if (why := chooser.checks.why_broken(name, ids))]

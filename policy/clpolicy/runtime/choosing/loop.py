@@ -19,10 +19,11 @@ from ...evaluation.leasing import UNOCCUPIED, Occupancy
 from ...evaluation.overrides import read_overrides
 from ...facts.table import GAUGES, Facts
 from ...language.model import Policy, facts_named
+from ...language.names import with_names_resolved
 from ...language.selectors import ParsedSelector, Selector, parse_selector
 from ...machines.machine import Machine
 from ...text import printable, quote
-from ..drivers.probe import LiveMachine, with_missing
+from ..drivers.probe import LiveMachine, with_addresses, with_missing
 from ..opencl.faults import Fault
 from .findings import DeviceFindings
 from .health import HealthChecks
@@ -82,7 +83,7 @@ class Chooser:
         is_building: bool = False,
         sees_all: bool = True,
     ) -> None:
-        self.request, self.policy = request, policy
+        self.request = request
         self._is_building, environment = is_building, request.environment
         self._sees_all = sees_all
         # A driver's problem may only be the sign of a card that is hidden or closed.
@@ -94,17 +95,18 @@ class Chooser:
         self._overrides = read_overrides(policy, environment.given, arguments, foreign)
         named = self._overrides.facts.union(*map(facts_named, (policy, *self._sites)))
         self._reads_utilization = bool(named & GAUGES)
+        self._reads_addresses = "pci" in named
 
         listed = self._listed()
+        corrected = with_corrections(policy, listed)
+        self.policy = with_names_resolved(policy, corrected.whole)  # for the programs' variants
         self._health = HealthChecks(live) if sees_all else None
         findings = self._health.known(listed) if self._health else DeviceFindings(listed)
         self.checks: PolicyChecks | None = None
         if policy.checks:
             from .checks import PolicyChecks
 
-            self.checks = PolicyChecks(
-                policy.checks, live, with_corrections(policy, listed).devices
-            )
+            self.checks = PolicyChecks(policy.checks, live, corrected.devices)
             findings = findings._replace(checks=self.checks.known())
         self.shared: SharedDevices | None = None  # the lease table, if the policy heeds it
         if policy.shares_hardware:
@@ -210,8 +212,9 @@ class Chooser:
     def read_selector(self, selector: Selector, origin: str) -> ParsedSelector:
         """Parse a selector that comes after the bind, and read the facts that it needs."""
         parsed = parse_selector(selector, origin)
-        if parsed.facts & GAUGES:
-            self._reads_utilization = True
+        if parsed.facts & {*GAUGES, "pci"}:
+            self._reads_utilization |= bool(parsed.facts & GAUGES)
+            self._reads_addresses |= "pci" in parsed.facts
             self._learn(self.findings._replace(listed=self._listed()))
         return parsed
 
@@ -233,6 +236,8 @@ class Chooser:
 
     def _listed(self) -> Machine:
         machine = self.live.machine
+        if self._reads_addresses:
+            machine = with_addresses(machine, self.request.environment)
         if self._reads_utilization:
             from .utilization import with_utilization
 

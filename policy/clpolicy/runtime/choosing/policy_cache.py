@@ -56,12 +56,12 @@ def _packed(node: Node) -> list[Any]:
         value = {key: [_packed(node.keys[key]), _packed(item)] for key, item in node.items()}
     elif node.is_list:
         value = [_packed(item) for item in value]
-    return [value, node.text, *node.at[1:]]
+    return [value, node.text, node.style, *node.at[1:]]
 
 
 def _unpacked(packed: list[Any], path: str) -> Node:
-    value, text, *place = packed
-    node = Node({} if isinstance(value, dict) else value, Position(path, *place), text)
+    value, text, style, *place = packed
+    node = Node({} if isinstance(value, dict) else value, Position(path, *place), text, style)
     if node.is_mapping:
         for key, item in value.values():
             node.add(_unpacked(key, path), _unpacked(item, path))

@@ -5,18 +5,16 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import PolicyError
 from ...evaluation.overrides import NO_ARGUMENTS, Arguments
-from ...frozen import EMPTY
-from ...language.layers import requiring, with_only
+from ...language.layers import with_only
 from ...language.loading import Source, policy_in_force
 from ...language.model import Policy
-from ...language.selectors import Selector
+from ...text import literal
 from ..environment import Environment, read_environment
 from .policy_cache import remembering_trees
 
@@ -28,13 +26,12 @@ class Request(NamedTuple):
     environment: Environment
     folder: Path  # where relative paths start, even after the program has changed folder
     arguments: Arguments = NO_ARGUMENTS  # whose selectors may hold pyopencl's devices
-    require: Mapping[str, Selector] = EMPTY
     timeout: float | None = None  # of a wait for leases
     follows_os_environ: bool = False
     foreign: frozenset[str] = frozenset()  # the variables that may be meant for another policy
 
     def read_policy(self) -> Policy:
-        return with_only(requiring(self._policy(), self.require), self.arguments.only)
+        return with_only(self._policy(), self.arguments.only)
 
     def again(self, source: Source | None) -> tuple[Request, Policy]:
         """Read the variables and the policy anew, and forget the roles that are gone."""
@@ -42,11 +39,8 @@ class Request(NamedTuple):
         if source is not None:
             request = request._replace(source=source, folder=current_folder())
         policy = request._policy()
-        request = request._replace(
-            arguments=self.arguments.for_roles(policy.roles),
-            require={role: c for role, c in self.require.items() if role in policy.roles},
-        )
-        return request, with_only(requiring(policy, request.require), request.arguments.only)
+        request = request._replace(arguments=self.arguments.for_roles(policy.roles))
+        return request, with_only(policy, request.arguments.only)
 
     def deadline(self) -> float:
         """Return the time at which a wait that starts now is given up."""
@@ -68,8 +62,8 @@ class Request(NamedTuple):
 
 def checked_timeout(timeout: float | None) -> float | None:
     """Return the seconds, or None for no limit."""
-    if timeout is not None and not (isinstance(timeout, Real) and float(timeout) >= 0):
-        raise PolicyError(f"a timeout is a number of seconds from 0, not {timeout!r}")
+    if timeout is not None and not (isinstance(timeout, Real) and timeout >= 0):
+        raise PolicyError(f"a timeout is a number of seconds from 0, not {literal(timeout)}")
     return None if timeout is None or timeout > 1e9 else float(timeout)
 
 

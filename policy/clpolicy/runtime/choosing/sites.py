@@ -10,10 +10,15 @@ import platformdirs
 
 from ...documents.files import yaml_file_in
 from ...documents.findings import InvalidPolicyError, Position, UnreadableError
-from ...language.model import Policy
+from ...evaluation.corrections import under_sites
+from ...evaluation.denials import absent_cards
+from ...language.model import Policy, facts_tested
 from ...language.site import load_site
+from ...machines.machine import Machine
+from ..drivers.probe import with_addresses
 from ..environment import Environment
 from .policy_cache import remembering_trees
+from .request import current_folder
 
 
 def sites_in_force(environment: Environment, folder: Path) -> list[Policy]:
@@ -27,6 +32,18 @@ def sites_in_force(environment: Environment, folder: Path) -> list[Policy]:
             paths.append(_listed_file(folder / name))
     trees = remembering_trees(environment.store)
     return [load_site(path, trees) for path in dict.fromkeys(paths)]
+
+
+def under_live_sites(machine: Machine, environment: Environment) -> tuple[Machine, list[str]]:
+    """Return the machine under the site's files, for a command that has no policy.
+
+    The second result holds a note on each denial that names a card which is not there.
+    """
+    sites = sites_in_force(environment, current_folder())
+    if any("pci" in facts_tested(site) for site in sites):
+        machine = with_addresses(machine, environment)
+    machine = under_sites(sites, machine)
+    return machine, [note for site in sites for note in absent_cards(site.deny, machine)]
 
 
 def _config_folders() -> list[Path]:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...errors import PolicyError
-from ...evaluation.corrections import under_sites
 from ...machines.machine import Machine
 from ..drivers.probe import probe
 from ..environment import read_environment
 from ..leases.holder import shared_devices
 from ..leases.jobs import Job, holders_of, waiters
 from .commands import with_known_failures
-from .request import current_folder
-from .sites import sites_in_force
+from .sites import under_live_sites
 from .utilization import with_utilization
 
 
@@ -25,6 +25,7 @@ class Status(NamedTuple):
     holders: dict[str, list[Job]]
     waiting: list[Job]
     denied: frozenset[str] = frozenset()  # by the site
+    notes: Sequence[str] = ()  # on the site's denials that name no card of this machine
 
 
 def status(is_a_glance: bool) -> Status:
@@ -37,6 +38,7 @@ def status(is_a_glance: bool) -> Status:
         holders = {id: jobs for id in live.devices if (jobs := holders_of(table, keys[id]))}
         found = found._replace(holders=holders, waiting=waiters(table) if is_a_glance else [])
     if is_a_glance:
-        denying = under_sites(sites_in_force(environment, current_folder()), live.machine)
-        found = found._replace(denied=frozenset(denying.state.unavailable))
+        listed = replace(live.machine, missing=found.machine.missing)
+        denying, notes = under_live_sites(listed, environment)
+        found = found._replace(denied=frozenset(denying.state.unavailable), notes=notes)
     return found

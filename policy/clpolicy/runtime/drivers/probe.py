@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...facts.table import QUERIES
-from ...machines.machine import ListedPlatform, Machine
+from ...facts.table import QUERIES, Facts
+from ...machines.machine import HIDDEN_FACTS, ListedPlatform, Machine
 from ...machines.missing import Cause
 from ...text import printable
 from ..environment import Environment
@@ -86,6 +86,7 @@ def probe_here(
     machine = replace(
         live.machine,
         devices=tuple(facts for facts in live.machine.devices if facts.id in devices),
+        hidden=tuple(facts for facts in live.machine.devices if facts.id not in devices),
         listing=tuple(own if handle == platform else other for handle in platforms),
     )
     return live._replace(machine=machine, devices=devices)
@@ -113,6 +114,27 @@ def with_missing(live: LiveMachine) -> LiveMachine:
     return live._replace(
         machine=machine, has_looked_for_missing=True, covered_problems=tuple(covered)
     )
+
+
+def with_addresses(machine: Machine, environment: Environment) -> Machine:
+    """Return the machine with the PCI addresses that drivers leave out, where the system tells.
+
+    Ids, hardware and the keys of leases stay, since they must not depend on what a policy tests.
+    """
+    if all(device.pci or "gpu" not in device.type for device in machine.devices):
+        return machine
+    from ...diagnosis.missing import addresses_by_hardware
+    from ..system.gpu_stack import GpuStack
+
+    addresses = addresses_by_hardware(GpuStack(environment.real).cards, machine.whole)
+
+    def placed(device: Facts) -> Facts:
+        if device.pci or device.hardware not in addresses:
+            return device
+        return replace(device, pci=addresses[device.hardware], derived=(*device.derived, "pci"))
+
+    devices, hidden = map(placed, machine.devices), map(placed, machine.hidden)
+    return replace(machine, devices=tuple(devices), hidden=tuple(hidden))
 
 
 def live_machine_of(listing: Sequence[Platform], trials: Trials) -> LiveMachine:
@@ -150,6 +172,8 @@ def _as_shown(live: LiveMachine, listing: Sequence[Platform]) -> LiveMachine:
     """Return the machine as a program sees it: numbered, and narrowed by an enclosing `run`."""
     if outer := live.trials.environment.outer:
         live = _narrowed(live, outer.devices)
+        hidden = (Facts(**{f: each[f] for f in HIDDEN_FACTS if f in each}) for each in outer.hidden)
+        live = live._replace(machine=replace(live.machine, hidden=tuple(hidden)))
     platforms = tuple(_numbered(platform, live.devices) for platform in listing)
     return live._replace(machine=replace(live.machine, listing=platforms))
 

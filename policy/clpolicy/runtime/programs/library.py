@@ -8,7 +8,8 @@ from pathlib import Path
 from ...errors import BuildError, NoVariantError, PolicyError, warn
 from ...evaluation.variants import Form, form_of_variant, obstacles
 from ...language.model import Variant
-from ...text import did_you_mean, indented_log, printable, quote
+from ...text import indented_log, printable, quote
+from ...typos import did_you_mean
 from .building import BuiltProgram, Target, build
 
 

@@ -10,7 +10,7 @@ from ...evaluation.demands import Changes
 from ...evaluation.evaluator import Outcome
 from ...evaluation.plan import NoDeviceError
 from ...facts.table import Facts
-from ...language.rewriting import tied_to
+from ...language.layers import roles_to_place
 from ..choosing.commands import CommandOptions, read_command
 from ..choosing.loop import Chooser, DeviceFailedError
 from ..choosing.telling import tell_of_plan, warn_of_drivers
@@ -58,7 +58,7 @@ def environment_for(options: CommandOptions) -> dict[str, str]:
     finally:
         if chooser.live.lister:
             chooser.live.lister.close()
-    holder.keep(tied_to(chooser.policy, role))
+    holder.keep(roles_to_place(chooser.policy, [role]))
     changes = variables_to_show_only(devices, chooser, holder.number_if_holding())
     holder.announce_the_start(devices)
     if chooser.shared.table.entries:

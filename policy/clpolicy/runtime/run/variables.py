@@ -15,12 +15,12 @@ from pathlib import Path
 
 from ...errors import PolicyError, warn
 from ...evaluation.denials import denied_among
-from ...evaluation.overrides import variables_read_by
+from ...evaluation.variables import variables_read_by
 from ...facts.table import Facts
 from ...facts.vendors import POCL_PLATFORM
 from ...language.selection import resolve
 from ...language.selectors import parse_selector, pyopencl_ctx
-from ...machines.machine import Machine
+from ...machines.machine import Machine, hidden_data
 from ...text import printable, series
 from ..choosing.loop import Chooser
 from ..drivers.probe import LiveMachine
@@ -46,7 +46,7 @@ _NAMES = (
     *("CLPOLICY_DRIVERS", "CLPOLICY_VISIBLE", "PYOPENCL_CTX", RUN_VARIABLE),
     *("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
 )
-_SELECTOR_VARIABLE = re.compile(r"CLPOLICY_(DEVICES|(\w+_)?ROLE_\w+)", re.ASCII)
+_SELECTOR_VARIABLE = re.compile(r"CLPOLICY_(\w+_)?(DEVICES|ROLE_\w+)", re.ASCII)
 _ELEVATED = "its driver is not registered, and an elevated process cannot be told of it"
 
 
@@ -63,7 +63,7 @@ def variables_to_show_only(
     live, machine = chooser.live, chooser.evaluator.corrected
     environment = chooser.request.environment
     real, outer = environment.real, environment.outer or OuterChoice((), None, (), {})
-    libraries = _libraries_of(chosen, live)
+    libraries, chosen_ids = _libraries_of(chosen, live), {facts.id for facts in chosen}
     devices = _as_counted_inside(chosen, live, libraries)
     changes: dict[str, str | None] = {**cuda_variables(chosen, machine, real)}
     try:
@@ -83,6 +83,7 @@ def variables_to_show_only(
         lease_holders=outer.lease_holders if holder is None else (*outer.lease_holders, holder),
         before={**{name: real.get(name) for name in (*changes, RUN_VARIABLE)}, **outer.before},
         obeyed=tuple(sorted(variables_read_by(chooser.policy).union(outer.obeyed) & real.keys())),
+        hidden=tuple(hidden_data(facts) for facts in machine.whole if facts.id not in chosen_ids),
     ).as_text()
     return {name: new for name, new in changes.items() if new is not None or name in real}
 
@@ -193,7 +194,7 @@ def _judge_what_stays_visible(
         raise PolicyError(
             printable(f"the command would load a broken driver, since {why}: {broken}")
         )
-    denied = denied_among(chooser.policy.deny, machine.devices)
+    denied = denied_among(chooser.policy.deny, machine.whole)
     for facts in visible:
         reason = machine.state.unavailable.get(facts.id) or next(iter(denied[facts.id]), None)
         if reason and facts.id not in chooser.findings.busy:
@@ -221,4 +222,6 @@ def _selectors_as_ids(
                 )
                 if kept:
                     changes[name] = ",".join(f"{{id: [{ids}]}}" for ids in terms)
+                elif not selection.idle:  # Its `!` terms have taken every device away.
+                    changes[name] = "!all"
     return changes
