@@ -5,7 +5,7 @@ The names in `__all__` are the public interface, with `clpolicy.dask`. All else 
 
 from importlib import import_module
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Names load on first use: linting never pays for pyopencl, nor the pytest plugin for anything.
 # `__init__.pyi` gives the same names to type checkers.

@@ -121,6 +121,6 @@ def _choices(config: pytest.Config, role: str, policy: Source | None = None) -> 
         return [_Choice(alone, role, None, "\n".join(broken), is_broken=True)]
     plan = chooser.evaluator.run().plan
     devices = [candidate.facts for candidate in plan[role].candidates]
-    ids = sorted(d.id for d in devices if all(expected_variants(alone, role, d).values()))
+    ids = sorted(d.id for d in devices if all(expected_variants(plan.policy, role, d).values()))
     choices = [_Choice(alone, role, id, needs_several=whole.roles[role].devices > 1) for id in ids]
     return choices or [_Choice(alone, role, None, plan.explain())]

@@ -1,5 +1,6 @@
 """A name, a vendor or any other condition means the same devices wherever it stands."""
 
+import json
 import random
 
 import pytest
@@ -169,3 +170,17 @@ def test_any_condition_matches_the_same_devices_in_every_place():
         ]
         sizes.add(len(meaning_of(random_condition(rng), *devices)))
     assert sizes == set(range(6))
+
+
+def test_a_tests_expectation_goes_by_whole_words_too(cli, folder):
+    machine = {"version": 1, "devices": [gpu(A10, 1), gpu(A100, 9)]}
+    case = {"name": "n", "machine": machine, "expect": {"a": {"device": {"name": A10}}}}
+    tests = {"version": 1, "policy": policy_of("a:"), "tests": [case]}
+    (folder / "tests.json").write_text(json.dumps(tests))
+    assert cli("test", "tests.json")[0] == 1
+
+
+def test_outside_a_name_the_dot_of_a_version_stays():
+    machine = machine_of(gpu("a", driver_version="22.3"), gpu("b", driver_version="220.1"))
+    assert [device.name for device in machine.select({"driver_text": "22.*"})] == ["a"]
+    assert machine_of(gpu("x", platform="Intel OpenCL")).select({"platform": "Intel.*CL"})

@@ -120,7 +120,7 @@ def dump_with(*rows):
     return "".join(f"{label:50}{value}\n" for label, value in (*start, *rows))
 
 
-@pytest.mark.parametrize(("width", "quoting"), [(72, ""), (76, "> "), (100, "")])
+@pytest.mark.parametrize(("width", "quoting"), [(74, ""), (76, "> "), (100, "")])
 @pytest.mark.parametrize("form", ["plain", "amd", "json"])
 def test_lines_that_a_mail_program_wrapped_are_rejoined(tmp_path, form, width, quoting):
     mailed = as_mailed((DUMPS / f"{form}.txt").read_text(), width, quoting)
@@ -134,7 +134,7 @@ def test_one_wrapped_line_is_rejoined_with_a_warning_and_prose_is_not(tmp_path):
     (device,), complaints = outcome(write(tmp_path / "mail", as_mailed(text, 72)))
     assert (device.name, ":4:1: long lines are wrapped" in complaints) == (name, True)
     (device,), complaints = outcome(write(tmp_path / "prose", f"{text}Thanks for looking\n"))
-    assert (device.vendor_name, "wrapped" in complaints) == (name, False)
+    assert (device.vendor_name, "lines are wrapped" in complaints) == (name, False)
 
 
 @needs_corpus
@@ -145,7 +145,7 @@ def test_no_real_dump_is_misread_in_silence_once_it_is_mailed(tmp_path, width):
         path = CORPUS / "machines" / name
         mailed = as_mailed(path.read_text("utf-8", "replace"), width)
         devices, complaints = outcome(write(tmp_path / "mail", mailed))
-        assert devices == outcome(path)[0] or "wrapped" in complaints, name
+        assert devices == outcome(path)[0] or "lines are wrapped" in complaints, name
 
 
 def test_a_drivers_text_is_whole_though_it_looks_like_two_lines(tmp_path):

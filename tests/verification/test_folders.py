@@ -186,3 +186,11 @@ def test_lint_warns_of_a_check_that_is_never_run(cli, policy, layer, warned_of):
             write(name, text)
     findings = json.loads(cli("lint", "--format", "json")[1])
     assert [(f["path"], f["code"]) for f in findings] == [(p, "no-effect") for p in warned_of]
+
+
+@pytest.mark.linux
+def test_test_finds_test_files_through_a_link_and_lint_stays_in_its_folder(cli, folder):
+    write("project/good-tests.yaml", a_test_file())
+    write("elsewhere/tests.yaml", "tests: [")
+    (folder / "project/linked").symlink_to(folder / "elsewhere")
+    assert (cli("test", "project")[0], cli("lint", "project")[0]) == (2, 0)

@@ -17,9 +17,9 @@ from ..text import printable
 from .output import complain
 
 
-def files_of(folder: Path, *kinds: FileKind) -> list[Path]:
+def files_of(folder: Path, *kinds: FileKind, follows_links: bool = False) -> list[Path]:
     """Return a folder's files of these kinds, and say what was passed over."""
-    files, notes = files_in(folder, *kinds)
+    files, notes = files_in(folder, *kinds, follows_links=follows_links)
     for note in notes:
         complain("note", printable(note))
     return files

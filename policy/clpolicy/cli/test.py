@@ -51,7 +51,7 @@ def run(options: Namespace) -> bool:
 def _files(paths: Sequence[Path]) -> Iterator[Path]:
     for path in paths:
         if path.is_dir():
-            if not (found := files_of(path, FileKind.TESTS)):
+            if not (found := files_of(path, FileKind.TESTS, follows_links=True)):
                 raise PolicyError(printable(f"there is no test file in {path}"))
             yield from found
         elif (kind := kind_of_file(path)) in (FileKind.TESTS, FileKind.OTHER):

@@ -1,7 +1,7 @@
 """List the files below a folder, for the commands that take one: `lint`, `test`, `diff`, `explain`.
 
-A green run must not hide that it left something out. So the walk follows links, and it returns what
-it passed over beside what it found.
+A green run must not hide that it left something out. So the walk returns what it passed over beside
+what it found.
 """
 
 from __future__ import annotations
@@ -20,7 +20,9 @@ class Contents(NamedTuple):
     passed_over: list[tuple[Path, str]]  # likewise
 
 
-def contents_of(top: Path, skipped_folders: Container[str] = ()) -> Contents:
+def contents_of(
+    top: Path, skipped_folders: Container[str] = (), follows_links: bool = True
+) -> Contents:
     """Walk a folder. Hidden folders, and those with the names given, are not entered."""
     contents = Contents([], [], [])
 
@@ -30,13 +32,15 @@ def contents_of(top: Path, skipped_folders: Container[str] = ()) -> Contents:
     # A link to a folder above would lead the walk round in a circle, or over the whole disk.
     real_top = Path(os.path.realpath(top))
     seen = {real_top}
-    for parent, folders, names in os.walk(top, onerror=note_closed, followlinks=True):
+    for parent, folders, names in os.walk(top, onerror=note_closed, followlinks=follows_links):
         to_enter = []
         for name in sorted(folders):
             path = Path(parent, name)
             real = Path(os.path.realpath(path))
             if name.startswith(".") or name in skipped_folders:
                 contents.passed_over.append((path, "it is a hidden folder"))
+            elif path.is_symlink() and not follows_links:
+                contents.passed_over.append((path, "it is a link"))
             elif real in real_top.parents:
                 contents.passed_over.append((path, "it links to a folder above this one"))
             elif real not in seen:

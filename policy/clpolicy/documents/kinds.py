@@ -98,9 +98,9 @@ def kind_of(text: str) -> FileKind:
     return FileKind.OTHER
 
 
-def files_in(folder: Path, *kinds: FileKind) -> Found:
+def files_in(folder: Path, *kinds: FileKind, follows_links: bool = False) -> Found:
     """Find the files of these kinds, in this folder and below it."""
-    contents = contents_of(folder, _SKIPPED_FOLDERS)
+    contents = contents_of(folder, _SKIPPED_FOLDERS, follows_links)
     found = Found([], [f"{path} is skipped: {reason}" for path, reason in contents.closed])
     for path in contents.files:
         if path.suffix.lower() not in _SUFFIXES:

@@ -17,7 +17,7 @@ from ..machines.machine import Machine
 from ..text import printable, quote, series
 
 # These identify a card, and some drivers do not give them.
-_OPTIONAL_IDENTITIES = ("pci", "uuid", "pci_id")
+_OPTIONAL_IDENTITIES = frozenset({"pci", "uuid", "pci_id"})
 _NOUNS = {"pci": "PCI address", "uuid": "UUID"}
 
 
@@ -71,7 +71,7 @@ def _missing_identities(
     denial: Denial, tested: set[str], device: Facts, machine: Machine
 ) -> set[str]:
     """Return the tested identities that no view of this GPU gives, if the denial found no card."""
-    identities = tested.intersection(_OPTIONAL_IDENTITIES)
+    identities = {fact for fact in tested & _OPTIONAL_IDENTITIES if not getattr(device, fact)}
     if not identities or "gpu" not in device.type or device.emulated:
         return set()
     if any(map(denial.match.holds, _all_cards(machine))):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
 from typing import NamedTuple
 
 from ..errors import warn
@@ -233,12 +232,7 @@ class Evaluator:
         for selection in (*self._visible, *self._required.values(), *pins.values()):
             yield from selection.warnings
         for role, pin in pins.items():
-            for taken, passed_over in product(chosen[role], rankings[role].options):
-                if _names_a_second_view(pin, taken.device, passed_over):
-                    yield printable(
-                        f"{pin.origin} names one card twice, as {taken.device.id} and as "
-                        f"{passed_over.device.id}; the first of these is used"
-                    )
+            yield from _cards_named_twice(pin, chosen[role], rankings[role].options)
 
     def _missed(
         self, contest: Contest, chosen: Mapping[str, Sequence[Option]]
@@ -321,12 +315,20 @@ def _requiring(policy: Policy, required: Mapping[str, Selection]) -> Policy:
     return replace(policy, roles=roles)
 
 
-def _names_a_second_view(pin: Selection, taken: Facts, other: Option) -> bool:
-    """Return True if a later term of the pin names the card again, but only by its other view."""
-    place = other.sort_key.place_in_pin
-    if other.device.hardware != taken.hardware or place <= pin.place_of(taken):
-        return False
-    return not pin.order[place].holds(taken)
+def _cards_named_twice(
+    pin: Selection, chosen: Sequence[Option], options: Sequence[Option]
+) -> Iterator[str]:
+    """Yield a warning where a later term names a chosen card again, but only by another view."""
+    by_hardware = {option.device.hardware: option for option in chosen}
+    for other in options:
+        taken, place = by_hardware.get(other.device.hardware), other.sort_key.place_in_pin
+        if not taken or place <= taken.sort_key.place_in_pin:
+            continue
+        if not pin.order[place].holds(taken.device):
+            yield printable(
+                f"{pin.origin} names one card twice, as {taken.device.id} and as "
+                f"{other.device.id}; the first of these is used"
+            )
 
 
 def _note_of(preferred: Selection, ids: Sequence[str], is_pinned: bool) -> str:

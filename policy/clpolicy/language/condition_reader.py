@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..documents.findings import Finding, Position
-from ..documents.nodes import Node
+from ..documents.nodes import Node, Style
 from ..facts import values
 from ..facts.table import FACTS, Fact, Kind
 from ..facts.values import BadValueError
@@ -41,6 +41,7 @@ def read_condition(node: Node, findings: list[Finding]) -> Condition:
     if not node.is_mapping:
         findings.append(not_a_condition(node))
     parts: list[Condition] = []
+    before = ""  # the last key that had a value
     for key, value in node.items():
         if key == "not":
             parts.append(Not(read_condition(value, findings)))
@@ -53,7 +54,7 @@ def read_condition(node: Node, findings: list[Finding]) -> Condition:
         elif key == "passes":
             parts += _read_passes(value, node.key_at(key), findings)
         elif key not in FACTS:
-            findings.append(not_a_fact(node, key))
+            findings.append(not_a_fact(node, key, before))
         elif slips := list(slips_in(FACTS[key], value)):
             findings += slips
         else:
@@ -62,6 +63,8 @@ def read_condition(node: Node, findings: list[Finding]) -> Condition:
             except BadValueError as error:
                 at = node.key_at(key) if value.value is None else value.at
                 findings.append(at.error(error.code, error.message, error.help))
+        if value.style != Style.LEFT_OUT:
+            before = key
     return AllOf(tuple(parts))
 
 
@@ -103,8 +106,10 @@ def _read_test(fact: Fact, node: Node) -> FactTest:
     name, at, any_of = fact.name, node.at, series(texts, "or")
     match fact.kind:
         case Kind.TEXT:
-            test = NameTest if name in ("name", "board") else TextTest
-            return test(name, tuple(map(text_pattern, texts)), series(map(quote, texts), "or"), at)
+            is_a_name = name in ("name", "board")
+            patterns = tuple(text_pattern(text, is_a_name) for text in texts)
+            test = NameTest if is_a_name else TextTest
+            return test(name, patterns, series(map(quote, texts), "or"), at)
         case Kind.WORD:
             return ChoiceTest(name, tuple(values.read_word(fact, t) for t in texts), any_of, at)
         case Kind.IDENTITY:

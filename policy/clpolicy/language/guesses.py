@@ -88,22 +88,21 @@ def not_a_condition(node: Node) -> Finding:
     return node.at.error("invalid-value", "a condition maps facts to tests", shorten(help, 300))
 
 
-def not_a_fact(condition: Node, key: str) -> Finding:
-    """Return the error for a key of a condition that is no fact."""
+def not_a_fact(condition: Node, key: str, before: str) -> Finding:
+    """Return the error for a key that is no fact. ``before`` is the last key that had a value."""
     if key.startswith(tuple(OPERATORS)):  # A comma has split an unquoted range.
         message = f"YAML reads {quote(key)} as a key"
         at = condition.key_at(key)
         return at.error("unquoted", message, 'put the whole range in quotes: ">=8, <64"')
     finding = unknown_key(condition, key, CONDITION_KEYS)
-    help = _help_in_a_condition(condition, key)
+    help = _help_in_a_condition(condition, key, before)
     return replace(finding, help=shorten(help, 300)) if help else finding
 
 
-def _help_in_a_condition(condition: Node, key: str) -> str | None:
+def _help_in_a_condition(condition: Node, key: str, before: str) -> str | None:
     value, word = condition[key], key.lower()
     flag = FLAGS.get((value.text or "true").lower())
     if value.style == Style.LEFT_OUT and ":" not in key:
-        before = _key_before(condition, key)
         start = condition[before].text
         if before in FACTS and start:
             # A maker's name may hold a comma, as in `Advanced Micro Devices, Inc.`.
@@ -120,17 +119,6 @@ def _help_in_a_condition(condition: Node, key: str) -> str | None:
     return suggest_fact(key, CONDITION_KEYS) if fact_meant_by(key) else None
 
 
-def _key_before(mapping: Node, key: str) -> str:
-    """Return the nearest key above this one that has a value, or an empty text."""
-    before = ""
-    for name, value in mapping.items():
-        if name == key:
-            break
-        if value.style != Style.LEFT_OUT:
-            before = name
-    return before
-
-
 def _policy_helps(root: Node) -> Helps:
     for name, value in root.items():
         if name.lower() in _EXCLUDING_KEYS and name != "deny":
@@ -142,12 +130,10 @@ def _policy_helps(root: Node) -> Helps:
             yield root.key_at(name), f"it belongs to a role: roles: {{compute: {{{name}: ...}}}}"
         elif name.lower() in _FALLBACK_KEYS:
             yield root.key_at(name), f"in a role, {_fallback_help(root, value)}"
+    as_a_denial = f"write deny: [{{match: {_as_condition(root['deny'], is_excluded=True)}}}]"
     for denial in root["deny"].each():
         if denial.text or root["deny"].is_mapping:
-            yield (
-                denial.at,
-                f"write deny: [{{match: {_as_condition(root['deny'], is_excluded=True)}}}]",
-            )
+            yield denial.at, as_a_denial
         else:
             yield from _tests_outside(denial, "match")
     for correction in root["corrections"].each():

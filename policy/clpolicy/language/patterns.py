@@ -16,15 +16,16 @@ from fnmatch import fnmatchcase
 
 from ..text import as_seen, normalised
 
-# The dot that ends an abbreviation, as in `Inc.*`, goes too. The `*` then matches it.
-_WILDCARD = re.compile(r"\.?\*")
 
+def text_pattern(typed: str, is_a_name: bool = True) -> str:
+    """Return the pattern for a test's text: a substring, or after `==` the whole value.
 
-def text_pattern(typed: str) -> str:
-    """Return the pattern for a test's text: a substring, or after `==` the whole value."""
+    `.*` means `*`. But outside a name, the dot after a digit is a version's, as in `22.*`.
+    """
     text = as_seen(typed)
     is_whole = text.startswith("==")
-    pieces = _WILDCARD.split(text.removeprefix("==").lstrip())
+    wildcard = r"\.?\*" if is_a_name else r"(?:(?<![0-9])\.)?\*"
+    pieces = re.split(wildcard, text.removeprefix("==").lstrip())
     pattern = "*".join(map(_normalised_piece, pieces))
     return pattern if is_whole else f"*{pattern}*"
 

@@ -20,6 +20,7 @@ from .slips import slip_in
 
 _KEYWORDS = ("all", *DEVICE_TYPES, *VENDORS)
 _MOST_NUMBERS_SHOWN = 16
+_LONGEST_TERM = 400  # Only so much is looked at, since the search below takes quadratic time.
 
 # A model's number has three digits or more, as in `470/480`. Smaller ones count devices.
 _MODEL_NUMBER = re.compile(r"[0-9]{3}")
@@ -38,7 +39,7 @@ def stray_numbers(term: Term) -> str | None:
 
 def malformed(term: Term) -> str | None:
     """Refuse a term that is made of other terms, as `gpu0`, `gpu:0-1` and `cpu !nvidia` are."""
-    text = normalised(term.text).strip(QUOTATION_MARKS)
+    text = normalised(term.text[:_LONGEST_TERM]).strip(QUOTATION_MARKS)
     start = "!" if term.removes else ""
 
     key, equals, value = text.partition("=")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -157,8 +156,7 @@ class _Reader:
             read = [load_policy(layer) for layer in layers]
             roles: dict[str, Role] = {}
             for policy in read:
-                if roles:
-                    self.findings += check_over(replace(policy, layer=True), Policy(roles=roles))
+                self.findings += check_over(policy, roles)
                 for name in policy.roles.keys() & roles.keys():
                     self.findings += check_replacing(
                         roles[name], policy.roles[name], read[0].sources[0]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 
-from ..documents.findings import Finding, Position
+from ..documents.findings import Finding, Position, is_ignored
 from ..language.model import Policy, Quirk, Role, Rule
 from ..text import quote
 from ..typos import meant_by
@@ -34,16 +34,16 @@ def check_settings(role: Role, earlier: Collection[str] = ()) -> Iterator[Findin
         known.update(new)
 
 
-def check_over(layer: Policy, base: Policy) -> Iterator[Finding]:
-    """Yield the warnings for a layer's roles and settings that nearly are those of its base."""
+def check_over(layer: Policy, earlier: Mapping[str, Role]) -> Iterator[Finding]:
+    """Yield a warning for each of a layer's roles and settings that nearly is an earlier one."""
     new_roles: dict[str, Position] = {}
     for name, role in layer.roles.items():
-        if name not in base.roles and not role.extends and len(new_roles) < _MOST_NEW_NAMES:
+        if name not in earlier and not role.extends and len(new_roles) < _MOST_NEW_NAMES:
             new_roles[name] = role.at
-        elif name in base.roles and layer.layer:
-            yield from check_settings(role, _keys_of(base.roles[name]))
+        elif name in earlier and layer.layer:
+            yield from check_settings(role, _keys_of(earlier[name]))
     if new_roles:
-        yield from _near_names("role", new_roles, base.roles.keys() - layer.roles.keys())
+        yield from _near_names("role", new_roles, earlier.keys() - layer.roles.keys())
 
 
 def _parts_with_settings(role: Role) -> list[Role | Rule | Quirk]:
@@ -58,6 +58,7 @@ def _near_names(
     noun: str, new: Mapping[str, Position], known: Collection[str]
 ) -> Iterator[Finding]:
     for name, at in new.items():
-        if meant := meant_by(name, known):
+        meant = meant_by(name, known)
+        if meant and not is_ignored("misspelt", at.ignore):
             message = f"{quote(name)} is a new {noun}, and leaves {quote(meant)} as it is"
             yield at.warning("misspelt", message, f"did you mean {quote(meant)}?")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, islice
@@ -61,7 +61,7 @@ def check_layers(
         near_bases = named_before[-_MOST_BASES:] if path in named else []
         near_bases += bases.below(path)[:_MOST_BASES] if layer.layer else []
         named_before += [layer] if path in named else []
-        findings = [finding for base in near_bases for finding in check_over(layer, base)]
+        findings = list(check_over(layer, ChainMap(*(base.roles for base in near_bases))))
         found[path] = findings
         if not layer.layer:
             continue

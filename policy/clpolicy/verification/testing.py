@@ -16,7 +16,7 @@ from ..evaluation.plan import Plan
 from ..evaluation.variables import variables_read_by
 from ..language.loading import policy_in_force
 from ..language.model import Policy, rule_label
-from ..language.selectors import ParsedSelector
+from ..language.names import resolve_names
 from ..machines.loading import warn_of
 from ..text import counted, quote, series
 from ..typos import did_you_mean
@@ -113,18 +113,26 @@ def _failures(case: Case, plan: Plan) -> Iterator[str]:
         if name not in plan:
             hint = did_you_mean(name, plan)
             yield f"the policy has no role {quote(name)}" + (f"; {hint}" if hint else "")
-        else:
-            yield from (f"{name}: {failure}" for failure in _role_failures(expected, plan[name]))
-            if expected and expected.selector:
-                yield from _unnamed(expected.selector, plan, name)
+            continue
+        yield from (f"{name}: {failure}" for failure in _role_failures(expected, plan[name]))
+        if expected:
+            yield from (f"{name}: {failure}" for failure in _wrong_devices(expected, plan, name))
 
 
-def _unnamed(selector: ParsedSelector, plan: Plan, role: str) -> Iterator[str]:
-    selection = select(plan.policy, selector, with_corrections(plan.policy, plan.machine))
-    wanted = series((quote("!" * term.removes + term.text) for term in selector.terms), "or")
+def _wrong_devices(expected: Expectation, plan: Plan, role: str) -> Iterator[str]:
+    """Yield a failure for each of the role's devices that the test's `device` does not name."""
+    machine = with_corrections(plan.policy, plan.machine)
+    condition = resolve_names(expected.device, machine.whole)
+    for chosen in plan[role].chosen:
+        if reasons := condition.failures(chosen.facts):
+            yield f"expected {condition}, got {_described(chosen)}: {'; '.join(reasons)}"
+    if not (selector := expected.selector):
+        return
+    selection = select(plan.policy, selector, machine)
+    wanted = series((quote(term.as_typed) for term in selector.terms), "or")
     for chosen in plan[role].chosen:
         if not selection.condition.holds(chosen.facts):
-            yield f"{role}: expected {wanted}, got {_described(chosen)}"
+            yield f"expected {wanted}, got {_described(chosen)}"
 
 
 def _role_failures(expected: Expectation | None, role: RolePlan) -> Iterator[str]:
@@ -145,9 +153,6 @@ def _role_failures(expected: Expectation | None, role: RolePlan) -> Iterator[str
         for key, value in expected.settings.items():
             if key not in first.settings or comparable(first.settings[key]) != comparable(value):
                 yield f"expected the setting {key} = {value!r}, got {first.settings.get(key)!r}"
-    for chosen in role.chosen:
-        if reasons := expected.device.failures(chosen.facts):
-            yield f"expected {expected.device}, got {_described(chosen)}: {'; '.join(reasons)}"
 
 
 def _described(chosen: Candidate) -> str:

@@ -45,8 +45,8 @@ def unwrapped(lines: list[str], value_of: ValueOf) -> Unwrapped:
         return Unwrapped(_joined(lines, _terminal_breaks(lines, width, value_of), ""))
 
     # Prose may follow the last line of a dump, so only a break inside the dump is evidence.
-    starts = [index for index, line in enumerate(unquoted) if _is_a_start(line, value_of)]
-    if breaks and min(breaks) < starts[-1]:
+    below = unquoted[min(breaks) :] if breaks else []
+    if any(_is_a_start(line, value_of) for line in below):
         return Unwrapped(_joined(unquoted, breaks, " "), min(breaks))
     return Unwrapped(lines)
 
