@@ -8,7 +8,10 @@ from clpolicy import PolicyError, PolicyWarning, evaluate, load_machine, load_po
 from clpolicy.evaluation.corrections import under_sites
 from clpolicy.evaluation.demands import Changes
 from clpolicy.evaluation.evaluator import Evaluator
+from clpolicy.evaluation.overrides import Arguments, pin_of, read_overrides
 from clpolicy.evaluation.report import report
+from clpolicy.language.layers import with_only
+from clpolicy.language.selectors import parse_selector
 from tests.helpers import cpu, gpu, machine_of, names, plan_of, policy_of
 
 
@@ -150,6 +153,7 @@ def test_a_correction_keeps_a_flag_and_its_extension_in_step(changes, expected):
     assert precision_under(correcting(*changes), machine) == expected
     under_the_site = under_sites([load_policy(correcting(*changes))], machine)
     assert precision_under(policy_of("a:"), under_the_site) == expected
+    assert set(under_the_site.devices[0].extensions) == expected[2]
 
 
 @pytest.mark.parametrize(
@@ -187,3 +191,20 @@ def test_a_number_of_thousands_of_digits_is_a_policy_error():
     ):
         with pytest.raises(PolicyError):
             call()
+
+
+def test_a_role_that_only_leaves_out_takes_no_device_from_another():
+    roles = "{first: {exclusive: true}, second: {optional: true}}"
+    assert names(plan_of(roles, gpu("g"), only="second")) == {"first": [], "second": ["g"]}
+
+
+def test_a_left_out_role_is_not_bound_until_it_is_switched_on():
+    policy = load_policy(policy_of(FOLLOWING))
+    arguments = Arguments(only=("upload",))
+    evaluator = Evaluator(
+        with_only(policy, arguments.only), machine_of(cpu()), read_overrides(policy, {}, arguments)
+    )
+    outcome = evaluator.run()
+    assert [len(outcome.to_bind(role)) for role in ("compute", "upload")] == [0, 1]
+    pin = pin_of(policy, "compute", parse_selector("cpu", "switch"), evaluator.corrected)
+    assert evaluator.run(Changes(pins={"compute": pin})).to_bind("compute")

@@ -5,6 +5,8 @@ import pytest
 
 from clpolicy import NoDeviceError, evaluate, load_machine, load_policy
 from clpolicy.evaluation.corrections import under_sites
+from clpolicy.evaluation.evaluator import Evaluator
+from clpolicy.evaluation.overrides import Arguments, read_overrides
 from clpolicy.machines.machine import machine_data, replay_data
 from clpolicy.machines.missing import Cause, MissingGpu
 from tests.helpers import cpu, gpu, machine_of, policy_of
@@ -70,3 +72,50 @@ def test_the_error_gives_the_fix_and_a_file_keeps_the_records():
     written = json.loads(json.dumps(machine_data(machine) | {"replay": replay_data(machine)}))
     assert list(written["missing"][0]) == "pci vendor name cause evidence fix used".split()  # noqa: SIM905
     assert load_machine(written).missing == machine.missing
+
+
+@pytest.mark.parametrize(
+    ("role", "devices", "options", "expected"),
+    [
+        (FALLING, [CPU], {}, True),
+        (FALLING, [gpu("Radeon RX 6800")], {}, False),
+        (FALLING, [CPU, IRIS], {"prefer": {"a": "cpu"}}, False),
+        ("rules: [match: {type: cpu}, match: {}]", [CPU], {}, False),
+        ("rules: [match: {type: cpu}, match: {}]", [cpu("llvmpipe")], {}, True),
+        ("require: {name: Iris}", [IRIS], {}, True),
+        ("require: {id: iris}", [IRIS | {"id": "iris"}], {}, False),
+        ("require: {id: other}", [IRIS], {}, True),
+    ],
+)
+def test_when_the_system_is_asked_for_a_gpu_that_is_missing(role, devices, options, expected):
+    policy = load_policy(policy_of(f"{{a: {{{role}}}, b: {{require: {{type: cpu}}}}}}"))
+    overrides = read_overrides(policy, {}, Arguments(**options))
+    assert Evaluator(policy, machine_of(*devices), overrides).run().lacks_a_gpu == expected
+
+
+@pytest.mark.parametrize(
+    ("match", "is_denied"),
+    [({"name": "RTX 4090"}, True), ({"board": "RTX"}, True), ({"name": "RTX 40"}, False),
+     ({"name": "A100"}, False), ({"platform": "RTX"}, False)],
+)  # fmt: skip
+def test_a_site_denies_a_missing_gpu_by_its_name(match, is_denied):
+    deny = [{"match": {"vendor": "amd"}}, {"match": match}]
+    site = load_policy({"version": 1, "layer": True, "deny": deny})
+    assert under_sites([site], with_card(gpu("RTX 40"))).missing[0].denied == is_denied
+
+
+@pytest.mark.parametrize(
+    ("role", "devices", "expected"),
+    [
+        ("{}", [], True),
+        ("{optional: true}", [], False),
+        ("{count: 2}", [], False),
+        ("{require: {type: gpu}}", [], False),
+        ("{require: {name: Radeon}}", [], False),
+        ("{require: {fp64: true}}", [CPU, IRIS], False),
+        ("{require: {fp64: true}}", [cpu("llvmpipe"), cpu(available=False)], True),
+    ],
+)
+def test_a_driver_for_the_cpu_is_advised_only_where_it_might_serve(role, devices, expected):
+    roles = f"{{a: {role}, b: {{require: {{type: gpu}}}}}}"
+    assert evaluate(policy_of(roles), machine_of(*devices)).needs_a_cpu_driver == expected

@@ -2,7 +2,7 @@
 
 import pytest
 
-from clpolicy import PolicyError, evaluate, load_machine
+from clpolicy import PolicyError, PolicyWarning, evaluate, load_machine
 from tests.helpers import cpu, gpu, policy_of
 
 DEVICES = [gpu("A", 30, id="a"), gpu("B", 20, id="b"), gpu("E", 1, id="e", emulated=True)]
@@ -66,3 +66,44 @@ def test_a_term_that_must_name_a_device_lists_them_if_it_does_not(options):
 )
 def test_the_explanation(options, told):
     assert told in plan_for("{}", **options).explain()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    {"0:1": "b", "P:B": "b", ":c": "c", "q": "c", "1": "c", "0:B,A": "ab", "p:": "a"}.items(),
+)
+def test_pyopencl_ctx_is_read_as_pyopencl_reads_it(text, expected):
+    platforms = [{"name": "p", "devices": ["a", "b", "c"]}, {"name": "q", "devices": ["c", "gone"]}]
+    machine = load_machine({"version": 1, "devices": DEVICES, "replay": {"platforms": platforms}})
+    plan = evaluate(policy_of("x: {count: all}"), machine, environ={"PYOPENCL_CTX": text})
+    assert "".join(chosen.facts.id for chosen in plan["x"].chosen) == expected
+    assert plan.notes == (f"PYOPENCL_CTX={text} puts {', '.join(expected)} first",)
+
+
+@pytest.mark.parametrize(
+    ("text", "told"), {"7": "names no device", "0:1,9": "names no device", "0:3": "no role"}.items()
+)
+def test_a_pyopencl_ctx_that_cannot_be_obeyed_warns(text, told):
+    with pytest.warns(PolicyWarning, match=told):
+        plan = plan_for("{require: {type: gpu}}", environ={"PYOPENCL_CTX": text})
+    assert plan["x"].chosen[0].facts.id == "a"
+
+
+def test_an_empty_pin_is_none_and_off_is_only_for_an_optional_role():
+    assert plan_for("{}", pins={"x": ""})["x"].chosen[0].rule == "rule-1"
+    assert not plan_for("{optional: true}", pins={"x": "off"})["x"].candidates
+    with pytest.raises(PolicyError, match="only pins a role that is optional"):
+        plan_for("{}", pins={"x": "off"})
+    with pytest.raises(PolicyError, match="no such device as `gpu:7`"):
+        plan_for("{}", pins={"x": "gpu:7"})
+
+
+def test_a_saved_choice_does_not_mix_in_what_the_user_has_not_named():
+    plan = plan_for("{count: all, mixed: true}", prefer={"x": "b"})
+    assert len(plan["x"].chosen) == 4
+    plan = evaluate(
+        policy_of("{w: {require: {id: c}}, x: {count: all, apart_from: w}}"),
+        MACHINE,
+        prefer={"x": "c"},
+    )
+    assert [chosen.facts.id for chosen in plan["x"].chosen] == ["a", "b"]

@@ -1,10 +1,13 @@
 import pickle
+import random
 
 import pytest
 
-from clpolicy import NoDeviceError, PolicyError, PolicyWarning
+from clpolicy import NoDeviceError, PolicyError, PolicyWarning, evaluate, load_policy
 from clpolicy.evaluation import search
-from tests.helpers import cpu, gpu, names, plan_of
+from clpolicy.evaluation.ranking import Pool, rank
+from clpolicy.evaluation.space import Space, State
+from tests.helpers import cpu, gpu, machine_of, names, plan_of, policy_of
 
 BIG, SMALL = gpu("big", 1000, fp64=True), gpu("small", 100)
 
@@ -130,3 +133,109 @@ def test_spread_leaves_out_what_the_constraints_forbid():
     roles = "{a: {exclusive: true}, b: {spread: true}}"
     chosen = [names(plan_of(roles, *cards(3), local_rank=rank))["b"] for rank in range(2)]
     assert chosen == [["card 1"], ["card 0"]]
+
+
+def has_a_matching(wishes):
+    """Whether each role can have a device of its own, by the textbook's augmenting paths."""
+    owners = {}
+
+    def assign(role, seen):
+        for device in wishes[role]:
+            if device not in seen:
+                seen.add(device)
+                if device not in owners or assign(owners[device], seen):
+                    owners[device] = role
+                    return True
+        return False
+
+    return all(assign(role, set()) for role in wishes)
+
+
+def test_counting_hardware_alone_decides_whether_exclusive_roles_fit():
+    """Counting is a matching, so it must hand devices on along a chain of roles."""
+    rng, outcomes = random.Random(0), set()
+    machine = machine_of(*(gpu("card", n + 1, id=f"d{n}") for n in range(7)))
+    ids = [device.id for device in machine.devices]
+    for _ in range(120):
+        wishes = {f"r{n}": rng.sample(ids, rng.randint(2, 3)) for n in range(7)}
+        roles = {name: {"exclusive": True, "require": {"id": own}} for name, own in wishes.items()}
+        policy = load_policy(policy_of(roles))
+        pool = Pool(machine.devices, {id: [] for id in ids}, frozenset(), {}, None)
+        options = {name: rank(role, pool, None).options for name, role in policy.roles.items()}
+        space = Space(list(policy.roles.values()), options)
+        state = State(space.start.open, [1] * len(roles))
+        fits = search.Search(space)._enough_hardware(state, list(range(len(roles))))
+        assert fits == has_a_matching(wishes) == evaluate(policy, machine).ok, wishes
+        outcomes.add(fits)
+    assert outcomes == {True, False}
+
+
+def test_falling_to_a_later_rule_never_lifts_an_emulator_over_a_real_device():
+    rules = "[{match: {type: gpu}, apart_from: a}, {match: {emulated: true}}, {match: {}}]"
+    roles = f"{{a: {{require: {{emulated: true}}}}, b: {{rules: {rules}}}}}"
+    plan = plan_of(roles, gpu("llvmpipe", 9, hardware="x"), cpu(hardware="y"))
+    assert names(plan) == {"a": ["llvmpipe"], "b": ["cpu"]}
+
+
+def test_a_rule_against_emulators_does_not_ask_for_one():
+    roles = "a: {rules: [match: {any: [{emulated: false}, {type: gpu}]}]}"
+    assert names(plan_of(roles, gpu("llvmpipe", 99), cpu())) == {"a": ["cpu"]}
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"),
+    [
+        ("{rules: [apart_from: solver]}", "big"),
+        ("{same_device_as: middle}", "big"),
+        ("{apart_from: middle}", "big"),
+        ("{optional: true, apart_from: solver}", "small"),
+    ],
+)
+def test_which_optional_roles_choose_before_a_required_one(last, expected):
+    """`rival` would take the best card, unless a required role keeps apart from `solver`."""
+    roles = f"""
+        solver: {{optional: true}}
+        rival: {{exclusive: true}}
+        middle: {{optional: true, apart_from: solver}}
+        last: {last}
+    """
+    cards = [gpu(name, 9 - n) for n, name in enumerate(["big", "small", "third", "fourth"])]
+    assert names(plan_of(roles, *cards))["solver"] == [expected]
+
+
+def test_a_pinned_optional_role_is_placed_as_if_it_were_required():
+    roles = "{a: {exclusive: true}, b: {optional: true}}"
+    plan = plan_of(roles, gpu("big", 9), gpu("small", 1), pins={"b": "big"})
+    assert names(plan) == {"a": ["small"], "b": ["big"]}
+
+
+def test_spread_counts_only_the_peers_that_leave_room_and_each_card_once():
+    views = [gpu(name, 9, platform=name, hardware="card") for name in ("view", "second view")]
+    devices = *views, gpu("needed", 5), gpu("free", 4), cpu(gflops=1)
+    roles = "{a: {spread: true}, b: {apart_from: a, require: {name: needed}}}"
+    assert names(plan_of(roles, *devices, local_rank=1))["a"] == ["free"]
+    with pytest.warns(PolicyWarning, match="2 devices to spread over"):
+        plan = plan_of(roles, *devices, local_rank=2)
+    assert plan["a"].chosen[0].facts.id == min(d.id for d in plan.machine.devices[:2])
+
+
+def test_the_local_rank_is_0_where_nothing_gives_it():
+    assert names(plan_of("a: {spread: true}", gpu("first", 9), gpu("second", 1))) == {
+        "a": ["first"]
+    }
+
+
+def test_of_two_drivers_of_one_name_the_newer_wins_unless_a_version_is_unknown():
+    def winner(old_version):
+        common = {"platform": "p", "hardware": "card"}
+        old = gpu("old", 5, id="a", driver_version=old_version, **common)
+        new = gpu("new", 5, id="b", driver_version="2.0", platform_index=1, **common)
+        return names(plan_of("x:", old, new))["x"]
+
+    assert (winner("1.0"), winner(None)) == (["new"], ["old"])
+
+
+def test_an_out_of_order_queue_beside_an_ordinary_one_needs_support():
+    roles = "a: {queues: {run: {}, loose: {out_of_order: true}}}"
+    devices = gpu("in order", 9, out_of_order=False), gpu("loose", 1, out_of_order=True)
+    assert names(plan_of(roles, *devices)) == {"a": ["loose"]}

@@ -62,3 +62,19 @@ def test_an_architecture_has_one_name():
 def test_same_takes_facts():
     with pytest.raises(InvalidPolicyError, match="did you mean `global_memory`"):
         load_policy(policy_of("x: {count: 2, same: [name, memory]}"))
+
+
+def score_of(prefer, **facts):
+    return plan_of(f"x: {{prefer: {prefer}}}", gpu("g", 3, **facts))["x"].chosen[0].score
+
+
+def test_points_add_up_and_the_highest_of_several_versions_counts():
+    facts = {"opencl_version": "2", "opencl_c_version": ["1.2", "3"]}
+    assert score_of("[most: opencl_version, most: opencl_c_version]", **facts) == 5
+    assert score_of("[most: opencl_version, most: spirv_version]", **facts) == 2
+
+
+def test_only_a_missing_measurement_of_speed_falls_back_to_the_estimate():
+    assert score_of("[most: measured_gflops]") == 2
+    assert score_of("[most: measured_gflops]", measured_gflops=7) == 3
+    assert score_of("[most: measured_bandwidth]") == 0

@@ -2,8 +2,9 @@ import struct
 
 import pytest
 
-from clpolicy import evaluate
-from tests.helpers import cpu, gpu, machine_of, policy_of
+from clpolicy import evaluate, load_policy
+from clpolicy.evaluation.evaluator import Evaluator
+from tests.helpers import cpu, gpu, machine_of, names, policy_of
 
 PTX = b"//\n.version 8.0\n.target sm_80, texmode_independent\n"
 SPIRV_1_3 = b"\x03\x02\x23\x07\x00\x03\x01\x00"
@@ -58,3 +59,11 @@ def test_a_variant_goes_only_to_devices_that_it_is_meant_for(
     for device in takers + others:
         explanation = evaluate(policy, machine_of(device)).explain()
         assert f"program p: {name if device in takers else 'no variant fits'}" in explanation
+
+
+def test_a_device_that_a_variant_suits_stays_and_binding_decides_for_itself():
+    programs = {"p": [{"source": "k", "match": {"type": "cpu"}}]}
+    policy = load_policy(policy_of("a: {programs: p}", programs=programs))
+    machine = machine_of(gpu("g", 99), cpu())
+    assert [c.facts.name for c in evaluate(policy, machine)["a"].candidates] == ["cpu"]
+    assert names(Evaluator(policy, machine, is_building=True).run().plan) == {"a": ["g"]}

@@ -303,3 +303,13 @@ def test_all_views_of_a_cpu_have_one_speed_and_one_largest_cache():
     *views, other = machine_of(pocl, intel, card).devices
     assert {(d.gflops, d.gflops_fp64, d.last_level_cache) for d in views} == {(243.2, 121.6, 2**24)}
     assert other.last_level_cache is machine_of(intel).devices[0].last_level_cache is None
+
+
+@pytest.mark.parametrize(
+    ("name", "lanes"),
+    [("T760", 8), ("G31", 8), ("G72", 12), ("G52", 24), ("G76", 24), ("G57", 32), ("G78", 32),
+     ("G510", 48), ("G610 r0p0", 64), ("LODX", 64), ("G715", 128)],
+)  # fmt: skip
+def test_each_family_of_mali_has_its_lanes(name, lanes):
+    (found,) = machine_of(device(f"Mali-{name}", "ARM Platform", 4, 1000)).devices
+    assert found.gflops == 4 * lanes * 2
