@@ -26,6 +26,15 @@ def test_a_mistyped_variable_is_an_error_unless_it_is_empty(typed, meant):
     assert evaluate(APP, MACHINE, environ={f"CLPOLICY_{typed}": " "}).ok
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("APP_JOB", "APP_ROLE_JOB"), ("ROLE_APP_JOB", "APP_ROLE_JOB"), ("DEVICES_APP", "APP_DEVICES")],
+)
+def test_a_variable_with_the_right_words_in_another_form_warns(typed, meant):
+    with pytest.warns(PolicyWarning, match=f"did you mean `CLPOLICY_{meant}`"):
+        evaluate(APP, MACHINE, environ={f"CLPOLICY_{typed}": "cpu"})
+
+
 @pytest.mark.parametrize("name", ["CLPOLICY_OTHER_DEVICES", "CLPOLICY_APP2_FILE", "CLPOLCY_FILE"])
 def test_another_policys_variable_is_left_alone(name):
     assert names(evaluate(APP, MACHINE, environ={name: "cpu"})) == {"job": ["A"]}

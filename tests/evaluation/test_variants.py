@@ -4,6 +4,7 @@ import pytest
 
 from clpolicy import evaluate, load_policy
 from clpolicy.evaluation.evaluator import Evaluator
+from clpolicy.evaluation.variants import expected_variants, needs_compiler
 from tests.helpers import cpu, gpu, machine_of, names, policy_of
 
 PTX = b"//\n.version 8.0\n.target sm_80, texmode_independent\n"
@@ -14,6 +15,8 @@ ROCM = gpu("gfx1030", platform="AMD Accelerated Parallel Processing")
 POCL = cpu(platform="Portable Computing Language")
 NEWER_NVIDIA, NEXT_FAMILY = (NVIDIA | {"compute_capability": v} for v in ("8.9", "9.0"))
 TAKES_SPIRV = POCL | {"spirv_version": "1.4", "address_bits": 64}
+NO_COMPILER = POCL | {"compiler_available": False}
+RUSTICL = gpu("x", platform="rusticl")
 
 
 def spirv(addressing, memory):
@@ -21,6 +24,11 @@ def spirv(addressing, memory):
     return SPIRV_1_3 + struct.pack(
         "<8I", 0, 0, 0, 2 << 16 | 17, 6, 3 << 16 | 14, addressing, memory
     )
+
+
+def big_endian(module):
+    count = len(module) // 4
+    return struct.pack(f">{count}I", *struct.unpack(f"<{count}I", module))
 
 
 @pytest.mark.parametrize(
@@ -49,6 +57,24 @@ def spirv(addressing, memory):
         ("k.hsaco", AMD_ELF, [ROCM], [POCL, NVIDIA]),
         ("k.bin", b"\1\0\0\0", [gpu("x", platform="rusticl")], [POCL, NVIDIA]),
         ("k.cl", b"kernel void k() {}", [POCL], [POCL | {"compiler_available": False}]),
+        ("k.cl", b"", [POCL], [NO_COMPILER]),
+        ("k", b"kernel void k() {}", [POCL], [NO_COMPILER]),
+        ("k", b"", [NO_COMPILER], []),
+        ("k", b"\1\0\0\0", [RUSTICL], [POCL]),
+        ("k", b"poclbin", [NO_COMPILER], [RUSTICL]),
+        ("k.bin", b"text", [RUSTICL], [POCL]),
+        ("k.bc", b"BC\xc0\xde\0", [RUSTICL | {"extensions": ["cl_khr_spir"]}], [RUSTICL]),
+        ("k.bin", spirv(2, 2), [TAKES_SPIRV | {"spirv_version": "1.3"}], [RUSTICL]),
+        ("k.spv", b"not a module", [TAKES_SPIRV], [POCL]),
+        ("k.spv", SPIRV_1_3[:4], [TAKES_SPIRV], [POCL]),
+        ("k.spv", spirv(2, 1), [], [TAKES_SPIRV]),
+        ("k.spv", spirv(0, 2), [], [TAKES_SPIRV | {"address_bits": None}]),
+        ("k.spv", spirv(1, 2), [TAKES_SPIRV | {"address_bits": 32}], [TAKES_SPIRV]),
+        ("k.spv", spirv(1, 2)[:-4], [TAKES_SPIRV], []),
+        ("k.spv", SPIRV_1_3 + bytes(40), [TAKES_SPIRV], []),
+        ("k.spv", big_endian(spirv(1, 2)), [TAKES_SPIRV | {"address_bits": 32}], [TAKES_SPIRV]),
+        ("k.ptx", b"// no target", [NVIDIA], [POCL]),
+        ("k.ptx", PTX, [gpu("RTX", vendor="nvidia")], [gpu("RX", vendor="amd")]),
     ],
 )
 def test_a_variant_goes_only_to_devices_that_it_is_meant_for(
@@ -67,3 +93,41 @@ def test_a_device_that_a_variant_suits_stays_and_binding_decides_for_itself():
     machine = machine_of(gpu("g", 99), cpu())
     assert [c.facts.name for c in evaluate(policy, machine)["a"].candidates] == ["cpu"]
     assert names(Evaluator(policy, machine, is_building=True).run().plan) == {"a": ["g"]}
+
+
+@pytest.mark.parametrize(
+    ("options", "taker"),
+    [
+        ("", "amd"),
+        ("-DTILE={tile}", "intel"),
+        ("-DARCH={facts.compute_capability}", "nvidia"),
+        ("-DID={facts.pci_id}", "intel"),
+        ("-DUNITS={facts.compute_units}", "amd"),
+        ("-DTIMEOUT={facts.kernel_timeout}", "amd"),
+    ],
+)
+def test_a_device_is_passed_over_where_an_option_can_have_no_value(options, taker):
+    policy = policy_of(
+        "a: {programs: p, quirks: [{match: {vendor: intel}, settings: {tile: 8}}]}",
+        programs={"p": [{"source": "k", "options": options}]},
+    )
+    machine = machine_of(
+        gpu("amd", 30, vendor="amd", kernel_timeout=False),
+        gpu("nvidia", 20, vendor="nvidia"),
+        gpu("intel", 10, vendor="intel"),
+    )
+    assert names(evaluate(policy, machine)) == {"a": [taker]}
+
+
+def test_a_role_needs_no_compiler_where_only_a_binary_suits(tmp_path):
+    binary = tmp_path / "k.ptx"
+    binary.write_bytes(PTX)
+    variants = [{"file": binary}, {"source": "k", "match": {"type": "cpu"}}]
+    policy = load_policy(policy_of("a: {programs: p}", programs={"p": variants}))
+    nvidia, pocl, rocm = machine_of(NVIDIA, POCL, ROCM).devices
+
+    assert expected_variants(policy, "a", nvidia) == {"p": binary}
+    assert expected_variants(policy, "a", rocm) == {"p": None}
+    assert not needs_compiler(policy, "a", nvidia)
+    assert needs_compiler(policy, "a", pocl)
+    assert needs_compiler(policy, "a", rocm)

@@ -47,7 +47,10 @@ SLIPS = [
     *(("name", f"RTX 40{mark}0", 'name: "RTX 40*0"') for mark in ("?", "[67]", r"\d", ".+")),
     ("name", "Arc [AB]", 'name: "Arc *"'),
     ("name", "GTX [0-9]{4}", 'name: "GTX *"'),
-    ("name", "!RTX", "not: {name: RTX}"),
+    *(("name", f"{sign}RTX", "not: {name: RTX}") for sign in ("!", "!= ", "not ", "\uff01")),
+    ("name", "=RTX", 'name: "==RTX"'),
+    *(("name", f"A10{sign}A40", "name: [A10, A40]") for sign in "\u3001\uff0c\uff1b"),
+    ("extensions", "-cl_khr_fp64", "not: {extensions: cl_khr_fp64}"),
     ("name", "(TM)", "name: Iris"),
     ("name", "RTX 4060, RTX 4070", "name: [RTX 4060, RTX 4070]"),
     ("board", "Vega [a, b];Fiji", 'board: ["Vega [a, b]", Fiji]'),
@@ -100,7 +103,8 @@ def test_a_slip_is_an_error_in_a_selector():
 
 @pytest.mark.parametrize(
     ("change", "line"),
-    [({"vendor": "nvida"}, "vendor: nvidia"), ({"vendor": "amd/intel"}, "[amd, intel]"),
+    [({"vendor": "nvida"}, "vendor: nvidia"), ({"vendor": "amd/intel"}, "tests nothing"),
+     ({"extensions": "-cl_khr_fp64"}, "tests nothing"), ({"name": "A, B"}, "tests nothing"),
      ({"global_memory": 8}, "global_memory: 8 GiB"), ({"name": "\u201cX\u201d"}, "name: X"),
      ({"extensions": ["cl_khr_fp16", "cl_khr_pf64"]}, "cl_khr_fp64")],
 )  # fmt: skip

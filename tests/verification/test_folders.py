@@ -194,3 +194,12 @@ def test_test_finds_test_files_through_a_link_and_lint_stays_in_its_folder(cli, 
     write("elsewhere/tests.yaml", "tests: [")
     (folder / "project/linked").symlink_to(folder / "elsewhere")
     assert (cli("test", "project")[0], cli("lint", "project")[0]) == (2, 0)
+
+
+def test_test_names_a_test_file_that_an_editor_saved_as_text(cli):
+    write("project/good-tests.yaml", a_test_file())
+    write("project/more.yaml.txt", a_test_file())
+    write("project/notes.yaml.txt", "remember: this")
+    errors = cli("test", "project")[2]
+    assert "more.yaml.txt is skipped, since its name ends in .txt" in errors
+    assert "notes" not in errors

@@ -99,6 +99,8 @@ def test_a_guess_in_a_role_gets_a_form_that_is_accepted(cli, guess, form):
         ("is_discrete: no", "type: gpu, integrated: true"),
         ("unavailable: true", "available: false"),
         ("gpu: false", "not: {type: gpu}"),
+        ("nvidia: true", "write vendor: nvidia"),
+        ("compute_units: '>8', <64", 'in quotes: ">=8, <64"'),
         ("exclude: cpu", "not: {type: cpu}"),
         ("type:gpu", "type: gpu"),
         ("type: '!cpu'", "not: {type: cpu}"),
@@ -122,6 +124,14 @@ def test_a_guess_in_a_condition_gets_a_form_that_keeps_its_meaning(cli, guess, f
         ("roles: {a: {rules: [{match: {}}], fallback: cpu}}", "- {match: {type: cpu}}"),
         ("roles: {a: {rules: [{except: amd}]}}", "match: {not: {vendor: amd}}"),
         ("roles: {a: {require: {fp64: true}, exclude: amd}}", "`require`: not: {vendor: amd}"),
+        ("roles: {a: {quirks: [{match: {}, settings: {}, skip: amd}]}}", "not: {vendor: amd}"),
+        ("roles: {a: }\ndeny: [{match: {}, except: amd}]", "`match`: not: {vendor: amd}"),
+        ("roles: {a: }\ndeny: [{match: {}, block: amd}]", "write match: {vendor: amd}"),
+        ("roles: {a: }\ndeny: [{match: {}, vendor: amd}]", "match: {vendor: amd}"),
+        ("roles: {a: }\ncorrections: [{match: {}, set: {}, ecc: true}]", "match: {ecc: true}"),
+        ("roles: {a: }\nprograms: {p: [{source: k, type: [gpu, cpu]}]}", "{type: [gpu, cpu]}"),
+        ("roles: {a: }\nrequire: {type: gpu}", "roles: {compute: {require: ...}}"),
+        ("roles: {a: {require: {fp64: true}, else: cpu}}", "cpu}}] in place of `require`"),
         ("roles: {a: }\nexclude: [intel]", "deny: [{match: {vendor: intel}}]"),
         ("roles: {a: }\ndeny: [nvidia]", "deny: [{match: {vendor: nvidia}}]"),
         ("roles: {a: }\ndeny: {vendor: amd}", "deny: [{match: {vendor: amd}}]"),
@@ -140,3 +150,17 @@ def test_a_guess_in_a_condition_gets_a_form_that_keeps_its_meaning(cli, guess, f
 def test_other_guesses_get_the_right_form(cli, text, form):
     (finding,) = lint(cli, text)
     assert finding["help"].endswith(form)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "helps"),
+    [
+        ("Intel Iris", ["write vendor: intel, or for one model name: Intel Iris"]),
+        ("NVIDIA A100", ["write vendor: nvidia, or for one model name: NVIDIA A100"]),
+        ("'Advanced Micro Devices, Inc. [AMD/ATI]'", []),
+        ("GenuineIntel", []),
+    ],
+)
+def test_lint_warns_of_a_model_in_a_vendor(cli, vendor, helps):
+    findings = lint(cli, f"roles: {{a: }}\ndeny: [{{match: {{vendor: {vendor}}}}}]")
+    assert [finding["help"] for finding in findings] == helps

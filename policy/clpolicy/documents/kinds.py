@@ -103,10 +103,12 @@ def files_in(folder: Path, *kinds: FileKind, follows_links: bool = False) -> Fou
     contents = contents_of(folder, _SKIPPED_FOLDERS, follows_links)
     found = Found([], [f"{path} is skipped: {reason}" for path, reason in contents.closed])
     for path in contents.files:
-        if path.suffix.lower() not in _SUFFIXES:
+        if not any(suffix.lower() in _SUFFIXES for suffix in path.suffixes):
             continue
         kind = kind_of_file(path)
-        if kind in kinds:
+        if kind in kinds and path.suffix.lower() not in _SUFFIXES:
+            found.notes.append(f"{path} is skipped, since its name ends in {path.suffix}")
+        elif kind in kinds:
             found.files.append(path)
         elif kind is FileKind.OTHER and _kind_by_name(path) in kinds:
             found.notes.append(f"{path} is skipped as another tool's: it has none of our keys")

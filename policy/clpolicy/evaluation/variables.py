@@ -8,12 +8,12 @@ could also be meant for another.
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from ..language.loading import role_variable, variable_prefix
 from ..language.model import Policy, variable_form
-from ..text import printable
+from ..text import printable, quote
 from ..typos import did_you_mean, meant_by
 from ..variables import GENERAL_VARIABLES, PREFIX, refuse_mistyped_variables
 
@@ -35,7 +35,7 @@ def variables_read_by(policy: Policy) -> set[str]:
 def check_variables(
     policy: Policy, variables: Mapping[str, str], foreign: Container[str]
 ) -> list[str]:
-    """Return a warning for each variable that names no role. Raises PolicyError for a mistyped one.
+    """Return a warning for each variable that misses its aim. Raises PolicyError for a typo.
 
     The variables in ``foreign`` are known to have a chance of being another policy's.
     """
@@ -49,11 +49,22 @@ def check_variables(
         is_deliberate = name in foreign or meant_by(name, known) in variables
         if not (is_deliberate and _OF_SOME_POLICY.fullmatch(name)):
             refuse_mistyped_variables({name: value}, known)
-        if name.startswith(f"{variable_prefix(policy)}ROLE_"):
+        if not is_deliberate and (meant := _with_the_same_words(name, variables_read_by(policy))):
+            warnings.append(printable(f"{name} has no effect; did you mean {quote(meant)}?"))
+        elif name.startswith(f"{variable_prefix(policy)}ROLE_"):
             warning = printable(f"{name} names no role of the policy")
             hint = did_you_mean(name, roles)
             warnings.append(f"{warning}; {hint}" if hint else warning)
     return warnings
+
+
+def _with_the_same_words(name: str, known: Iterable[str]) -> str | None:
+    """Return the known variable that differs only in the order of its words, or by `ROLE`."""
+
+    def words_of(variable: str) -> set[str]:
+        return set(variable.split("_")) - {"ROLE"}
+
+    return min((other for other in known if words_of(other) == words_of(name)), default=None)
 
 
 def ignored_plain_variables(policy: Policy, variables: Mapping[str, str]) -> Iterator[str]:

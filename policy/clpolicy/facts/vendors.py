@@ -26,6 +26,16 @@ _SIGNS = {
     "microsoft": "",
 }
 VENDORS = tuple(_SIGNS)
+# These signs are a maker's other names. The rest are names of its products.
+_OTHER_NAMES = (
+    "genuineintel",
+    "authenticamd",
+    "advanced",
+    "ati",
+    "verisilicon",
+    "moore",
+    "hisilicon",
+)
 _MAKERS = {sign: maker for maker, signs in _SIGNS.items() for sign in (maker, *signs.split())}
 
 
@@ -42,3 +52,10 @@ def vendor_in(text: str | None) -> str | None:
     'amd'
     """
     return next(iter(vendors_in(text or "")), None)
+
+
+def names_a_product(text: str) -> bool:
+    """Return True for a text that names more than a maker, as `Intel Iris` does."""
+    words = set(re.findall("[a-z]+", normalised(text)))
+    products = words.intersection(_MAKERS).difference(VENDORS, _OTHER_NAMES)
+    return bool(vendor_in(text) and (products or re.search("[0-9]", text)))

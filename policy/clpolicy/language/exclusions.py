@@ -9,19 +9,13 @@ only where it matches.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..facts.table import Facts
-from .conditions import Condition, FactTest, decided, tests_in
+from .conditions import AllOf, AnyOf, Condition, FactTest, decided, tests_in
 
 _NAMING_FACTS = frozenset({"name", "board", "uuid", "pci", "id"})
 _NARROWING_FACTS = frozenset({"type", "vendor"})  # These say which card, never which driver.
-
-
-def names_a_card(condition: Condition) -> bool:
-    """Return True if it tests a name or an identity, and nothing else but type and vendor."""
-    facts = {test.fact for test in tests_in(condition)}
-    return bool(facts & _NAMING_FACTS) and facts <= _NAMING_FACTS | _NARROWING_FACTS
 
 
 def excluded_views(exclusion: Condition, devices: Sequence[Facts]) -> list[str]:
@@ -30,17 +24,31 @@ def excluded_views(exclusion: Condition, devices: Sequence[Facts]) -> list[str]:
     The result is empty for an exclusion that names no card. The caller must still take away each
     device that the exclusion itself matches.
     """
-    if not names_a_card(exclusion):
-        return []
-
     # An emulator counts as the CPU that it runs on, but its name is not the CPU's.
     real_views = defaultdict[str, list[Facts]](list)
     for device in devices:
         if not device.emulated:
             real_views[device.hardware].append(device)
 
-    named = {card for card, views in real_views.items() if _holds_for_card(exclusion, views)}
+    named = set[str]()
+    for part in _parts_that_name_cards(exclusion):
+        named.update(card for card, views in real_views.items() if _holds_for_card(part, views))
     return [device.id for device in devices if device.hardware in named]
+
+
+def _parts_that_name_cards(exclusion: Condition) -> Iterator[Condition]:
+    """Yield the exclusion if it names a card, or else those of its alternatives that do.
+
+    Each alternative excludes by itself, so one about a driver must not weaken one about a card.
+    """
+    facts = {test.fact for test in tests_in(exclusion)}
+    if facts & _NAMING_FACTS and facts <= _NAMING_FACTS | _NARROWING_FACTS:
+        yield exclusion
+    elif isinstance(exclusion, AnyOf) or (
+        isinstance(exclusion, AllOf) and len(exclusion.parts) == 1
+    ):
+        for part in exclusion.parts:
+            yield from _parts_that_name_cards(part)
 
 
 def _holds_for_card(exclusion: Condition, views: Sequence[Facts]) -> bool:

@@ -28,12 +28,15 @@ _EXTREMES = {
     **dict.fromkeys(("max", "maximize", "maximise", "highest", "largest", "fastest"), "most"),
     **dict.fromkeys(("min", "minimize", "minimise", "lowest", "smallest", "slowest"), "least"),
 }
-_EXCLUDING_KEYS = frozenset(
-    {"exclude", "excludes", "excluded", "except", "avoid", "block", "ban", "skip", "ignore", "deny"}
-    | {"blacklist", "blocklist", "denylist", "reject", "forbid", "without", "unless", "never"}
+_EXCEPTING_KEYS = frozenset({"except", "unless", "without"})
+_EXCLUDING_KEYS = (
+    _EXCEPTING_KEYS
+    | {"exclude", "excludes", "excluded", "avoid", "block", "ban", "skip", "ignore", "deny"}
+    | {"blacklist", "blocklist", "denylist", "reject", "forbid", "never"}
 )
 _ALLOWING_KEYS = frozenset({"include", "allow", "whitelist", "allowlist", "only", "match"})
 _FALLBACK_KEYS = frozenset({"fallback", "fallbacks", "fall_back", "default", "else", "otherwise"})
+_OPPOSITE_KEYS = {"required": "optional", "shared": "exclusive"}
 _KINDS_OF_GPU = {
     **dict.fromkeys(("discrete", "dedicated", "dgpu"), "{type: gpu, integrated: false}"),
     **dict.fromkeys(("integrated", "igpu", "apu"), "{type: gpu, integrated: true}"),
@@ -101,7 +104,6 @@ def not_a_fact(condition: Node, key: str, before: str) -> Finding:
 
 def _help_in_a_condition(condition: Node, key: str, before: str) -> str | None:
     value, word = condition[key], key.lower()
-    flag = FLAGS.get((value.text or "true").lower())
     if value.style == Style.LEFT_OUT and ":" not in key:
         start = condition[before].text
         if before in FACTS and start:
@@ -110,65 +112,95 @@ def _help_in_a_condition(condition: Node, key: str, before: str) -> str | None:
             texts = [f"{start}, {key}"] if is_one_text else [start, key]
             return f"a comma ends a value; write {before}: {list_or_one(texts)}"
     if word in _EXCLUDING_KEYS:
-        return f"write not: {_as_condition(value, is_excluded=True)}"
+        return f"write {_as_negation(value)}"
     if word in (*DEVICE_TYPES, *VENDORS):
         test = _word_as_condition(word)
-        return f"write not: {test}" if flag is False else f"write {test[1:-1]}"
+        return f"write not: {test}" if _flag_in(value) is False else f"write {test[1:-1]}"
     if is_an_opposite(key):
         return f"write {_as_test(key, value)}"
     return suggest_fact(key, CONDITION_KEYS) if fact_meant_by(key) else None
 
 
 def _policy_helps(root: Node) -> Helps:
-    for name, value in root.items():
-        if name.lower() in _EXCLUDING_KEYS and name != "deny":
-            yield (
-                root.key_at(name),
-                f"write deny: [{{match: {_as_condition(value, is_excluded=True)}}}]",
-            )
-        elif name.lower() in ("require", "rules", "prefer"):
-            yield root.key_at(name), f"it belongs to a role: roles: {{compute: {{{name}: ...}}}}"
-        elif name.lower() in _FALLBACK_KEYS:
-            yield root.key_at(name), f"in a role, {_fallback_help(root, value)}"
-    as_a_denial = f"write deny: [{{match: {_as_condition(root['deny'], is_excluded=True)}}}]"
-    for denial in root["deny"].each():
-        if denial.text or root["deny"].is_mapping:
-            yield denial.at, as_a_denial
-        else:
-            yield from _tests_outside(denial, "match")
+    yield from _top_key_helps(root)
+    yield from _denial_helps(root["deny"])
     for correction in root["corrections"].each():
-        yield from _tests_outside(correction, "match")
-        for name, value in correction["set"].items():
-            if name not in FACTS and fact_meant_by(name):
-                help = suggest_fact(name, FACTS, FLAGS.get((value.text or "").lower()))
-                yield correction["set"].key_at(name), help or ""
+        yield from _correction_helps(correction)
     for _, variants in root["programs"].items():
         for variant in variants.each():
-            yield from _tests_outside(variant, "match")
+            yield from _item_helps(variant)
     for name, role in root["roles"].items():
-        if role.text and "." not in role.text:  # which would be a file's name
+        if role.text and "." not in role.text:  # A text with a dot is more likely a file's name.
             yield role.at, f"write {name}: {{require: {_as_condition(role)}}}"
-        yield from _role_helps(role)
+        yield from _role_key_helps(role)
+        yield from _order_helps(role)
+        for key in ("rules", "prefer", "quirks"):
+            for item in role[key].each():
+                yield from _item_helps(item)
 
 
-def _role_helps(role: Node) -> Helps:
+def _top_key_helps(root: Node) -> Helps:
+    for name, value in root.items():
+        word, at = name.lower(), root.key_at(name)
+        if word in _EXCLUDING_KEYS and name != "deny":
+            yield at, _denial_help(value)
+        elif word in ("require", "rules", "prefer"):
+            yield at, f"it belongs to a role: roles: {{compute: {{{name}: ...}}}}"
+        elif word in _FALLBACK_KEYS:
+            yield at, f"in a role, {_fallback_help(root, value)}"
+
+
+def _denial_helps(deny: Node) -> Helps:
+    as_a_list = _denial_help(deny)
+    for denial in deny.each():
+        if denial.text or deny.is_mapping:
+            yield denial.at, as_a_list
+            continue
+        yield from _tests_outside(denial, "match")
+        for name, value in denial.items():
+            # A denial excludes already, so here only a word such as `except` negates.
+            if name.lower() in _EXCEPTING_KEYS:
+                yield denial.key_at(name), _negation_help(denial, "match", value)
+            elif name.lower() in _EXCLUDING_KEYS:
+                yield denial.key_at(name), f"write match: {_as_condition(value, is_excluded=True)}"
+
+
+def _denial_help(excluded: Node) -> str:
+    return f"write deny: [{{match: {_as_condition(excluded, is_excluded=True)}}}]"
+
+
+def _correction_helps(correction: Node) -> Helps:
+    yield from _item_helps(correction)
+    for name, value in correction["set"].items():
+        if name not in FACTS and fact_meant_by(name):
+            help = suggest_fact(name, FACTS, _flag_in(value))
+            yield correction["set"].key_at(name), help or ""
+
+
+def _item_helps(item: Node) -> Helps:
+    """Yield the helps for a list's item that has its condition under `match`, as a rule has."""
+    yield from _tests_outside(item, "match")
+    for name, value in item.items():
+        if name.lower() in _EXCLUDING_KEYS:
+            yield item.key_at(name), _negation_help(item, "match", value)
+
+
+def _role_key_helps(role: Node) -> Helps:
     yield from _tests_outside(role, "require")
     for name, value in role.items():
         word, at = name.lower(), role.key_at(name)
         if word in _EXCLUDING_KEYS:
-            test = f"not: {_as_condition(value, is_excluded=True)}"
-            yield (
-                at,
-                f"add to `require`: {test}" if "require" in role else f"write require: {{{test}}}",
-            )
+            yield at, _negation_help(role, "require", value)
         elif word in _ALLOWING_KEYS:
             yield at, f"write require: {_as_condition(value)}"
         elif word in _FALLBACK_KEYS:
             yield at, _fallback_help(role, value)
-        elif word in ("required", "shared") and (value.text or "").lower() in FLAGS:
-            opposite = "optional" if word == "required" else "exclusive"
-            yield at, f"write {opposite}: {str(not FLAGS[(value.text or '').lower()]).lower()}"
+        elif word in _OPPOSITE_KEYS and _flag_in(value) is not None:
+            yield at, f"write {_OPPOSITE_KEYS[word]}: {'false' if _flag_in(value) else 'true'}"
 
+
+def _order_helps(role: Node) -> Helps:
+    """Yield the helps for `rules` and `prefer` that are not written as lists of mappings."""
     for key in ("rules", "prefer"):
         words = [item for item in role[key].each() if item.text]
         if words:
@@ -176,17 +208,19 @@ def _role_helps(role: Node) -> Helps:
             yield from ((item.at, help) for item in words)
         if role[key].is_mapping:
             item = _flow(role[key])
-            if role[key].keys.keys() <= set(CONDITION_KEYS):
+            if set(role[key].keys).issubset(CONDITION_KEYS):
                 item = f"{{match: {item}}}"
             yield role[key].at, f"write {key}: [{item}]"
-        for item_node in role[key].each():
-            yield from _tests_outside(item_node, "match")
-    for quirk in role["quirks"].each():
-        yield from _tests_outside(quirk, "match")
     for preference in role["prefer"].each():
         for name in preference.keys:
             if name.lower() in _EXTREMES:
                 yield preference.key_at(name), f"did you mean {quote(_EXTREMES[name.lower()])}?"
+
+
+def _negation_help(node: Node, key: str, excluded: Node) -> str:
+    """Show how to leave devices out of the condition under ``key``, and keep what it holds."""
+    test = _as_negation(excluded)
+    return f"add to `{key}`: {test}" if key in node else f"write {key}: {{{test}}}"
 
 
 def _fallback_help(role: Node, fallback: Node) -> str:
@@ -213,12 +247,6 @@ def _order_help(items: list[Node]) -> str:
 
 def _tests_outside(node: Node, parent: str) -> Helps:
     """Yield a help for each test that stands beside the key ``parent``, and belongs inside it."""
-    for name, value in node.items():
-        if name.lower() in _EXCLUDING_KEYS and parent == "match":
-            yield (
-                node.key_at(name),
-                f"write match: {{not: {_as_condition(value, is_excluded=True)}}}",
-            )
     for name in _misplaced_tests(node):
         test = _as_test(name, node[name])
         yield node.key_at(name), f"a test goes inside `{parent}`, as in {parent}: {{{test}}}"
@@ -233,12 +261,20 @@ def _misplaced_tests(node: Node) -> Iterator[str]:
             yield name
 
 
+def _flag_in(node: Node) -> bool | None:
+    return FLAGS.get((node.text or "").lower())
+
+
+def _as_negation(excluded: Node) -> str:
+    return f"not: {_as_condition(excluded, is_excluded=True)}"
+
+
 def _as_test(key: str, value: Node) -> str:
     """Return the YAML of a test, under its fact's own name."""
     fact = fact_meant_by(key) or key
     if not is_an_opposite(key):
         return f"{fact}: {_flow(value)}"
-    opposite = "true" if FLAGS.get((value.text or "").lower()) is False else "false"
+    opposite = "true" if _flag_in(value) is False else "false"
     # A CPU is not integrated either, and nobody calls it discrete.
     return f"{'type: gpu, ' if fact == 'integrated' else ''}{fact}: {opposite}"
 

@@ -148,7 +148,7 @@ class _Reader:
         self.findings += checks_not_allowed(match, "`corrections`, which come before any check")
         for name, value in node["set"].items():
             if name in FACTS:
-                self.findings += slips_in(FACTS[name], value)
+                self.findings += slips_in(FACTS[name], value, is_set=True)
         return Correction(match, read_facts(node["set"], self.findings))
 
     def _variant(self, node: Node) -> Variant:

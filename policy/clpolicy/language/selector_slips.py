@@ -8,6 +8,7 @@ shows what to type, or None if the term may well be meant.
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from ..facts.table import DEVICE_TYPES, FACTS
@@ -15,7 +16,7 @@ from ..facts.values import NEGATION
 from ..facts.vendors import VENDORS
 from ..text import QUOTATION_MARKS, normalised, quote, shorten
 from ..typos import meant_by
-from .selectors import Term
+from .selectors import Digit, Term
 from .slips import slip_in
 
 _KEYWORDS = ("all", *DEVICE_TYPES, *VENDORS)
@@ -24,7 +25,8 @@ _LONGEST_TERM = 400  # Only so much is looked at, since the search below takes q
 
 # A model's number has three digits or more, as in `470/480`. Smaller ones count devices.
 _MODEL_NUMBER = re.compile(r"[0-9]{3}")
-_KEYWORD_WITH_NUMBERS = re.compile(rf"(!?)[^\w!]*({'|'.join(_KEYWORDS)})((?:[^a-z!]*[0-9])?)")
+_KEYWORD_WITH_NUMBERS = re.compile(rf"({'|'.join(_KEYWORDS)})((?:[^a-z!]*[0-9])?)")
+_NEGATION = re.compile(rf"{NEGATION.pattern}|(?<![\w:])[-~^] ?(?=[a-z])")
 
 
 def stray_numbers(term: Term) -> str | None:
@@ -42,30 +44,47 @@ def malformed(term: Term) -> str | None:
     text = normalised(term.text[:_LONGEST_TERM]).strip(QUOTATION_MARKS)
     start = "!" if term.removes else ""
 
-    key, equals, value = text.partition("=")
-    if equals and key.strip() in FACTS:
-        return _retype(term, f"{start}{{{key.strip()}: {value.lstrip('= ')}}}")
+    test = re.fullmatch(r"(\w+) ?(!?)=+ ?(.*)", text)
+    if test and test[1] in FACTS:
+        mark = "!" if term.removes != bool(test[2]) else ""
+        return _retype(term, f"{mark}{{{test[1]}: {test[3]}}}")
 
-    text = re.sub(r"\b(or|and)\b", ",", text).replace(" to ", "-")
-    words = set(re.findall("[a-z]+", NEGATION.sub(" ", text)))
-    if words and words <= set(_KEYWORDS) and not _MODEL_NUMBER.search(text):
-        # A word such as `not` has no clear reach, so it goes for all that the term names.
-        is_negated = term.removes or bool(NEGATION.search(text.replace("!", " ")))
-        terms = []
-        for mark, keyword, numbers in _KEYWORD_WITH_NUMBERS.findall(text):
-            terms.append(("!" if is_negated else mark) + keyword + _as_numbers(numbers))
-        return _retype(term, ",".join(terms)) + _as_one_condition(terms)
+    if terms := _keywords_in(text, term.removes):
+        as_a_list = ",".join(terms)
+        if condition := _as_one_condition(text):
+            as_both = _retype(term, start + condition)
+            return f"{as_both}, or for the devices of either kind `{as_a_list}`"
+        return _retype(term, as_a_list)
 
     if re.search("[!;]", text):
-        pieces = re.split(r";|(?=!)", term.text.strip(QUOTATION_MARKS))
-        pieces = [piece.strip() for piece in pieces if piece.strip("! ")]
-        terms = [start + piece.lstrip(start) for piece in pieces]
-        return _retype(term, ",".join(terms))
+        typed = unicodedata.normalize("NFKC", term.text).strip(QUOTATION_MARKS)
+        pieces = [piece.strip() for piece in re.split(r";|(?=!)", typed) if piece.strip("! ")]
+        return _retype(term, ",".join(start + piece.lstrip(start) for piece in pieces))
 
-    keyword, colon, _ = text.partition(":")
-    if colon and keyword.strip() in _KEYWORDS:
-        return _retype(term, f"{start}{keyword.strip()}:0") + ", with a number after the colon"
+    numbered = re.fullmatch(r"([a-z]+) ?(?::|[<>]=?) ?(.*)", text)
+    if numbered and numbered[1] in _KEYWORDS:
+        return (
+            f"{quote(term.as_typed)} is no selector; only the numbers of devices follow "
+            f"`{numbered[1]}`, as in `{start}{numbered[1]}:0`, and a name stands alone"
+        )
     return None
+
+
+def _keywords_in(text: str, removes: bool) -> list[str]:
+    """Return the terms that a text of keywords and numbers was meant as, or none for another."""
+    text = re.sub(r"\b(or|and)\b", ",", text).replace(" to ", "-")
+    words = set(re.findall("[a-z]+", _NEGATION.sub(" ", text)))
+    has_unclear_numbers = re.search("[<>]=? ?[0-9]|: ?-", text)  # as in `gpu>0` and `gpu:-1`
+    if not words <= set(_KEYWORDS) or _MODEL_NUMBER.search(text) or has_unclear_numbers:
+        return []
+
+    # A negation reaches to the end, as in `gpu but not amd or intel`.
+    negation = _NEGATION.search(text)
+    terms = []
+    for found in _KEYWORD_WITH_NUMBERS.finditer(text):
+        is_negated = removes or (negation and negation.end() <= found.start())
+        terms.append(f"{'!' if is_negated else ''}{found[1]}{_as_numbers(found[2])}")
+    return terms
 
 
 def mistyped(term: Term) -> str | None:
@@ -73,7 +92,8 @@ def mistyped(term: Term) -> str | None:
     if meant := meant_by(normalised(term.text), _KEYWORDS[1:]):
         return f"{quote(term.text)} names no device; did you mean {quote(meant)}?"
     if slip := slip_in(FACTS["name"], term.text):
-        return f"{slip.message}; {slip.help}"
+        selector = f"`{'!' if term.removes else ''}{{{slip.line}}}`"
+        return f"{slip.message}; {slip.advice.format(selector)}"
     return None
 
 
@@ -82,6 +102,8 @@ def plain_term_after_a_removal(terms: Sequence[Term]) -> str | None:
     first = next((index for index, term in enumerate(terms) if term.removes), len(terms))
     if all(term.removes for term in terms[first:]):
         return None
+    if any(isinstance(term.form, Digit) for term in terms):
+        return None  # A bare number is refused in either reading.
     all_removed = [*terms[:first], *(term._replace(removes=True) for term in terms[first:])]
     plain_first = sorted(terms, key=lambda term: term.removes)
     taking_away, keeping = (
@@ -107,13 +129,11 @@ def _as_numbers(text: str) -> str:
     return ":" + ",".join(map(str, numbers[:_MOST_NUMBERS_SHOWN])) if numbers else ""
 
 
-def _as_one_condition(terms: Sequence[str]) -> str:
-    """Offer the other reading of `nvidia gpu`, in which both words describe one device."""
-    words = [term.lstrip("!") for term in terms]
+def _as_one_condition(text: str) -> str | None:
+    """Return the likelier reading of `nvidia gpu`, in which both words describe one device."""
+    words = text.split()
     vendors = [word for word in words if word in VENDORS]
     types = [word for word in words if word in DEVICE_TYPES]
-    marks = {term[: -len(word)] for term, word in zip(terms, words, strict=True)}
-    if (len(words), len(vendors), len(types), len(marks)) != (2, 1, 1, 1):
-        return ""
-    condition = f"{marks.pop()}{{vendor: {vendors[0]}, type: {types[0]}}}"
-    return f", or for the devices that are both `{condition}`"
+    if (len(words), len(vendors), len(types)) != (2, 1, 1):
+        return None
+    return f"{{vendor: {vendors[0]}, type: {types[0]}}}"

@@ -17,6 +17,11 @@ from ..facts.values import FLAGS
 from ..frozen import FrozenDict, frozen
 from ..text import QUOTATION_MARKS, quote, shorten
 
+# A flag or a number, with the comma of JSON or a comment that has no space before it.
+_VALUE_AND_LEFTOVER = re.compile(
+    r"(?i)(?P<value>true|false|yes|no|on|off|null|[-+]?[0-9]+(?:\.[0-9]+)?) ?(?:[,;]|# .*)"
+)
+
 
 def read_settings(parent: Node, findings: list[Finding]) -> dict[str, Any]:
     """Return the read-only settings of a role, a rule, a quirk or a test's expectation."""
@@ -62,9 +67,14 @@ def _misread_text(start: str, node: Node) -> Iterator[Finding]:
         flag = str(FLAGS[text.lower()]).lower()
         message = f"{quote(text)} would be a text, which Python takes as true"
         help = f"write true or false, or put it in quotes: {start}{flag}"
+    elif found := _VALUE_AND_LEFTOVER.fullmatch(text):
+        value = found["value"].lower()
+        value = str(FLAGS.get(value, value)).lower()
+        message = f"{quote(text)} would be a text, with what follows the value"
+        help = f"write {start}{value}, or put it in quotes"
     elif re.fullmatch(r"[-+]?[0-9]+,[0-9]+", text):
         message = f"{quote(text)} would be a text, and not a number"
-        help = f"write a decimal point, or put it in quotes: {start}{text.replace(',', '.')}"
+        help = f"put it in quotes, or {_without_the_comma(start, *text.split(','))}"
     elif text[0] in QUOTATION_MARKS and text[-1] in QUOTATION_MARKS:
         message = f"the quotation marks in {quote(text)} would be part of the text"
         help = f'type straight ones: {start}"{shorten(unquoted)}"'
@@ -87,13 +97,23 @@ def _keys_without_a_colon(mapping: Node) -> Iterator[Finding]:
 def _help(stray: str, before: str | None, mapping: Node) -> str:
     """Show what was meant by a stray key. ``before`` is the last key above it that has a value."""
     stray = shorten(stray)
-    if glued := re.fullmatch(r"([\w.-]+)[:= ] ?(.+)", stray):
-        return f"write {glued[1]}: {glued[2]}"
     value = before and mapping[before].text
+    glued = re.fullmatch(r"([\w.-]+)[:= \uff1a] ?(.+)", stray)
     if not before or not value:
-        return f"give it a value, as in {stray}: true"
-    before, value = shorten(before), shorten(value)
-    as_a_list = f"{before}: [{value}, {stray}]"
+        return f"write {glued[1]}: {glued[2]}" if glued else f"give it a value, as in {stray}: true"
+
+    start, value = f"{shorten(before)}: ", shorten(value)
+    if glued and "=" not in value:  # In `-DA=1,B=2`, the stray key is the rest of the value.
+        return f"write {glued[1]}: {glued[2]}"
     if value.lstrip("-").isdigit() and stray.isdigit():
-        return f"a comma ends a value; write {before}: {value}.{stray}, or for a list {as_a_list}"
-    return f'a comma ends a value; write {before}: "{value}, {stray}", or for a list {as_a_list}'
+        return f"a comma ends a value; {_without_the_comma(start, value, stray)}"
+    as_a_list = f"{start}[{value}, {stray}]"
+    return f'a comma ends a value; write {start}"{value}, {stray}", or for a list {as_a_list}'
+
+
+def _without_the_comma(start: str, first: str, second: str) -> str:
+    """Show the numbers that `1,5` or `1,000` may stand for, and the list."""
+    numbers = f"{start}{first}.{second}"
+    if len(second) == 3:
+        numbers = f"{start}{first}{second} or {numbers}"
+    return f"write {numbers}, or for a list {start}[{first}, {second}]"

@@ -12,12 +12,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from ..documents.findings import Finding, is_ignored
+from ..documents.findings import Code, Finding, is_ignored
 from ..documents.nodes import Node
 from ..facts.extensions import EXTENSIONS
 from ..facts.table import Fact, Kind
-from ..facts.values import NEGATION, BadValueError, list_or_one, split_tokens
+from ..facts.values import NEGATION, list_or_one, split_tokens
 from ..facts.vendors import VENDORS, vendors_in
 from ..text import QUOTATION_MARKS, as_seen, normalised, quote, shorten, split_outside_brackets
 from ..typos import meant_by
@@ -31,7 +32,8 @@ _BARE_NUMBER = re.compile(r"(?<![\w.])[0-9]{1,24}(?:\.[0-9]{0,24})?(?:[eE][0-9])
 
 # AMD's older APUs have names such as `AMD A8-9600 RADEON R7, 10 COMPUTE CORES 4C+6G`.
 COMMA_OUTSIDE_A_NAME = r",(?! [0-9]+ (?i:compute cores))"
-_BETWEEN_NAMES = rf"{COMMA_OUTSIDE_A_NAME} |;"
+_BETWEEN_NAMES = rf"{COMMA_OUTSIDE_A_NAME} |[;\u3001\uff0c\uff1b]"  # with East Asia's marks
+_NEGATED_TEXT = re.compile(r"(?i)(?:[!\uff01]=?|not |except ) ?")
 _BETWEEN_VENDORS = re.compile(r"(?i)[,;/|&+]|\b(?:or|and)\b")
 _LEGAL_FORM = re.compile(r"(?i)\W*(?:(?:inc|ltd|co|corp|llc|gmbh|limited)\b\W*)*")
 
@@ -47,16 +49,35 @@ _PLACEHOLDER = re.compile(
 _ANCHOR = re.compile(r"^\(\?i\)\^?|^\^|\$$|\\b|\\(?![dws])|^/(?=.*/$)|/$")
 
 
-def slips_in(fact: Fact, value: Node) -> Iterator[Finding]:
-    """Yield an error for each item of ``value`` that is a slip, unless a comment lets it pass."""
+class Slip(NamedTuple):
+    """What is wrong with a value, and what was meant."""
+
+    message: str
+    line: str  # the YAML that was meant, as in `vendor: nvidia`
+    advice: str = "write {}"  # the help, with a place for the line
+    code: Code = "taken-literally"
+    is_a_test: bool = False  # The line negates, lists or searches, as only a condition can.
+
+
+def slips_in(fact: Fact, value: Node, is_set: bool = False) -> Iterator[Finding]:
+    """Yield an error for each item of ``value`` that is a slip, unless a comment lets it pass.
+
+    ``is_set`` says that a correction sets the value, where a condition would test for it.
+    """
     for item in value.each():
         slip = slip_in(fact, as_seen(item.text or ""))
-        if slip and not is_ignored(slip.code, item.at.ignore):
-            yield item.at.error(slip.code, slip.message, slip.help)
+        if not slip or is_ignored(slip.code, item.at.ignore):
+            continue
+        help = slip.advice.format(slip.line)
+        if is_set and slip.is_a_test:
+            help = f"`set` tests nothing; write just what the device has, as in {fact.name}: ..."
+        yield item.at.error(slip.code, slip.message, help)
 
 
-def slip_in(fact: Fact, text: str) -> BadValueError | None:
+def slip_in(fact: Fact, text: str) -> Slip | None:
     """Return what is wrong with one text for a fact, or None if it may well be meant."""
+    if not text:
+        return None  # Reading refuses a test with no value.
     if fact.name == "vendor":
         return _quoted(fact, text) or _vendor_slip(fact, text)
     if fact.kind is Kind.TEXT:
@@ -73,26 +94,26 @@ def _line(fact: Fact, *texts: str) -> str:
     return shorten(f"{fact.name}: {list_or_one(texts)}", 200)
 
 
-def _literal(message: str, help: str) -> BadValueError:
-    return BadValueError(message, help, "taken-literally")
+def _negated(message: str, line: str) -> Slip:
+    return Slip(message, f"not: {{{line}}}", "for the opposite, write {}", is_a_test=True)
 
 
-def _misspelt(word: str, noun: str, meant: str, line: str) -> BadValueError:
-    help = f"did you mean {quote(meant)}? Write {line}, or end the line with: # clpolicy: ignore"
-    return BadValueError(f"{quote(word)} is not a known {noun}", help, "misspelt")
+def _misspelt(word: str, noun: str, meant: str, line: str) -> Slip:
+    advice = f"did you mean {quote(meant)}? Write {{}}, or end the line with: # clpolicy: ignore"
+    return Slip(f"{quote(word)} is not a known {noun}", line, advice, "misspelt")
 
 
-def _quoted(fact: Fact, text: str) -> BadValueError | None:
+def _quoted(fact: Fact, text: str) -> Slip | None:
     operator = "==" if text.startswith("==") else ""
     value = text.removeprefix(operator).strip()
     unquoted = value.strip(QUOTATION_MARKS + " ")
     if unquoted == value:
         return None
     message = f"the quotation marks in {quote(text)} would be part of the text"
-    return _literal(message, f"write {_line(fact, operator + unquoted)}")
+    return Slip(message, _line(fact, operator + unquoted))
 
 
-def _vendor_slip(fact: Fact, text: str) -> BadValueError | None:
+def _vendor_slip(fact: Fact, text: str) -> Slip | None:
     """A vendor's text is read for the first maker in it, so all else in it would be lost."""
     parts = _BETWEEN_VENDORS.split(NEGATION.sub(" ", text))
     vendors: list[str] = []
@@ -101,48 +122,53 @@ def _vendor_slip(fact: Fact, text: str) -> BadValueError | None:
             vendors += vendors_in(part) or [normalised(part).strip("^$() ")]
     vendors = list(dict.fromkeys(vendors))
     is_known = any(vendor in VENDORS for vendor in vendors)
+    line = _line(fact, *vendors)
 
     if vendors and NEGATION.search(text):
-        help = f"for the opposite, write not: {{{_line(fact, *vendors)}}}"
-        return _literal(f"{quote(text)} would be read as that very vendor", help)
+        return _negated(f"{quote(text)} would be read as that very vendor", line)
     if vendors and text.startswith("^"):  # It starts a regular expression, and negates elsewhere.
-        line = _line(fact, *vendors)
-        help = f"write {line}, or for the opposite not: {{{line}}}"
-        return _literal(f"the `^` in {quote(text)} means nothing in a vendor", help)
+        advice = "write {0}, or for the opposite not: {{{0}}}"
+        return Slip(f"the `^` in {quote(text)} means nothing in a vendor", line, advice)
     if is_known and len(vendors) > 1:
-        return _literal(f"{quote(text)} names several vendors", f"write {_line(fact, *vendors)}")
-    if is_known:
-        return None
+        return Slip(f"{quote(text)} names several vendors", line, is_a_test=True)
+    return None if is_known else _unknown_vendor_slip(fact, text)
 
+
+def _unknown_vendor_slip(fact: Fact, text: str) -> Slip | None:
+    """Let a new maker pass, but neither a typing mistake nor a pattern."""
     for word in re.findall(r"\w+", normalised(text)):
         if meant := meant_by(word, VENDORS):
             return _misspelt(text, "vendor", meant, _line(fact, meant))
     if re.search(r"[][*?|^$]", text):
         stem = re.sub(r"\W.*", "", normalised(text).lstrip("*^."))
         meant = next((vendor for vendor in VENDORS if stem and stem in vendor), "nvidia")
-        return _literal("a vendor is a word, and no pattern", f"write it like {_line(fact, meant)}")
+        return Slip("a vendor is a word, and no pattern", _line(fact, meant), "write it like {}")
     return None
 
 
-def _text_slip(fact: Fact, text: str) -> BadValueError | None:
-    if text.startswith("!"):
-        help = f"for the opposite, write not: {{{_line(fact, text.lstrip('!= '))}}}"
-        return _literal(f"{quote(text)} would be looked for as it stands, with its `!`", help)
+def _text_slip(fact: Fact, text: str) -> Slip | None:
+    as_it_stands = f"{quote(text)} would be looked for as it stands"
+    if mark := _NEGATED_TEXT.match(text):
+        line = _line(fact, text[mark.end() :])
+        return _negated(f"{as_it_stands}, with its {quote(mark[0].strip())}", line)
+    if re.match("=[^=]", text):
+        line = _line(fact, f"=={text[1:].strip()}")
+        return Slip(f"{as_it_stands}, with its `=`", line, is_a_test=True)
 
     if "|" in text or _PLACEHOLDER.search(text) or _ANCHOR.search(text):
-        message = f"{quote(text)} would be looked for as it stands, not as a regular expression"
-        help = f"write {_line(fact, *_as_patterns(text))}; only `*` is special, and means any text"
-        return _literal(message, help)
+        message = f"{as_it_stands}, not as a regular expression"
+        advice = "write {}; only `*` is special, and means any text"
+        return Slip(message, _line(fact, *_as_patterns(text)), advice, is_a_test=True)
 
     if fact.name in ("name", "board"):
         names = split_outside_brackets(text, _BETWEEN_NAMES)
         if names != [text]:
             message = f"{quote(text)} would be looked for as one {fact.name}"
-            return _literal(message, f"write {_line(fact, *names or ['*'])}")
+            return Slip(message, _line(fact, *names or ["NAME"]), is_a_test=True)
 
-    if text and not normalised(text.removeprefix("==")):
-        help = f"trade marks are left out of a text, so write more of it, as in {fact.name}: Iris"
-        return _literal(f"{quote(text)} holds nothing to look for", help)
+    if not normalised(text.removeprefix("==")):
+        advice = "trade marks are left out of a text, so write more of it, as in {}"
+        return Slip(f"{quote(text)} holds nothing to look for", _line(fact, "Iris"), advice)
     return None
 
 
@@ -158,17 +184,17 @@ def _as_patterns(expression: str) -> list[str]:
     return [pattern for pattern in patterns if pattern] or ["*"]
 
 
-def _token_slip(fact: Fact, text: str) -> BadValueError | None:
+def _token_slip(fact: Fact, text: str) -> Slip | None:
     for word in split_tokens([text.lower()]):
-        if word.startswith("!"):
-            help = f"for the opposite, write not: {{{_line(fact, word.lstrip('!') or 'NAME')}}}"
-            return _literal(f"{quote(word)} would be looked for as it stands, with its `!`", help)
+        if word.startswith("!") or re.match("[-~^]cl", word):
+            message = f"{quote(word)} would be looked for as it stands, with its {quote(word[0])}"
+            return _negated(message, _line(fact, word.lstrip("!-~^") or "NAME"))
         if "extensions" in fact.name and (meant := meant_by(word, EXTENSIONS)):
             return _misspelt(word, "extension", meant, _line(fact, meant))
     return None
 
 
-def _size_slip(fact: Fact, text: str) -> BadValueError | None:
+def _size_slip(fact: Fact, text: str) -> Slip | None:
     def with_unit(found: re.Match[str]) -> str:
         number = float(found[0])
         if number in (0, 1) or number > _LARGEST_SLIP[fact.name]:
@@ -179,5 +205,5 @@ def _size_slip(fact: Fact, text: str) -> BadValueError | None:
     mended = _BARE_NUMBER.sub(with_unit, text)
     if mended == text or re.search("[0-9],[0-9]", text):  # Reading explains a decimal comma.
         return None
-    help = f"add the unit that you mean, as in {_line(fact, mended)}"
-    return _literal(f"with no unit, {quote(text)} counts bytes", help)
+    advice = "add the unit that you mean, as in {}"
+    return Slip(f"with no unit, {quote(text)} counts bytes", _line(fact, mended), advice)

@@ -11,7 +11,7 @@ from ..documents.findings import Code, Finding, Severity
 from ..facts.extensions import EXTENSIONS, FEATURES
 from ..facts.table import FACTS
 from ..facts.values import list_or_one, read_word, split_tokens
-from ..facts.vendors import VENDORS
+from ..facts.vendors import VENDORS, names_a_product, vendor_in
 from ..language.conditions import Condition, FactTest, tests_in
 from ..text import quote, split_outside_brackets
 from ..typos import nearest
@@ -47,6 +47,10 @@ def _doubts(test: FactTest, own_vendors: Container[object]) -> Iterator[Finding]
                 message = f"{quote(text)} is looked for as one {test.fact}"
                 help = f"for several, write {test.fact}: {list_or_one(names)}"
                 yield at.warning("taken-literally", message, help)
+        elif test.fact == "vendor" and names_a_product(text):
+            message = f"{quote(text)} is read as the vendor {vendor_in(text)}, with all its devices"
+            help = f"write vendor: {vendor_in(text)}, or for one model name: {list_or_one([text])}"
+            yield at.warning("taken-literally", message, help)
         elif test.fact in _KNOWN:
             words = split_tokens([text.lower()])
             if test.fact == "vendor":
