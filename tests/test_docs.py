@@ -1,5 +1,7 @@
 """The manual and the examples, run as a reader would."""
 
+import doctest
+import importlib
 import os
 import re
 import sys
@@ -166,3 +168,13 @@ def test_the_examples_policies_are_clean(cli):
 def test_the_examples_test_files_pass_and_cover_every_rule(cli):
     status, output, _ = cli("test", "--coverage", ROOT / "examples")
     assert (status, "every rule won at least once" in output) == (0, True)
+
+
+def test_the_examples_in_docstrings_hold():
+    package = Path(clpolicy.__file__).parent
+    paths = [path for path in package.rglob("*.py") if ">>> " in path.read_text("utf-8")]
+    assert paths
+    for path in paths:
+        parts = path.relative_to(package).with_suffix("").parts
+        module = importlib.import_module(".".join(["clpolicy", *parts]))
+        assert doctest.testmod(module).failed == 0, path

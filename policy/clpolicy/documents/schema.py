@@ -15,7 +15,7 @@ from .files import shipped
 from .findings import Finding
 from .nodes import Node
 
-GLUED_KEY = re.compile(r"[\w-]+:[^\s/]")  # a key with no space after its colon, and not a URL
+GLUED_KEY = r"[\w-]+:[^\s/]"  # a key with no space after its colon, and not a URL
 
 _MOST_ERRORS = 1000
 _TYPE_NAMES = {"object": "a mapping", "array": "a list", "string": "a text", "number": "a number"}
@@ -57,7 +57,7 @@ def unknown_key(mapping: Node, key: str, known: Iterable[str]) -> Finding:
 def space_after_colon(text: str) -> str:
     """Return the help for `type:gpu`, which YAML reads as one word."""
     help = "put a space after the colon"
-    return f"{help}: {shorten(text).replace(':', ': ', 1)}" if GLUED_KEY.match(text) else help
+    return f"{help}: {shorten(text).replace(':', ': ', 1)}" if re.match(GLUED_KEY, text) else help
 
 
 def _worded(error: Any, root: Node) -> Iterator[Finding]:
@@ -87,7 +87,7 @@ def _worded(error: Any, root: Node) -> Iterator[Finding]:
         message = f"{subject} must be {expected}, not {_found(node)}"
         is_quoted_number = isinstance(node.value, str) and node.value.replace(".", "", 1).isdigit()
         help = "remove the quotes" if is_quoted_number and "number" in expected else None
-        if "mapping" in expected and GLUED_KEY.match(node.text or ""):
+        if "mapping" in expected and re.match(GLUED_KEY, node.text or ""):
             help = space_after_colon(node.text or "")
         yield (key_at if node.value is None else node.at).error("invalid-value", message, help)
 

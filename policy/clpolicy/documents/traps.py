@@ -98,7 +98,7 @@ def diagnose(error: yaml.YAMLError, text: str, path: str) -> Diagnosis:
 def _glued_key_near(pieces: list[str], number: int) -> str | None:
     """Return a line such as `type:gpu` at or just above this one. YAML objects only later."""
     for line in pieces[2 * max(number - 1, 0) : 2 * number + 1 : 2]:
-        if GLUED_KEY.match(text := line.lstrip(" -")):
+        if re.match(GLUED_KEY, text := line.lstrip(" -")):
             return text
     return None
 

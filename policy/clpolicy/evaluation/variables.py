@@ -17,7 +17,7 @@ from ..text import printable, quote
 from ..typos import did_you_mean, meant_by
 from ..variables import GENERAL_VARIABLES, PREFIX, refuse_mistyped_variables
 
-_OF_SOME_POLICY = re.compile(r"CLPOLICY_(\w+_(FILE|DEVICES)|(\w+_)?ROLE_\w+)")
+_OF_SOME_POLICY = r"CLPOLICY_(\w+_(FILE|DEVICES)|(\w+_)?ROLE_\w+)"
 
 
 def devices_variables(policy: Policy) -> list[str]:
@@ -47,7 +47,7 @@ def check_variables(
             continue
         # Whoever has also set the right variable has not mistyped it.
         is_deliberate = name in foreign or meant_by(name, known) in variables
-        if not (is_deliberate and _OF_SOME_POLICY.fullmatch(name)):
+        if not (is_deliberate and re.fullmatch(_OF_SOME_POLICY, name)):
             refuse_mistyped_variables({name: value}, known)
         if not is_deliberate and (meant := _with_the_same_words(name, variables_read_by(policy))):
             warnings.append(printable(f"{name} has no effect; did you mean {quote(meant)}?"))

@@ -32,11 +32,11 @@ _TYPES_AS_PEOPLE_SAY = {
     **dict.fromkeys(("fpga", "npu", "tpu", "dsp"), "write type: accelerator"),
 }
 # The ways in which people write "all but" inside a value, where a test has `not:` for that.
-NEGATION = re.compile(
+NEGATION = (
     r"(?i)!=?|<>|\u2260|^[-~]|\b(?:any\w* |all )?(?:not?|non|except|excluding|but|without)\b-?"
     r"|\bother than\b"
 )
-_NEEDS_NO_QUOTES = re.compile(r"\w[\w .()/+-]*")
+_NEEDS_NO_QUOTES = r"\w[\w .()/+-]*"
 _VERSIONS_AFTER_WORDS = (
     r"\bCompiler [A-Z]+\.?0*([0-9]+(?:\.[0-9]+)+)",  # OpenCL 3.0 QUALCOMM ... Compiler E031.41.03
     r"^OpenCL [0-9.]+ [Vv]([0-9]+\.[0-9]\S*)",  # Vivante: OpenCL 1.2 V6.2.4.p1.150331
@@ -115,7 +115,7 @@ def _word_help(fact: Fact, word: str) -> str:
             return meaning
     parts = re.findall("[a-z]+", word)
     named = [part for part in parts if part in fact.words]
-    if named and (NEGATION.search(word.replace("_", " "))):
+    if named and (re.search(NEGATION, word.replace("_", " "))):
         return f"write not: {{{fact.name}: {list_or_one(named)}}}"
     if len(named) > 1:
         return f"write {fact.name}: {list_or_one(named)}"
@@ -124,7 +124,7 @@ def _word_help(fact: Fact, word: str) -> str:
 
 def list_or_one(texts: Sequence[str]) -> str:
     """Return YAML for one text or a list of several, as a help shows it."""
-    scalars = [text if _NEEDS_NO_QUOTES.fullmatch(text) else to_json(text) for text in texts]
+    scalars = [text if re.fullmatch(_NEEDS_NO_QUOTES, text) else to_json(text) for text in texts]
     return scalars[0] if len(scalars) == 1 else f"[{', '.join(scalars)}]"
 
 

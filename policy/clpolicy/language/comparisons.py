@@ -18,7 +18,7 @@ _MISTYPED_OPERATORS = {"=": "==", "=>": ">=", "=<": "<=", "<>": "!=", "≥": ">=
 _VERSION = r"[0-9]{1,18}(?:\.[0-9]{1,18}){0,7}"
 
 # What drivers write after their version. None of these can be a range, or a second version.
-_DRIVERS_SUFFIX = re.compile(
+_DRIVERS_SUFFIX = (
     r" ?\(.*"  # 3661.0 (PAL,LC)
     r"|[-+~_][0-9._~+-]*[A-Za-z]\S*"  # 3.1+debian, 25.0.7-0ubuntu0.24.04.2
     r"|_[0-9]+"  # 2024.18.12.0.05_160000
@@ -91,6 +91,6 @@ def _pasted_version(text: str) -> str:
     """Return the numbers of a version that was pasted from clinfo, or else the text as it is."""
     text = text if text[:1].isdigit() else values.version_after_words(text) or text
     numbers = re.match(_VERSION, text)
-    if numbers and "." in numbers[0] and _DRIVERS_SUFFIX.fullmatch(text, numbers.end()):
+    if numbers and "." in numbers[0] and re.fullmatch(_DRIVERS_SUFFIX, text[numbers.end() :]):
         return numbers[0]
     return text

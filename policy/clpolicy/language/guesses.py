@@ -8,6 +8,7 @@ typed as they stand. None may reverse what the user meant.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -82,7 +83,7 @@ def expectation_helps(root: Node) -> Helps:
 
 def not_a_condition(node: Node) -> Finding:
     """Return the error for a word or a list that stands where a condition belongs."""
-    if GLUED_KEY.match(node.text or ""):
+    if re.match(GLUED_KEY, node.text or ""):
         help = space_after_colon(node.text or "")
     elif node.value:
         help = f"write {_as_condition(node)}"
@@ -297,7 +298,7 @@ def _as_condition(node: Node, is_excluded: bool = False) -> str:
 
 def _word_as_condition(text: str) -> str:
     word = text.lower()
-    if GLUED_KEY.match(text):
+    if re.match(GLUED_KEY, text):
         return f"{{{shorten(text).replace(':', ': ', 1)}}}"
     if word in ("any", "all"):
         return "{}"

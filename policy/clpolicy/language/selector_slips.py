@@ -24,17 +24,17 @@ _MOST_NUMBERS_SHOWN = 16
 _LONGEST_TERM = 400  # Only so much is looked at, since the search below takes quadratic time.
 
 # A model's number has three digits or more, as in `470/480`. Smaller ones count devices.
-_MODEL_NUMBER = re.compile(r"[0-9]{3}")
-_KEYWORD_WITH_NUMBERS = re.compile(rf"({'|'.join(_KEYWORDS)})((?:[^a-z!]*[0-9])?)")
-_NEGATION = re.compile(rf"{NEGATION.pattern}|(?<![\w:])[-~^] ?(?=[a-z])")
+_MODEL_NUMBER = r"[0-9]{3}"
+_KEYWORD_WITH_NUMBERS = rf"({'|'.join(_KEYWORDS)})((?:[^a-z!]*[0-9])?)"
+_NEGATION = rf"{NEGATION}|(?<![\w:])[-~^] ?(?=[a-z])"
 
 
 def stray_numbers(term: Term) -> str | None:
     """Refuse `-1` or `0.1`. By chance, most machines have a name that holds one."""
     text = normalised(term.text)
     has_words = re.search(r"[^\W0-9]", text) or text == "*"
-    is_a_model = text.isdigit() or (text[:1].isdigit() and _MODEL_NUMBER.search(text))
-    if has_words or is_a_model or ("*" in text and _MODEL_NUMBER.search(text)):
+    is_a_model = text.isdigit() or (text[:1].isdigit() and re.search(_MODEL_NUMBER, text))
+    if has_words or is_a_model or ("*" in text and re.search(_MODEL_NUMBER, text)):
         return None
     return f"{quote(term.text)} is no selector"
 
@@ -73,15 +73,15 @@ def malformed(term: Term) -> str | None:
 def _keywords_in(text: str, removes: bool) -> list[str]:
     """Return the terms that a text of keywords and numbers was meant as, or none for another."""
     text = re.sub(r"\b(or|and)\b", ",", text).replace(" to ", "-")
-    words = set(re.findall("[a-z]+", _NEGATION.sub(" ", text)))
+    words = set(re.findall("[a-z]+", re.sub(_NEGATION, " ", text)))
     has_unclear_numbers = re.search("[<>]=? ?[0-9]|: ?-", text)  # as in `gpu>0` and `gpu:-1`
-    if not words <= set(_KEYWORDS) or _MODEL_NUMBER.search(text) or has_unclear_numbers:
+    if not words <= set(_KEYWORDS) or re.search(_MODEL_NUMBER, text) or has_unclear_numbers:
         return []
 
     # A negation reaches to the end, as in `gpu but not amd or intel`.
-    negation = _NEGATION.search(text)
+    negation = re.search(_NEGATION, text)
     terms = []
-    for found in _KEYWORD_WITH_NUMBERS.finditer(text):
+    for found in re.finditer(_KEYWORD_WITH_NUMBERS, text):
         is_negated = removes or (negation and negation.end() <= found.start())
         terms.append(f"{'!' if is_negated else ''}{found[1]}{_as_numbers(found[2])}")
     return terms

@@ -18,7 +18,7 @@ from ..frozen import FrozenDict, frozen
 from ..text import QUOTATION_MARKS, quote, shorten
 
 # A flag or a number, with the comma of JSON or a comment that has no space before it.
-_VALUE_AND_LEFTOVER = re.compile(
+_VALUE_AND_LEFTOVER = (
     r"(?i)(?P<value>true|false|yes|no|on|off|null|[-+]?[0-9]+(?:\.[0-9]+)?) ?(?:[,;]|# .*)"
 )
 
@@ -67,7 +67,7 @@ def _misread_text(start: str, node: Node) -> Iterator[Finding]:
         flag = str(FLAGS[text.lower()]).lower()
         message = f"{quote(text)} would be a text, which Python takes as true"
         help = f"write true or false, or put it in quotes: {start}{flag}"
-    elif found := _VALUE_AND_LEFTOVER.fullmatch(text):
+    elif found := re.fullmatch(_VALUE_AND_LEFTOVER, text):
         value = found["value"].lower()
         value = str(FLAGS.get(value, value)).lower()
         message = f"{quote(text)} would be a text, with what follows the value"

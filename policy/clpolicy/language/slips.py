@@ -28,14 +28,14 @@ _LARGEST_SLIP = {
     **dict.fromkeys(("global_memory", "free_memory", "max_allocation"), 2**20),
     **dict.fromkeys(("cache_size", "last_level_cache"), 1023),
 }
-_BARE_NUMBER = re.compile(r"(?<![\w.])[0-9]{1,24}(?:\.[0-9]{0,24})?(?:[eE][0-9])?(?= ?(?:,|$))")
+_BARE_NUMBER = r"(?<![\w.])[0-9]{1,24}(?:\.[0-9]{0,24})?(?:[eE][0-9])?(?= ?(?:,|$))"
 
 # AMD's older APUs have names such as `AMD A8-9600 RADEON R7, 10 COMPUTE CORES 4C+6G`.
 COMMA_OUTSIDE_A_NAME = r",(?! [0-9]+ (?i:compute cores))"
 _BETWEEN_NAMES = rf"{COMMA_OUTSIDE_A_NAME} |[;\u3001\uff0c\uff1b]"  # with East Asia's marks
-_NEGATED_TEXT = re.compile(r"(?i)(?:[!\uff01]=?|not |except ) ?")
-_BETWEEN_VENDORS = re.compile(r"(?i)[,;/|&+]|\b(?:or|and)\b")
-_LEGAL_FORM = re.compile(r"(?i)\W*(?:(?:inc|ltd|co|corp|llc|gmbh|limited)\b\W*)*")
+_NEGATED_TEXT = r"(?i)(?:[!\uff01]=?|not |except ) ?"
+_BETWEEN_VENDORS = r"(?i)[,;/|&+]|\b(?:or|and)\b"
+_LEGAL_FORM = r"(?i)\W*(?:(?:inc|ltd|co|corp|llc|gmbh|limited)\b\W*)*"
 
 # Real names hold brackets too, but as words of their own: `Graphics [0x56a1]`, `[Radeon VII]`.
 _CHARACTER_CLASS = (
@@ -43,10 +43,10 @@ _CHARACTER_CLASS = (
     r"|\[(?:[!^][^][]*|[0-9]+|[a-z]{2}|(?:[0-9]-[0-9]|[a-z]-[a-z])+)\]"
 )
 # The marks of a regular expression that stand for some text, and those that tie it to an end.
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = (
     rf"(?i)(?:(?:{_CHARACTER_CLASS}|\\[dws]|\.[.+])(?:[*+?]|\{{[0-9,]+\}})?|\?|\{{[0-9,]+\}})+"
 )
-_ANCHOR = re.compile(r"^\(\?i\)\^?|^\^|\$$|\\b|\\(?![dws])|^/(?=.*/$)|/$")
+_ANCHOR = r"^\(\?i\)\^?|^\^|\$$|\\b|\\(?![dws])|^/(?=.*/$)|/$"
 
 
 class Slip(NamedTuple):
@@ -115,16 +115,16 @@ def _quoted(fact: Fact, text: str) -> Slip | None:
 
 def _vendor_slip(fact: Fact, text: str) -> Slip | None:
     """A vendor's text is read for the first maker in it, so all else in it would be lost."""
-    parts = _BETWEEN_VENDORS.split(NEGATION.sub(" ", text))
+    parts = re.split(_BETWEEN_VENDORS, re.sub(NEGATION, " ", text))
     vendors: list[str] = []
     for part in parts:
-        if not _LEGAL_FORM.fullmatch(part):
+        if not re.fullmatch(_LEGAL_FORM, part):
             vendors += vendors_in(part) or [normalised(part).strip("^$() ")]
     vendors = list(dict.fromkeys(vendors))
     is_known = any(vendor in VENDORS for vendor in vendors)
     line = _line(fact, *vendors)
 
-    if vendors and NEGATION.search(text):
+    if vendors and re.search(NEGATION, text):
         return _negated(f"{quote(text)} would be read as that very vendor", line)
     if vendors and text.startswith("^"):  # It starts a regular expression, and negates elsewhere.
         advice = "write {0}, or for the opposite not: {{{0}}}"
@@ -148,14 +148,14 @@ def _unknown_vendor_slip(fact: Fact, text: str) -> Slip | None:
 
 def _text_slip(fact: Fact, text: str) -> Slip | None:
     as_it_stands = f"{quote(text)} would be looked for as it stands"
-    if mark := _NEGATED_TEXT.match(text):
+    if mark := re.match(_NEGATED_TEXT, text):
         line = _line(fact, text[mark.end() :])
         return _negated(f"{as_it_stands}, with its {quote(mark[0].strip())}", line)
     if re.match("=[^=]", text):
         line = _line(fact, f"=={text[1:].strip()}")
         return Slip(f"{as_it_stands}, with its `=`", line, is_a_test=True)
 
-    if "|" in text or _PLACEHOLDER.search(text) or _ANCHOR.search(text):
+    if "|" in text or re.search(_PLACEHOLDER, text) or re.search(_ANCHOR, text):
         message = f"{as_it_stands}, not as a regular expression"
         advice = "write {}; only `*` is special, and means any text"
         return Slip(message, _line(fact, *_as_patterns(text)), advice, is_a_test=True)
@@ -174,13 +174,13 @@ def _text_slip(fact: Fact, text: str) -> Slip | None:
 
 def _as_patterns(expression: str) -> list[str]:
     """Return the texts that come nearest to a regular expression, for a help to show."""
-    expression = _ANCHOR.sub("", shorten(expression, 200))
+    expression = re.sub(_ANCHOR, "", shorten(expression, 200))
     group = re.fullmatch(r"([^|]*)\(([^()]*\|[^()]*)\)([^|]*)", expression)
     if group:
         alternatives = [group[1] + middle + group[3] for middle in group[2].split("|")]
     else:
         alternatives = expression.split("|")
-    patterns = (_PLACEHOLDER.sub("*", text).replace(".*", "*").strip() for text in alternatives)
+    patterns = (re.sub(_PLACEHOLDER, "*", text).replace(".*", "*").strip() for text in alternatives)
     return [pattern for pattern in patterns if pattern] or ["*"]
 
 
@@ -202,7 +202,7 @@ def _size_slip(fact: Fact, text: str) -> Slip | None:
         small, large = ("MiB", "KiB") if "cache" in fact.name else ("GiB", "MiB")
         return f"{found[0]} {small if number < 256 else large if number < 2**18 else 'B'}"
 
-    mended = _BARE_NUMBER.sub(with_unit, text)
+    mended = re.sub(_BARE_NUMBER, with_unit, text)
     if mended == text or re.search("[0-9],[0-9]", text):  # Reading explains a decimal comma.
         return None
     advice = "add the unit that you mean, as in {}"
