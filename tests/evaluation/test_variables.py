@@ -35,6 +35,10 @@ def test_a_variable_with_the_right_words_in_another_form_warns(typed, meant):
         evaluate(APP, MACHINE, environ={f"CLPOLICY_{typed}": "cpu"})
 
 
+def test_what_run_sets_is_no_slip_for_a_role_of_that_name():
+    assert evaluate(policy_of("run:"), MACHINE, environ={"CLPOLICY_RUN": "{}"}).warnings == ()
+
+
 @pytest.mark.parametrize("name", ["CLPOLICY_OTHER_DEVICES", "CLPOLICY_APP2_FILE", "CLPOLCY_FILE"])
 def test_another_policys_variable_is_left_alone(name):
     assert names(evaluate(APP, MACHINE, environ={name: "cpu"})) == {"job": ["A"]}

@@ -203,11 +203,9 @@ def _no_such_device(selection: Selection, machine: Machine) -> PolicyError:
 
 
 def _local_rank(variables: Mapping[str, str], given: int | None) -> tuple[int, str | None]:
-    texts = (
-        {"local_rank=": literal(given) if type(given) is int else str(given)}
-        if given is not None
-        else {}
-    )
+    texts = {}
+    if given is not None:
+        texts["local_rank="] = literal(given) if type(given) is int else str(given)
     texts |= {name: variables[name].strip() for name in _RANK_VARIABLES if name in variables}
     origin, text = next(iter(texts.items()), (None, "0"))
     if not (text.isascii() and text.isdigit() and len(text) < 19):

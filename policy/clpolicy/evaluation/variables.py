@@ -17,6 +17,7 @@ from ..text import printable, quote
 from ..typos import did_you_mean, meant_by
 from ..variables import GENERAL_VARIABLES, PREFIX, refuse_mistyped_variables
 
+_SET_BY_RUN = ("CLPOLICY_DRIVERS", "CLPOLICY_RUN", "CLPOLICY_VISIBLE")
 _OF_SOME_POLICY = r"CLPOLICY_(\w+_(FILE|DEVICES)|(\w+_)?ROLE_\w+)"
 
 
@@ -43,7 +44,7 @@ def check_variables(
     roles = [role_variable(policy, role) for role in policy.roles]
     warnings = []
     for name, value in variables.items():
-        if not name.startswith(PREFIX) or name in known:
+        if not name.startswith(PREFIX) or name in known or name in _SET_BY_RUN:
             continue
         # Whoever has also set the right variable has not mistyped it.
         is_deliberate = name in foreign or meant_by(name, known) in variables

@@ -115,7 +115,7 @@ def _word_help(fact: Fact, word: str) -> str:
             return meaning
     parts = re.findall("[a-z]+", word)
     named = [part for part in parts if part in fact.words]
-    if named and (re.search(NEGATION, word.replace("_", " "))):
+    if named and re.search(NEGATION, word.replace("_", " ")):
         return f"write not: {{{fact.name}: {list_or_one(named)}}}"
     if len(named) > 1:
         return f"write {fact.name}: {list_or_one(named)}"

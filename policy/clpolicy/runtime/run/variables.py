@@ -63,7 +63,8 @@ def variables_to_show_only(
     live, machine = chooser.live, chooser.evaluator.corrected
     environment = chooser.request.environment
     real, outer = environment.real, environment.outer or OuterChoice((), None, (), {})
-    libraries, chosen_ids = _libraries_of(chosen, live), {facts.id for facts in chosen}
+    libraries = _libraries_of(chosen, live)
+    chosen_ids = {facts.id for facts in chosen}
     devices = _as_counted_inside(chosen, live, libraries)
     changes: dict[str, str | None] = {**cuda_variables(chosen, machine, real)}
     try:
