@@ -20,6 +20,7 @@ DEVICES = [
     cpu("Xeon", id="c", hardware="host"),
     cpu("pthread", id="p", hardware="host"),
 ]
+EVERY_NAMING_FACT = {"name": "Card A", "board": "Board", "uuid": UUID, "pci": "01:00.0", "id": "a"}
 PLATFORMS = {"own": "ab", "other": "ve", "intel": "c", "pocl": "p"}
 MACHINE = load_machine(
     {
@@ -50,6 +51,7 @@ def denying(match):
         ({"uuid": UUID, "type": "gpu"}, "av"),
         ({"pci": "01:00.0", "vendor": "amd"}, "av"),
         ({"name": "Second", "uuid": UUID}, "av"),
+        (EVERY_NAMING_FACT | {"type": "gpu", "vendor": "amd"}, "av"),
         ({"name": "Card A", "vendor": "intel"}, ""),
         ({"name": "Card A", "driver_version": "==1"}, "a"),
         ({"name": "Card A", "platform": "own"}, "a"),
@@ -77,7 +79,7 @@ def test_a_deny_a_sites_deny_and_a_removal_take_the_same_views(match, ids):
         "!gpu:0": "av", "!0:0": "av", "!all:2": "av", "!1:0": "av", "!amd:1": "b", "!Second": "av",
         f"!{UUID}": "av", "!01:00.0": "av", "!a": "av", "!{driver_version: '==2'}:0": "av",
         "!Card A:*": "av", "!1:*": "ev", "!0:*": "ab", "!cpu": "cp", "!cpu:*": "cp",
-        "!cpu:0": "cep", "!gpu:3": "e", "!all:0,1": "abv", "gpu,!gpu:0": "acpv",
+        "!4:0": "", "!cpu:0": "cep", "!gpu:3": "e", "!all:0,1": "abv", "gpu,!gpu:0": "acpv",
     }.items(),
 )  # fmt: skip
 def test_a_term_after_a_mark_takes_the_card_if_it_names_one(selector, ids):

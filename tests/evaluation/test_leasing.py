@@ -230,3 +230,23 @@ def test_one_of_many_workers_spreads_its_single_roles_and_may_lack_some():
         True,
         True,
     )
+
+
+@pytest.mark.parametrize(
+    ("role", "expected"),
+    [
+        ("", False),
+        ("spread: least-used", True),
+        ("lease: skip", True),
+        ("rules: [{lease: wait}, {}]", True),
+        ("lease: wait, rules: [{lease: 'off'}]", False),
+    ],
+)
+def test_a_policy_heeds_other_processes_only_if_a_role_asks_for_it(role, expected):
+    assert load_policy(policy_of(f"x: {{{role}}}")).shares_hardware == expected
+
+
+def test_a_role_that_is_linked_to_no_other_stays_under_its_rule():
+    roles = "x: {rules: [{name: first, match: {id: a}}, {name: second}]}"
+    (chosen,) = moved(roles, {"x": ("c", "second")}).plan["x"].chosen
+    assert (chosen.facts.id, chosen.rule) == ("c", "second")

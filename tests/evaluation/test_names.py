@@ -184,3 +184,27 @@ def test_outside_a_name_the_dot_of_a_version_stays():
     machine = machine_of(gpu("a", driver_version="22.3"), gpu("b", driver_version="220.1"))
     assert [device.name for device in machine.select({"driver_text": "22.*"})] == ["a"]
     assert machine_of(gpu("x", platform="Intel OpenCL")).select({"platform": "Intel.*CL"})
+
+
+@pytest.mark.parametrize(
+    ("condition", "devices", "expected"),
+    [
+        ({"platform": ["one", "two"]}, [gpu(n, platform=n) for n in ("one", "two", "six")], 2),
+        ({"name": "A10"}, [gpu(A10), gpu(A100, type=["gpu", "accelerator"])], 1),
+        ({"name": "RX 5+"}, [gpu("RX 5+"), gpu("RX 5+X")], 2),
+        ({"name": "+5"}, [gpu("RX +5"), gpu("RX +50")], 1),
+        ({"name": "==*A10"}, [gpu(A10), gpu("XA10"), gpu(A100)], 2),
+        ({"name": "==NVIDIA A10*"}, [gpu(A10), gpu(A100), gpu(f"My {A10}")], 2),
+        ({"name": "RTX 40.*"}, [gpu("RTX 4060"), gpu("RTX 3060")], 1),
+        ({"name": "RTX * * Ti"}, [gpu("RTX 40 60 Ti"), gpu("RTX 3060 Ti")], 1),
+    ],
+    ids=str,
+)
+def test_how_many_of_the_first_devices_a_text_means(condition, devices, expected):
+    machine = machine_of(*devices)
+    assert machine.select(condition) == list(machine.devices[:expected])
+
+
+def test_a_selector_may_be_a_vendor_that_only_this_machine_knows():
+    machine = machine_of(gpu("Card", vendor="acme"), gpu("Acme's rival", vendor="amd"))
+    assert [device.name for device in machine.select("acme")] == ["Card"]

@@ -2,8 +2,10 @@
 
 import pytest
 
-from clpolicy import PolicyError, PolicyWarning, evaluate, load_machine
-from tests.helpers import cpu, gpu, policy_of
+from clpolicy import PolicyError, PolicyWarning, evaluate, load_machine, load_policy
+from clpolicy.evaluation.evaluator import Evaluator
+from clpolicy.evaluation.overrides import Arguments, read_overrides
+from tests.helpers import cpu, gpu, names, policy_of
 
 DEVICES = [gpu("A", 30, id="a"), gpu("B", 20, id="b"), gpu("E", 1, id="e", emulated=True)]
 DEVICES = [d | {"hardware": d["id"]} for d in (*DEVICES, cpu("C", id="c"))]
@@ -107,3 +109,10 @@ def test_a_saved_choice_does_not_mix_in_what_the_user_has_not_named():
         prefer={"x": "c"},
     )
     assert [chosen.facts.id for chosen in plan["x"].chosen] == ["a", "b"]
+
+
+def test_the_option_of_a_command_beats_a_variable():
+    policy = load_policy(policy_of("x:"))
+    arguments = Arguments(device_option=("x", "cpu"))
+    overrides = read_overrides(policy, {"CLPOLICY_ROLE_X": "gpu"}, arguments)
+    assert names(Evaluator(policy, MACHINE, overrides).run().plan) == {"x": ["C"]}

@@ -239,3 +239,18 @@ def test_an_out_of_order_queue_beside_an_ordinary_one_needs_support():
     roles = "a: {queues: {run: {}, loose: {out_of_order: true}}}"
     devices = gpu("in order", 9, out_of_order=False), gpu("loose", 1, out_of_order=True)
     assert names(plan_of(roles, *devices)) == {"a": ["loose"]}
+
+
+@pytest.mark.parametrize("link", ["context: shared", "exclusive: true"])
+def test_too_many_links_between_roles_are_refused(monkeypatch, link):
+    monkeypatch.setattr("clpolicy.evaluation.space.MOST_LINKS", 3)
+    devices = [gpu(name, platform="p") for name in "abcd"]
+    assert plan_of("\n".join(f"{role}: {{{link}}}" for role in "xyz"), *devices).ok
+    with pytest.raises(PolicyError, match="link 6 pairs of roles"):
+        plan_of("\n".join(f"{role}: {{{link}}}" for role in "wxyz"), *devices)
+
+
+def test_roles_that_share_a_context_share_a_platform():
+    roles = "{x: {context: c}, y: {context: c, require: {name: slow}}}"
+    devices = gpu("fast", 9, platform="p"), gpu("slow", 1, platform="q")
+    assert names(plan_of(roles, *devices)) == {"x": ["slow"], "y": ["slow"]}

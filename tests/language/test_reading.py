@@ -4,12 +4,14 @@ import pytest
 import yaml
 
 from clpolicy import InvalidPolicyError, PolicyError, evaluate, load_policy
+from clpolicy.documents.trees import tree_of
 from clpolicy.language.defaults import policy_or_default, role_in
 from clpolicy.language.includes import included_folders
 from clpolicy.language.loading import policy_in_force
 from clpolicy.language.model import checks_named, facts_named, variants_in
 from clpolicy.language.routes import routed_role
 from clpolicy.language.selectors import parse_selector, pyopencl_ctx
+from clpolicy.language.site import load_site
 from tests.helpers import cpu, gpu, machine_of, names, plan_of, policy_of, write
 
 KERNEL = {"source": "kernel void k(global int *a) {}"}
@@ -167,3 +169,24 @@ def test_a_selector_tells_what_it_needs_of_a_machine(selector, has_numbers, fact
 
 def test_pyopencl_is_told_only_of_the_first_devices_platform():
     assert pyopencl_ctx([(1, 2), (0, 1), (1, 0)]) == "1:2,0"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("deny: [{match: {vendor: nvida}}]", "not a known vendor"),
+        ("deny: [{match: {passes: x}}]", "cannot be asked for in a site's file"),
+        ("roles: {a: }", "holds only `deny`, `corrections` and `lease`"),
+        ("denny: []", "did you mean `deny`"),
+    ],
+)
+def test_a_sites_file_with_a_mistake_is_refused(tmp_path, text, message):
+    with pytest.raises(InvalidPolicyError, match=message) as caught:
+        load_site(write(tmp_path / "site.yaml", f"version: 1\n{text}"), tree_of)
+    assert len(caught.value.findings) == 1
+
+
+def test_a_role_that_extends_nothing_is_not_hidden_by_a_later_layer():
+    layers = [policy_of("b:"), policy_of("a: {extend: true}"), policy_of("a:")]
+    with pytest.raises(InvalidPolicyError, match="no role `a` to extend"):
+        load_policy(layers)

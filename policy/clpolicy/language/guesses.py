@@ -20,6 +20,7 @@ from ..facts.table import DEVICE_TYPES, FACTS
 from ..facts.values import FLAGS, list_or_one
 from ..facts.vendors import VENDORS, vendor_in
 from ..text import quote, shorten
+from ..typos import meant_by
 from .conditions import CONDITION_KEYS, OPERATORS
 
 Helps = Iterator[tuple[Position, str]]
@@ -42,6 +43,7 @@ _KINDS_OF_GPU = {
     **dict.fromkeys(("discrete", "dedicated", "dgpu"), "{type: gpu, integrated: false}"),
     **dict.fromkeys(("integrated", "igpu", "apu"), "{type: gpu, integrated: true}"),
 }
+_KEYS_OF_A_SITE = ("version", "deny", "corrections", "lease")
 _MOST_ITEMS_SHOWN = 8
 
 
@@ -79,6 +81,14 @@ def expectation_helps(root: Node) -> Helps:
             for name in _misplaced_tests(expected):
                 line = f"{role}: {{device: {{{_as_test(name, expected[name])}}}}}"
                 yield expected.key_at(name), f"a test goes inside `device`, as in {line}"
+
+
+def site_helps(root: Node) -> Helps:
+    """Yield the helps for a site's file with a key that only a policy has, or that nothing has."""
+    for name in root.keys:
+        is_meant_as_its_own = name in _KEYS_OF_A_SITE or meant_by(name, _KEYS_OF_A_SITE)
+        if not is_meant_as_its_own and name.lower() not in _EXCLUDING_KEYS:
+            yield root.key_at(name), "a site's file holds only `deny`, `corrections` and `lease`"
 
 
 def not_a_condition(node: Node) -> Finding:
