@@ -57,6 +57,7 @@ WAITS_FOR_A_GPU = "rules: [{match: {type: gpu}, lease: wait}, {match: {}}]"
         ("x: {lease: wait, count: 2}", "ab", "-", "abc"),
         ("x: {lease: wait, count: 4}", "h", "-", "abch"),
         (f"x: {{count: 4, {WAITS_FOR_A_GPU}}}", "a", "-", "abc"),
+        (f"x: {{count: 4, {WAITS_FOR_A_GPU}}}", "", "abch", ""),
         ("{x: {lease: wait}, y: {require: {name: none}}}", "abc", "- -", ""),
         ("{x: {lease: wait}, y: {require: {name: none}, optional: true}}", "abc", "- -", "abc"),
         ("{x: {lease: wait, require: {id: a}}, y: {lease: wait}}", "a", "- b", "ab"),
@@ -246,7 +247,23 @@ def test_a_policy_heeds_other_processes_only_if_a_role_asks_for_it(role, expecte
     assert load_policy(policy_of(f"x: {{{role}}}")).shares_hardware == expected
 
 
-def test_a_role_that_is_linked_to_no_other_stays_under_its_rule():
-    roles = "x: {rules: [{name: first, match: {id: a}}, {name: second}]}"
-    (chosen,) = moved(roles, {"x": ("c", "second")}).plan["x"].chosen
-    assert (chosen.facts.id, chosen.rule) == ("c", "second")
+def test_a_role_that_stays_gets_an_earlier_rule_back_once_that_holds():
+    roles = "{x: {require: {id: b}}, y: {rules: [{name: alone, apart_from: x}, {name: shared}]}}"
+    (chosen,) = moved(roles, {"y": ("a", "shared")}).plan["y"].chosen
+    assert (chosen.facts.id, chosen.rule) == ("a", "alone")
+
+
+def test_a_role_stays_under_a_later_rule_where_its_own_would_cost_another_its_device():
+    roles = "{x: {require: {id: b}}, y: {rules: [{name: alone, apart_from: x}, {name: shared}]}}"
+    (chosen,) = moved(roles, {"y": ("b", "alone")}).plan["y"].chosen
+    assert (chosen.facts.id, chosen.rule) == ("b", "shared")
+
+
+def test_a_role_that_stays_takes_its_device_once():
+    roles = "{x: {require: {id: b}}, y: {rules: [{name: alone, apart_from: x}, {name: shared}]}}"
+    assert placed(moved(roles, {"y": ("a", "alone")})) == "b a"
+
+
+def test_an_optional_role_does_not_stay_on_fewer_devices_than_it_needs():
+    roles = "x: {optional: true, count: 2, require: {id: a}}"
+    assert placed(moved(roles, {"x": ("a", "rule-1")})) == "-"

@@ -254,3 +254,9 @@ def test_roles_that_share_a_context_share_a_platform():
     roles = "{x: {context: c}, y: {context: c, require: {name: slow}}}"
     devices = gpu("fast", 9, platform="p"), gpu("slow", 1, platform="q")
     assert names(plan_of(roles, *devices)) == {"x": ["slow"], "y": ["slow"]}
+
+
+def test_roles_that_take_all_take_turns():
+    roles = "{x: {count: all, exclusive: true}, y: {count: all}}"
+    devices = [gpu(name, 9 - index) for index, name in enumerate("abcde")]
+    assert names(plan_of(roles, *devices)) == {"x": list("ace"), "y": list("bd")}

@@ -131,3 +131,10 @@ def test_a_role_needs_no_compiler_where_only_a_binary_suits(tmp_path):
     assert not needs_compiler(policy, "a", nvidia)
     assert needs_compiler(policy, "a", pocl)
     assert needs_compiler(policy, "a", rocm)
+
+
+def test_a_device_stays_if_one_of_its_rules_fills_the_options():
+    roles = "{a: , b: {programs: p, rules: [{apart_from: a}, {settings: {tile: 8}}]}}"
+    policy = policy_of(roles, programs={"p": [{"source": "k", "options": "-DTILE={tile}"}]})
+    (chosen,) = evaluate(policy, machine_of(gpu("g", 99), cpu()))["b"].chosen
+    assert (chosen.facts.name, chosen.rule) == ("g", "rule-2")

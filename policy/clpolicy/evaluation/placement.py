@@ -48,7 +48,6 @@ def _choosing_first(roles: Sequence[Role]) -> set[str]:
 def _alone(options: Sequence[Option], before: Sequence[Option]) -> list[Option]:
     """A role that is linked to no other stays on its device if it can, and else takes its best."""
     same = [option for option in options for old in before if option.device.id == old.device.id]
-    same.sort(key=lambda option: option.rule.name != before[0].rule.name)
     return list((same or options)[:1])
 
 
