@@ -17,7 +17,7 @@ class Contents(NamedTuple):
 
     files: list[Path]  # A broken link counts, so that reading it fails.
     closed: list[tuple[Path, str]]  # the folders that cannot be listed, each with the reason
-    passed_over: list[tuple[Path, str]]  # likewise
+    passed_over: list[tuple[Path, str]]  # the folders and files left out on purpose, and why
 
 
 def contents_of(

@@ -35,7 +35,7 @@ class SortKey(NamedTuple):
     place_in_prefer: int
     emulated: bool
     rule: int
-    abandoned: bool  # its driver is, and the role could have the card under another
+    abandoned: bool  # its driver is abandoned, and the role could have the card under another
     layered: bool
     negated_score: float
     leased: bool  # by another process, which a role with no lease only avoids

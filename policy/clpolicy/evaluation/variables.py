@@ -17,6 +17,7 @@ from ..text import printable, quote
 from ..typos import did_you_mean, meant_by
 from ..variables import GENERAL_VARIABLES, PREFIX, refuse_mistyped_variables
 
+# `run` sets these for its command, so they are no attempt to pin a role of such a name.
 _SET_BY_RUN = ("CLPOLICY_DRIVERS", "CLPOLICY_RUN", "CLPOLICY_VISIBLE")
 _OF_SOME_POLICY = r"CLPOLICY_(\w+_(FILE|DEVICES)|(\w+_)?ROLE_\w+)"
 
@@ -36,11 +37,13 @@ def variables_read_by(policy: Policy) -> set[str]:
 def check_variables(
     policy: Policy, variables: Mapping[str, str], foreign: Container[str]
 ) -> list[str]:
-    """Return a warning for each variable that misses its aim. Raises PolicyError for a typo.
+    """Return a warning for each variable that seems meant for this policy, and has no effect.
 
-    The variables in ``foreign`` are known to have a chance of being another policy's.
+    Raises PolicyError for one that is a typing mistake for a real variable. Those in ``foreign``
+    may be meant for another policy, as when `run` starts a program that has its own.
     """
-    known = variables_read_by(policy).union(GENERAL_VARIABLES)
+    obeyed = variables_read_by(policy)
+    known = obeyed.union(GENERAL_VARIABLES)
     roles = [role_variable(policy, role) for role in policy.roles]
     warnings = []
     for name, value in variables.items():
@@ -50,7 +53,7 @@ def check_variables(
         is_deliberate = name in foreign or meant_by(name, known) in variables
         if not (is_deliberate and re.fullmatch(_OF_SOME_POLICY, name)):
             refuse_mistyped_variables({name: value}, known)
-        if not is_deliberate and (meant := _with_the_same_words(name, variables_read_by(policy))):
+        if not is_deliberate and (meant := _with_the_same_words(name, obeyed)):
             warnings.append(printable(f"{name} has no effect; did you mean {quote(meant)}?"))
         elif name.startswith(f"{variable_prefix(policy)}ROLE_"):
             warning = printable(f"{name} names no role of the policy")

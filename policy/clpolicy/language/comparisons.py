@@ -89,7 +89,8 @@ def _read_bound(fact: Fact, text: str) -> float | Version:
 
 def _pasted_version(text: str) -> str:
     """Return the numbers of a version that was pasted from clinfo, or else the text as it is."""
-    text = text if text[:1].isdigit() else values.version_after_words(text) or text
+    if not text[:1].isdigit():
+        text = values.version_after_words(text) or text
     numbers = re.match(_VERSION, text)
     if numbers and "." in numbers[0] and re.fullmatch(_DRIVERS_SUFFIX, text[numbers.end() :]):
         return numbers[0]

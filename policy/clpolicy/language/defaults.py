@@ -8,7 +8,7 @@ from pathlib import Path
 from ..documents.findings import InvalidPolicyError
 from ..errors import PolicyError
 from .layers import require_role, with_roles
-from .loading import DEFAULT_TEMPLATE, Source, default_policy_in, is_ours, shipped_policies
+from .loading import DEFAULT_TEMPLATE, Source, default_policy_in, is_another_tools, shipped_policies
 from .model import Policy
 
 
@@ -22,7 +22,7 @@ def policy_or_default(
         try:
             return with_roles(read(None)), False
         except InvalidPolicyError:
-            if is_ours(found, Path()):
+            if not is_another_tools(Path(found)):
                 raise
     return read(shipped_policies()[DEFAULT_TEMPLATE]), True
 

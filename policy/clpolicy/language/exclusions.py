@@ -44,9 +44,10 @@ def _parts_that_name_cards(exclusion: Condition) -> Iterator[Condition]:
     facts = {test.fact for test in tests_in(exclusion)}
     if facts & _NAMING_FACTS and facts <= _NAMING_FACTS | _NARROWING_FACTS:
         yield exclusion
-    elif isinstance(exclusion, AnyOf) or (
-        isinstance(exclusion, AllOf) and len(exclusion.parts) == 1
-    ):
+    elif isinstance(exclusion, AllOf) and len(exclusion.parts) == 1:
+        # Every mapping is read as an `AllOf`, even one that holds nothing but an `any`.
+        yield from _parts_that_name_cards(exclusion.parts[0])
+    elif isinstance(exclusion, AnyOf):
         for part in exclusion.parts:
             yield from _parts_that_name_cards(part)
 

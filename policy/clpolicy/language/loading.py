@@ -59,8 +59,9 @@ def policy_in_force(
     environ = {name: value for name, value in environ.items() if value.strip()}
     if source is None:
         source = default_policy_in(folder)
-        if "CLPOLICY_FILE" in environ and not is_ours(source, folder, trees):
-            source = with_roles(_load(environ.pop("CLPOLICY_FILE"), folder, trees))
+        if "CLPOLICY_FILE" in environ:
+            own = _load_if_ours(source, folder, trees) if source else None
+            source = own or with_roles(_load(environ.pop("CLPOLICY_FILE"), folder, trees))
     if source is None:
         at = Position(str(folder / DEFAULT_FILE))
         help = "name a policy, or run `clpolicy init`"
@@ -74,17 +75,21 @@ def policy_in_force(
     return checked(policy) if policy.layer else policy
 
 
-def is_ours(name: str | None, folder: Path, trees: Trees = tree_of) -> bool:
-    """Return True if a file of this name is a policy, valid or not, and not another tool's file."""
-    if name is None:
-        return False
-    try:
-        _load(name, folder, trees)
-    except InvalidPolicyError:
-        from ..documents.kinds import FileKind, kind_of_file  # It needs PyYAML, which is slow.
+def is_another_tools(path: Path) -> bool:
+    """Return True if a file that failed to load is another tool's, and not a damaged policy."""
+    from ..documents.kinds import FileKind, kind_of_file  # It needs PyYAML, which is slow.
 
-        return kind_of_file(folder / name) is not FileKind.OTHER
-    return True
+    return kind_of_file(path) is FileKind.OTHER
+
+
+def _load_if_ours(name: str, folder: Path, trees: Trees) -> Policy | None:
+    """Return the policy in a file, or None if another tool has a file of that name."""
+    try:
+        return _load(name, folder, trees)
+    except InvalidPolicyError:
+        if is_another_tools(folder / name):
+            return None
+        raise
 
 
 def default_policy_in(folder: Path) -> str | None:

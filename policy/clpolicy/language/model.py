@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..documents.findings import Position
 from ..frozen import EMPTY
-from .conditions import ALWAYS, Condition, tests_in
+from .conditions import ALWAYS, Condition, FactTest, tests_in
 
 OVERRIDE = "override"  # the rule of a pinned role
 SETTING_IN_OPTIONS = re.compile(r"\{([A-Za-z_][\w-]*)\}")
@@ -238,15 +238,21 @@ def with_conditions_changed(policy: Policy, change: Callable[[Condition], Condit
     )
 
 
+def policy_tests(policy: Policy) -> Iterator[FactTest]:
+    """Yield every test in the policy's conditions."""
+    for condition in policy_conditions(policy):
+        yield from tests_in(condition)
+
+
 def facts_tested(policy: Policy) -> set[str]:
     """Return the facts that the policy's conditions test."""
-    return {test.fact for condition in policy_conditions(policy) for test in tests_in(condition)}
+    return {test.fact for test in policy_tests(policy)}
 
 
 def checks_named(policy: Policy) -> set[str]:
     """Return the names of the checks that the policy's conditions ask for."""
-    tests = (test for condition in policy_conditions(policy) for test in tests_in(condition))
-    return {name for test in tests if test.fact == "failed_checks" for name in test.terms}
+    tests = (test for test in policy_tests(policy) if test.fact == "failed_checks")
+    return {name for test in tests for name in test.terms}
 
 
 def variants_in(policy: Policy) -> Iterator[Variant]:

@@ -16,8 +16,8 @@ from dataclasses import replace
 from functools import partial
 
 from ..facts.table import Facts
-from .conditions import Condition, FactTest, NameTest, tests_in, with_tests_changed
-from .model import Policy, policy_conditions, with_conditions_changed
+from .conditions import Condition, FactTest, NameTest, with_tests_changed
+from .model import Policy, policy_tests, with_conditions_changed
 from .patterns import matches_whole_words
 
 
@@ -28,8 +28,7 @@ def resolve_names(condition: Condition, devices: Sequence[Facts]) -> Condition:
 
 def with_names_resolved(policy: Policy, devices: Sequence[Facts]) -> Policy:
     """Return the policy with the names in all of its conditions resolved."""
-    tests = (test for condition in policy_conditions(policy) for test in tests_in(condition))
-    if not any(isinstance(test, NameTest) for test in tests):
+    if not any(isinstance(test, NameTest) for test in policy_tests(policy)):
         return policy
     return with_conditions_changed(policy, partial(resolve_names, devices=devices))
 

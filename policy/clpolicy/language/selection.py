@@ -42,7 +42,7 @@ class Listing(NamedTuple):
         else:
             in_order = [id for ids in self.platforms for id in ids]
         if condition == ALWAYS:
-            return in_order
+            return in_order  # `all:N` also counts the listed devices that have an empty id.
         matching = {device.id for device in self.devices if condition.holds(device)}
         return [id for id in in_order if id in matching]
 
@@ -74,8 +74,10 @@ class Selection(NamedTuple):
     order: tuple[Condition, ...] = ()  # its terms, less those after `!`
     idle: tuple[str, ...] = ()  # the texts of those that name no device
     has_numbers: bool = False
-    idle_removals: tuple[str, ...] = ()  # the same, of those after `!` whose meaning is clear
-    warnings: tuple[str, ...] = ()  # of the other terms after `!` that name no device
+    # A term after `!` may name no device too. If it is a bare piece of a name, it may be mistyped,
+    # and gets a warning. Any other, such as `!amd`, is only listed for the explanation.
+    idle_removals: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     is_off: bool = False  # the role is to stay unplaced
 
     @property
@@ -189,7 +191,8 @@ class _Resolver:
                 yield term
                 continue
             name = term.text.removeprefix("!").strip()
-            if re.search(r"[^\W0-9]", name) and self._is_in_a_name(name):
+            has_a_letter = re.search(r"[^\W0-9]", name)
+            if has_a_letter and self._is_in_a_name(name):
                 yield Term(Word(name), name, removes=name != term.text)
             else:
                 self._refuse(selector_slips.plain_term_after_a_removal(term.form.terms))
@@ -222,7 +225,8 @@ class _Resolver:
         return ids if device is None else ids[device : device + 1]
 
     def _nth(self, term: Term, among: Term, number: int | None) -> _Resolved:
-        # Names hold colons too, and `gpu:0:1` is one malformed term.
+        # Some texts only look numbered. `id 10:20` may be a piece of a name, and `gpu:0:1` is a
+        # slip. Both are taken whole as a word, which finds the name or refuses the slip.
         is_malformed = ":" in among.text and selector_slips.malformed(term)
         if isinstance(among.form, Word) and (is_malformed or self._is_in_a_name(term.text)):
             return self._word(term)

@@ -1,8 +1,8 @@
 """Find the slips in a selector: terms that look like a piece of a name, and were not meant as one.
 
 A term that fits no other form is a piece of a name. So `!gpu:0-1` and `!cpu !nvidia` are valid
-terms that name nothing, and would take nothing away. Each function here returns a message that
-shows what to type, or None if the term may well be meant.
+terms that name nothing, and would take nothing away. Each public function here returns a message
+that shows what to type, or None if the term may well be meant.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ _LONGEST_TERM = 400  # Only so much is looked at, since the search below takes q
 # A model's number has three digits or more, as in `470/480`. Smaller ones count devices.
 _MODEL_NUMBER = r"[0-9]{3}"
 _KEYWORD_WITH_NUMBERS = rf"({'|'.join(_KEYWORDS)})((?:[^a-z!]*[0-9])?)"
+# In a selector, people also negate with a sign before a word, as in `gpu -nvidia`.
 _NEGATION = rf"{NEGATION}|(?<![\w:])[-~^] ?(?=[a-z])"
 
 
@@ -71,7 +72,7 @@ def malformed(term: Term) -> str | None:
 
 
 def _keywords_in(text: str, removes: bool) -> list[str]:
-    """Return the terms that a text of keywords and numbers was meant as, or none for another."""
+    """Return the terms meant by a text such as `gpu 0-1`, or none if it holds other words too."""
     text = re.sub(r"\b(or|and)\b", ",", text).replace(" to ", "-")
     words = set(re.findall("[a-z]+", re.sub(_NEGATION, " ", text)))
     has_unclear_numbers = re.search("[<>]=? ?[0-9]|: ?-", text)  # as in `gpu>0` and `gpu:-1`
@@ -89,7 +90,7 @@ def _keywords_in(text: str, removes: bool) -> list[str]:
 
 def mistyped(term: Term) -> str | None:
     """Refuse a term that names no device, and is a mistyped keyword or a slip as a name."""
-    if meant := meant_by(normalised(term.text), _KEYWORDS[1:]):
+    if meant := meant_by(normalised(term.text), (*DEVICE_TYPES, *VENDORS)):
         return f"{quote(term.text)} names no device; did you mean {quote(meant)}?"
     if slip := slip_in(FACTS["name"], term.text):
         selector = f"`{'!' if term.removes else ''}{{{slip.line}}}`"

@@ -196,7 +196,9 @@ def _form_without_a_number(text: str, origin: str) -> Off | Digit | Word | Condi
     if text.startswith("{"):
         return _read_flow(text, origin)
     if _starts_with_a_fact(text):
-        if re.search(r"[,; ] *!(?!=)", re.sub(r": *[\"']?!", ":", text)):
+        # A `!` that starts a value is left to the reader of conditions, which has a better help.
+        without_negated_values = re.sub(r": *[\"']?!", ":", text)
+        if re.search(r"[,; ] *!(?!=)", without_negated_values):
             raise mistake(origin, "in a list, put a condition in braces, as in `{type: gpu},!amd`")
         # In a shell, `type:gpu` is easier to type than YAML's `type: gpu`.
         spaced = re.sub(rf"(^|,)(\s*(?:{'|'.join(CONDITION_KEYS)}):)(?=\S)", r"\1\2 ", text)

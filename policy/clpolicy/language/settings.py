@@ -60,7 +60,10 @@ def _is_a_set(mapping: Node) -> bool:
 
 
 def _misread_text(start: str, node: Node) -> Iterator[Finding]:
-    """Yield an error if an unquoted text was meant as something else. A help begins ``start``."""
+    """Yield an error if an unquoted text was meant as something else.
+
+    ``start`` is the key and its colon, for the help to show. An item of a list has none.
+    """
     text = node.value
     unquoted = text.strip(QUOTATION_MARKS).strip()
     if text.lower() in FLAGS:
@@ -84,7 +87,7 @@ def _misread_text(start: str, node: Node) -> Iterator[Finding]:
 
 
 def _keys_without_a_colon(mapping: Node) -> Iterator[Finding]:
-    """Yield an error for each key that is left of `{tile:64}`, or of `{factor: 1,5}`."""
+    """Yield an error for each key with no value, as `tile:64` and the `5` in `{a: 1,5}` are."""
     before = None
     for key, value in mapping.items():
         if value.style == Style.LEFT_OUT:

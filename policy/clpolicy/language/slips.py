@@ -114,7 +114,7 @@ def _quoted(fact: Fact, text: str) -> Slip | None:
 
 
 def _vendor_slip(fact: Fact, text: str) -> Slip | None:
-    """A vendor's text is read for the first maker in it, so all else in it would be lost."""
+    """Refuse a negation or a list, which would be lost, since only the first maker is read."""
     parts = re.split(_BETWEEN_VENDORS, re.sub(NEGATION, " ", text))
     vendors: list[str] = []
     for part in parts:
@@ -126,7 +126,8 @@ def _vendor_slip(fact: Fact, text: str) -> Slip | None:
 
     if vendors and re.search(NEGATION, text):
         return _negated(f"{quote(text)} would be read as that very vendor", line)
-    if vendors and text.startswith("^"):  # It starts a regular expression, and negates elsewhere.
+    if vendors and text.startswith("^"):
+        # Some tools anchor a regular expression with `^` and others negate, so offer both.
         advice = "write {0}, or for the opposite not: {{{0}}}"
         return Slip(f"the `^` in {quote(text)} means nothing in a vendor", line, advice)
     if is_known and len(vendors) > 1:
@@ -195,15 +196,26 @@ def _token_slip(fact: Fact, text: str) -> Slip | None:
 
 
 def _size_slip(fact: Fact, text: str) -> Slip | None:
+    """Refuse a number with no unit that is too small to be meant as bytes."""
+
     def with_unit(found: re.Match[str]) -> str:
         number = float(found[0])
         if number in (0, 1) or number > _LARGEST_SLIP[fact.name]:
             return found[0]
-        small, large = ("MiB", "KiB") if "cache" in fact.name else ("GiB", "MiB")
-        return f"{found[0]} {small if number < 256 else large if number < 2**18 else 'B'}"
+        return f"{found[0]} {_likely_unit(fact, number)}"
 
     mended = re.sub(_BARE_NUMBER, with_unit, text)
     if mended == text or re.search("[0-9],[0-9]", text):  # Reading explains a decimal comma.
         return None
     advice = "add the unit that you mean, as in {}"
     return Slip(f"with no unit, {quote(text)} counts bytes", _line(fact, mended), advice)
+
+
+def _likely_unit(fact: Fact, number: float) -> str:
+    """Return the unit in which this number is a usual size: 8 GiB of memory, but 8192 MiB."""
+    is_a_cache = "cache" in fact.name
+    if number < 256:
+        return "MiB" if is_a_cache else "GiB"
+    if number < 2**18:
+        return "KiB" if is_a_cache else "MiB"
+    return "B"

@@ -27,7 +27,7 @@ class Gaps:
     def add(self, policy: Policy, name: str, machine: Machine) -> None:
         """Note each tested fact that no device of the machine has."""
         devices = with_corrections(policy, machine).devices
-        # The manual says that a check counts as passed here, and users never type this fact.
+        # `passes` tests `failed_checks`, whose absence means that every check counts as passed.
         for fact in facts_tested(policy) - {"failed_checks"}:
             if devices and all(getattr(device, fact) is None for device in devices):
                 self._machines_by_fact[fact][name] = None

@@ -12,7 +12,7 @@ from ..facts.extensions import EXTENSIONS, FEATURES
 from ..facts.table import FACTS
 from ..facts.values import list_or_one, read_word, split_tokens
 from ..facts.vendors import VENDORS, names_a_product, vendor_in
-from ..language.conditions import Condition, FactTest, tests_in
+from ..language.conditions import Condition, FactTest, NameTest, tests_in
 from ..text import quote, split_outside_brackets
 from ..typos import nearest
 
@@ -41,7 +41,7 @@ def check_spelling(
 
 def _doubts(test: FactTest, own_vendors: Container[object]) -> Iterator[Finding]:
     for text, at in test.items:
-        if test.fact in ("name", "board"):
+        if isinstance(test, NameTest):
             names = split_outside_brackets(text, _MAYBE_BETWEEN_NAMES)
             if len(names) > 1:
                 message = f"{quote(text)} is looked for as one {test.fact}"
