@@ -21,7 +21,8 @@ _NAMES_BY_MODULE = {
     "machines.loading": ["load_machine"],
     "machines.machine": ["Machine"],
     "runtime.api": ["bind_roles", "guard_drivers", "probe_machine"],
-    "runtime.binding.binding": ["Binding", "Lane", "Queues"],
+    "runtime.binding.binding": ["Binding", "Lane"],
+    "runtime.binding.queues": ["Queues"],
     "runtime.binding.roles": ["Roles"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

@@ -20,7 +20,7 @@ from .runtime.api import guard_drivers as guard_drivers
 from .runtime.api import probe_machine as probe_machine
 from .runtime.binding.binding import Binding as Binding
 from .runtime.binding.binding import Lane as Lane
-from .runtime.binding.binding import Queues as Queues
+from .runtime.binding.queues import Queues as Queues
 from .runtime.binding.roles import Roles as Roles
 
 __version__: str

@@ -8,17 +8,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
-from weakref import WeakValueDictionary
 
 import pyopencl as cl
 
 from ...errors import PolicyError
 from ...facts.table import Facts
-from ...language.model import Queue
 from ...language.selectors import pyopencl_ctx
 from ..choosing.request import checked_timeout
 from ..opencl import process
 from ..opencl.patches import lock_kernel_calls
+from .queues import Queues, owner_of, queue_count
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
@@ -31,53 +30,12 @@ if TYPE_CHECKING:
     from ..programs.library import Library
 
 
-class Queues(Mapping[str | int, cl.CommandQueue]):
-    """A role's queues, by name and by position. Unnamed ones have their positions as keys."""
-
-    def __init__(self, context: cl.Context, device: cl.Device, wanted: Sequence[Queue]) -> None:
-        self._in_order = [cl.CommandQueue(context, device, _properties(queue)) for queue in wanted]
-        self._by_key: dict[str | int, cl.CommandQueue] = {
-            position if queue.name == str(position) else queue.name: self._in_order[position]
-            for position, queue in enumerate(wanted)
-        }
-        _QUEUES_OF.update({queue.int_ptr: self for queue in self._in_order})
-
-    def finish(self) -> None:
-        """Wait until every queue has done its work."""
-        for queue in self._in_order:
-            queue.finish()
-
-    def __getitem__(self, key: str | int) -> cl.CommandQueue:
-        if isinstance(key, int) and -len(self) <= key < len(self):
-            return self._in_order[key]
-        return self._by_key[key]
-
-    def __iter__(self) -> Iterator[str | int]:
-        return iter(self._by_key)
-
-    def __len__(self) -> int:
-        return len(self._in_order)
-
-    def __repr__(self) -> str:
-        return f"<Queues {', '.join(map(str, self))}>"
-
-
-_QUEUES_OF: WeakValueDictionary[int, Queues] = WeakValueDictionary()  # by each one's handle
-
-
-def _properties(queue: Queue) -> Any:
-    bits = cl.command_queue_properties
-    return (
-        queue.profiling * bits.PROFILING_ENABLE
-        | queue.out_of_order * bits.OUT_OF_ORDER_EXEC_MODE_ENABLE
-    )
-
-
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Binding:
     """What `roles[name]` gives. It never changes, and stays usable after the role has moved.
 
-    Of a role with several devices, the attributes are those of the first of its `members`.
+    Of a role with several devices, the attributes are those of the first of its `members`. Only
+    `settings` is not: reading a setting on which the members differ raises `PolicyError`.
     """
 
     name: str
@@ -118,7 +76,7 @@ class Binding:
 
     @property
     def allocator(self) -> MemoryPool:
-        """A memory pool for `queue`, to give to pyopencl's arrays."""
+        """A memory pool for pyopencl's arrays. It reuses memory only while that is safe."""
         process.refuse_if_forked()
         return self._spares.pool_for(self.queue)
 
@@ -131,17 +89,15 @@ class Binding:
         return self._library().program(name, defines or {}).program
 
     def take(self, array: Array | NDArray[Any]) -> Array:
-        """Return the array's values as of now, on this role. Copies unless it is on `queue`."""
-        from ..mapping.arrays import moved_to
+        """Return a copy of the array on this role, with its values as of now."""
+        from ..mapping.arrays import copied_to
 
         process.refuse_if_forked()
         source = getattr(array, "queue", None)
-        if isinstance(source, cl.CommandQueue) and source.int_ptr in _QUEUES_OF:
-            # Its role may have launched a kernel on it through any of its other queues.
-            for queue in _QUEUES_OF[source.int_ptr].values():
-                if queue != source:
-                    queue.finish()
-        return moved_to(self.queue, array)
+        if isinstance(source, cl.CommandQueue) and (queues := owner_of(source)):
+            # The array's role may have launched a kernel on it through any of its queues.
+            queues.finish()
+        return copied_to(self.queue, array)
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
         """Return a NumPy array in pinned memory, which `map` need not stage."""
@@ -191,15 +147,19 @@ class Binding:
         """Cut the arrays along axis 0 and call `work(lane, *chunks)` on all of the role's devices.
 
         `work` runs on several threads, and gets pyopencl Arrays, inputs first. They are copies,
-        and outputs start as zeros. `progress(done, total)` counts rows. `timeline` names a file
-        for Perfetto.
+        and outputs start as zeros. It writes to the outputs, or returns an array for each.
+        `progress(done, total)` counts rows. `timeline` names a file for Perfetto.
         """
         from ..mapping.run import MapDevice, run_map
 
         devices = [
-            MapDevice(m.facts, m._shared, m.queues.finish, m._borrowed_lane) for m in self.members
+            MapDevice(m.facts, m._shared, m.queues.finish, m._borrowed_lane, m._helper_program)
+            for m in self.members
         ]
         run_map(devices, work, inputs, outputs, chunk_rows, progress, timeline)
+
+    def _helper_program(self, source: str) -> cl.Program | None:
+        return self._library().helper(source)
 
     @contextmanager
     def _borrowed_lane(self) -> Iterator[Lane]:
@@ -209,7 +169,8 @@ class Binding:
         except IndexError:
             lane = Lane(self.context, self.device)
         lane._member = self
-        yield lane
+        with queue_count(self.context).one_more():
+            yield lane
         lane._member = None  # or it would keep the binding, and so itself, alive
         self._spares.lanes.append(lane)
 
@@ -226,7 +187,7 @@ class Spares:
         self._pools: dict[int, MemoryPool] = {}
 
     def pool_for(self, queue: cl.CommandQueue) -> MemoryPool:
-        from ..mapping.pool import Pool
+        from .pool import Pool
 
         if queue.int_ptr not in self._pools:
             self._pools.setdefault(queue.int_ptr, Pool(queue))
@@ -242,11 +203,11 @@ class Lane:
     """What `work` launches with in `map`. `rows` is the slice of the chunk in hand."""
 
     def __init__(self, context: cl.Context, device: cl.Device) -> None:
+        from ..mapping.channels import LaneBuffers
+
         self.context, self.queue = context, cl.CommandQueue(context, device)
         self.rows = slice(0, 0)
-        # A lane keeps its buffers between calls. Both are by the operand's position in the job.
-        self.device_buffers: dict[int, cl.Buffer] = {}
-        self.staging_buffers: dict[int, NDArray[Any]] = {}
+        self.buffers = LaneBuffers()
         self._member: Binding | None = None
         self._kernels: dict[tuple[BuiltProgram, str], cl.Kernel] = {}
 

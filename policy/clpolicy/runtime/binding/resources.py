@@ -13,7 +13,8 @@ from ...language.model import Policy, Role
 from ..choosing.loop import Chooser
 from ..drivers.trials import Trial
 from ..opencl.process import SharedContext
-from .binding import Binding, Queues, Spares
+from .binding import Binding, Spares
+from .queues import Queues
 
 if TYPE_CHECKING:
     from ..leases.holder import LeaseHolder
@@ -81,7 +82,11 @@ class Resources:
             return members[0]
         key = chooser, tuple(members)
         if key not in self._bindings:
-            self._bindings[key] = replace(members[0], _members=tuple(members))
+            from .settings import common_settings  # Most roles have one device.
+
+            first = members[0]
+            settings = common_settings(first.name, [member.settings for member in members])
+            self._bindings[key] = replace(first, settings=settings, _members=tuple(members))
         return self._bindings[key]
 
     def commit(self) -> None:

@@ -17,7 +17,7 @@ from ...evaluation.demands import Tuning
 from ...evaluation.plan import NoDeviceError
 from ...progress import progress_bar
 from ...text import printable, quote
-from ..opencl.patches import events_in, raise_if_failed, watching
+from ..opencl.watching import Watch, events_in, raise_if_failed
 from .binder import Binder, BindResult
 from .binding import Binding
 from .tunings import Timing, TuningTask
@@ -181,9 +181,10 @@ def _combinations(settings: Mapping[str, Iterable[object]]) -> list[dict[str, ob
 
 def _run(work: Work, binding: Binding) -> float:
     binding.queues.finish()
+    watch = Watch(threading.RLock())
     began = perf_counter()
     try:
-        with watching(threading.RLock()) as launches:
+        with watch as launches:
             result = work(binding)
     finally:
         binding.queues.finish()

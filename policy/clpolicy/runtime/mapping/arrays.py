@@ -19,47 +19,59 @@ class ArrayError(PolicyError, ValueError):
     """Arrays that cannot be used as they were given."""
 
 
-def moved_to(queue: cl.CommandQueue, array: cl_array.Array | NDArray[Any]) -> cl_array.Array:
-    """Return the array's values as of now, on this queue."""
+def copied_to(queue: cl.CommandQueue, array: cl_array.Array | NDArray[Any]) -> cl_array.Array:
+    """Return a copy of the array on this queue, with its values as of now."""
     if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
         return cl_array.to_device(queue, np.asarray(array, native(array.dtype), order="C"))
     if not isinstance(array, cl_array.Array):
         raise ArrayError(f"`take` needs a pyopencl or NumPy array, not {type(array).__name__}")
-    if array.queue == queue:
-        cl.enqueue_barrier(queue, wait_for=array.events)  # they may be of other queues
-        return array
     if not array.size:
         return cl_array.empty(queue, array.shape, array.dtype)
-    assert array.context is not None
-    source = array.queue or cl.CommandQueue(array.context)
-    source.finish()  # kernels that were launched by hand are not among the array's events
-    array.finish()
-    if array.context != queue.context or not array.flags.forc or not _is_in_a_buffer(array):
-        return _copied_through_the_host(source, queue, array)
-    # On the source's queue, since the target's may be busy for long.
+    if array.context != queue.context or not array.flags.forc or not is_in_a_buffer(array):
+        values = copied_to_the_host(array)
+        return cl_array.to_device(queue, values if values.flags.forc else values.copy())
     copy = cl_array.Array(queue, array.shape, array.dtype, strides=array.strides)
-    buffers = cast(tuple[cl.Buffer, cl.Buffer], (copy.base_data, array.base_data))
-    cl.enqueue_copy(source, *buffers, byte_count=array.nbytes, src_offset=array.offset).wait()
+    # The copy runs on the source's queue, since the target's may be busy for long.
+    enqueue_copy_of(finished_queue_of(array), array, copy).wait()
     return copy
 
 
-def _is_in_a_buffer(array: cl_array.Array) -> bool:
-    """Whether it is in a buffer, pooled or not, and not in shared virtual memory."""
+def finished_queue_of(array: cl_array.Array) -> cl.CommandQueue:
+    """Wait until the array holds its values, and return a queue that can read them."""
+    assert array.context is not None
+    queue = array.queue or cl.CommandQueue(array.context)
+    queue.finish()  # Kernels that were launched by hand are not among the array's events.
+    # `Array.finish` would also clear the list, under other threads that read the same array.
+    for event in array.events.copy():
+        event.wait()
+    return queue
+
+
+def enqueue_copy_of(
+    queue: cl.CommandQueue, source: cl_array.Array, target: cl_array.Array
+) -> cl.Event:
+    """Copy the bytes of a contiguous array to the start of another's buffer, in one context."""
+    buffers = cast(tuple[cl.Buffer, cl.Buffer], (target.base_data, source.base_data))
+    return cl.enqueue_copy(queue, *buffers, byte_count=source.nbytes, src_offset=source.offset)
+
+
+def is_in_a_buffer(array: cl_array.Array) -> bool:
+    """Return True if the array is in a buffer, pooled or not, and not in shared virtual memory."""
     return isinstance(array.base_data, cl.MemoryObjectHolder)
 
 
-def _copied_through_the_host(
-    source: cl.CommandQueue, queue: cl.CommandQueue, array: cl_array.Array
-) -> cl_array.Array:
+def copied_to_the_host(array: cl_array.Array) -> NDArray[Any]:
+    """Return the values of an array that is not empty. Unlike `Array.get`, it takes any strides."""
+    # Fetch all bytes from the lowest item to the highest. A negative stride reaches backwards.
     reaches = [stride * (n - 1) for stride, n in zip(array.strides, array.shape, strict=True)]
-    first = sum(reach for reach in reaches if reach < 0)
-    size, start = sum(map(abs, reaches)) + array.dtype.itemsize, array.offset + first
-    skipped = start if _is_in_a_buffer(array) else 0  # SVM is copied from its start
-    span = np.empty(start - skipped + size, np.uint8)
-    extent = {"src_offset": skipped} if skipped else {}
-    cl.enqueue_copy(source, span, cast(cl.Buffer, array.base_data), **extent)  # type: ignore[call-overload]
-    view = np.ndarray(array.shape, array.dtype, span, array.offset - skipped, array.strides)
-    return cl_array.to_device(queue, view if view.flags.forc else view.copy())
+    start = array.offset + sum(reach for reach in reaches if reach < 0)
+    end = array.offset + sum(reach for reach in reaches if reach > 0) + array.dtype.itemsize
+    if not is_in_a_buffer(array):
+        start = 0  # pyopencl copies shared virtual memory only from its start.
+    span = np.empty(end - start, np.uint8)
+    extent = {"src_offset": start} if start else {}
+    cl.enqueue_copy(finished_queue_of(array), span, cast(cl.Buffer, array.base_data), **extent)  # type: ignore[call-overload]
+    return np.ndarray(array.shape, array.dtype, span, array.offset - start, array.strides)
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -1,4 +1,10 @@
-"""The arrays of one call of `map`, checked."""
+"""The arrays of one call of `map`, checked and sorted into buffers.
+
+* A *row* is one index along axis 0, and a *chunk* is a run of rows that `work` gets at once.
+* An *argument* is one of the caller's inputs or outputs, as `work` gets it.
+* An *operand* is what one buffer holds. That is one argument, except for an array *in place*,
+  which is an output and an input at once. Its two arguments share an operand.
+"""
 
 from __future__ import annotations
 
@@ -18,19 +24,25 @@ _MOST_OVERLAP_WORK = 100_000
 class Operand(NamedTuple):
     """The arrays that share one buffer: an input, an output, or an output and its inputs."""
 
-    sources: tuple[NDArray[Any], ...]  # copied in before `work`
-    target: NDArray[Any] | None  # copied out after it
+    sources: tuple[NDArray[Any], ...]  # These are copied in before `work`.
+    target: NDArray[Any] | None  # This is copied out after it.
     row_bytes: int
-    starts_zeroed: bool  # since the sources do not fill it
-    is_direct: bool  # a card can copy from or to the array's own memory at full speed
+    starts_zeroed: bool  # The sources do not fill the buffer, as there are none or they have gaps.
+    is_plain: bool  # A device can copy the array's bytes as they lie.
+    is_locked: bool  # The array's pages are pinned or locked, so a card copies them at full speed.
+
+    def bytes_of(self, rows: slice) -> NDArray[np.uint8]:
+        """Return the memory of these rows of a plain operand."""
+        array = self.sources[0] if self.target is None else self.target
+        return array[rows].reshape(-1).view(np.uint8)
 
 
 class Argument(NamedTuple):
     """One of the Arrays that `work` gets."""
 
-    operand: int  # its position in the job
+    operand: int  # The position of its operand in the job.
     row_shape: tuple[int, ...]
-    dtype: np.dtype[Any]  # as the device sees it
+    dtype: np.dtype[Any]  # This is in the device's byte order.
 
 
 class Job(NamedTuple):
@@ -38,7 +50,8 @@ class Job(NamedTuple):
 
     rows: int
     operands: list[Operand]
-    arguments: list[Argument]  # the inputs, then the outputs
+    inputs: list[Argument]
+    outputs: list[Argument]
 
     @property
     def row_bytes(self) -> int:
@@ -76,20 +89,24 @@ def job_of(inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> J
         Argument(positions[owners[name]], array.shape[1:], native(array.dtype))
         for name, array in arrays.items()
     ]
-    return Job(len(next(iter(arrays.values()))), operands, arguments)
+    rows = len(next(iter(arrays.values())))
+    return Job(rows, operands, arguments[: len(given)], arguments[len(given) :])
 
 
 def _operand(sources: list[NDArray[Any]], target: NDArray[Any] | None) -> Operand:
     array = sources[0] if target is None else target
-    # An array in place is staged, so that it is overwritten only once its chunk has succeeded.
+    # An array in place does not count as plain. It is staged, so that its rows are overwritten
+    # only once their chunk has succeeded, and another device can still take over.
     is_in_place = bool(sources) and target is not None
-    is_plain = array.flags.c_contiguous and array.dtype == native(array.dtype) and _is_solid(array)
+    has_plain_items = array.dtype == native(array.dtype) and _is_solid(array)
+    is_plain = array.flags.c_contiguous and has_plain_items and not is_in_place
     return Operand(
         tuple(sources),
         target,
         row_bytes=math.prod(array.shape[1:]) * array.itemsize,
         starts_zeroed=not any(map(_is_solid, sources)),
-        is_direct=is_plain and not is_in_place and (is_pinned(array) or is_locked(array)),
+        is_plain=is_plain,
+        is_locked=is_plain and (is_pinned(array) or is_locked(array)),
     )
 
 

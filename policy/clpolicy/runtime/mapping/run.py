@@ -1,4 +1,9 @@
-"""One call of `map`: a thread for each lane, until the rows are done or something stops them."""
+"""One call of `map`: a thread for each lane, until the rows are done or something stops them.
+
+A *lane* is a thread with a queue and buffers of its own. It takes a chunk from the `Schedule`, has
+its `ChunkMover` carry that through `work`, and takes the next. Each device has several lanes, so
+that one chunk's transfers overlap another's kernel.
+"""
 
 from __future__ import annotations
 
@@ -18,14 +23,15 @@ from pyopencl.array import Array
 from ...errors import warn
 from ...facts.table import Facts
 from ...text import printable
-from ..opencl.patches import events_in, raise_if_failed, watching
 from ..opencl.process import SharedContext, refuse_if_forked
+from ..opencl.watching import Watch, events_in, raise_if_failed
 from .arrays import ArrayError
+from .channels import COPY_SOURCE, Lane
 from .job import Job, job_of
-from .mover import ChunkMover, Lane
-from .pool import LaneThread
+from .mover import ChunkMover
+from .results import store_results
 from .schedule import ChunkSizing, Schedule
-from .sizing import sizings_of
+from .sizing import gains_by_copy_kernels, sizings_of
 from .timeline import Timeline
 
 Progress = Callable[[int, int], object]
@@ -36,8 +42,19 @@ class MapDevice(NamedTuple):
 
     facts: Facts
     shared: SharedContext
-    finish_queues: Callable[[], None]
+    finish_queues: Callable[[], None]  # These are the role's queues, and not the lanes'.
     borrow_lane: Callable[[], AbstractContextManager[Lane]]
+    build: Callable[[str], cl.Program | None]  # It gives None if it cannot build the source.
+
+
+class _Seat(NamedTuple):
+    """What one lane works with."""
+
+    member: MapDevice
+    sizing: ChunkSizing
+    copier: cl.Program | None  # See `channel_for`.
+    device_number: int  # This and the next number are the lane's place in the timeline.
+    lane_number: int
 
 
 def run_map(
@@ -49,13 +66,15 @@ def run_map(
     progress: Progress | None,
     timeline_path: str | os.PathLike[str] | None,
 ) -> None:
+    """Do all that `Binding.map` promises, on these members of a role."""
     refuse_if_forked()
     job = job_of(inputs, outputs)
     if chunk_rows is not None and operator.index(chunk_rows) < 1:
         raise ArrayError(f"chunk_rows must be at least 1, not {chunk_rows}")
     with ExitStack() as files:
         timeline = None
-        if timeline_path is not None:  # opened first, so that a bad path does not waste the job
+        if timeline_path is not None:
+            # The file is opened first, so that a bad path does not waste the job.
             timeline = Timeline()
             file = files.enter_context(Path(timeline_path).open("w", encoding="utf-8"))
             files.callback(timeline.write, file)
@@ -81,84 +100,99 @@ class _Run:
         self._failures: dict[Facts, cl.Error] = {}
 
     def run(self, chunk_rows: int | None) -> None:
-        members = self._members
-        for member in members:  # `work` may use what the caller has put on any of them
-            with suppress(cl.Error):  # which its own lanes will meet
+        """Run all chunks. Raises what stopped the job, and warns of each device that failed."""
+        # `work` may use what the caller has put on any member's queues.
+        for member in self._members:
+            with suppress(cl.Error):  # The member's own lanes will meet the error.
                 member.finish_queues()
-        devices = [member.facts for member in members]
-        sizings = sizings_of(devices, self._job, chunk_rows, bool(self._progress))
-        self._schedule = Schedule(self._job.rows, sizings)
-        lanes: list[Callable[[], None]] = []
-        for device, (member, sizing) in enumerate(zip(members, sizings, strict=True), start=1):
-            if self._timeline:
-                self._timeline.name_device(device, f"{member.facts.name} ({member.facts.id})")
-            lanes += [
-                partial(self._lane, member, sizing, (device, len(lanes) + number + 1))
-                for number in range(sizing.lanes)
-            ]
-        self._run_all(lanes)
+        self._run_all(self._seats(chunk_rows))
         if self._schedule.error is not None:
             raise self._schedule.error
         for facts, failure in self._failures.items():
             subject = f"{facts.name} ({facts.id})"
             warn(printable(f"{subject} failed, and its rows went to the other devices: {failure}"))
 
-    def _run_all(self, lanes: list[Callable[[], None]]) -> None:
-        # Not an executor, which refuses work once the main thread has ended.
-        threads = [LaneThread(target=lane, name="clpolicy-lane") for lane in lanes]
+    def _seats(self, chunk_rows: int | None) -> list[_Seat]:
+        """Make the schedule, and return a seat for each lane of each member."""
+        members, job = self._members, self._job
+        copiers = [_copier_for(member, job) for member in members]
+        devices = [member.facts for member in members]
+        by_kernels = [copier is not None for copier in copiers]
+        sizings = sizings_of(devices, by_kernels, job, chunk_rows, bool(self._progress))
+        self._schedule = Schedule(job.rows, sizings)
+        seats: list[_Seat] = []
+        for index, member in enumerate(members):
+            if self._timeline:
+                self._timeline.name_device(index + 1, f"{member.facts.name} ({member.facts.id})")
+            for _ in range(sizings[index].lanes):
+                seats.append(
+                    _Seat(member, sizings[index], copiers[index], index + 1, len(seats) + 1)
+                )
+        return seats
+
+    def _run_all(self, seats: list[_Seat]) -> None:
+        # An executor will not do, since it refuses work once the main thread has ended.
+        threads = [
+            threading.Thread(target=self._lane, args=[seat], name="clpolicy-lane") for seat in seats
+        ]
         try:
             for thread in threads:
                 thread.start()
             self._schedule.wait_until_over()
-        except BaseException as error:  # Ctrl-C
+        except BaseException as error:  # This is how Ctrl-C arrives.
             self._schedule.stop(error)
             raise
         finally:
             for thread in filter(threading.Thread.is_alive, threads):
                 thread.join()
 
-    def _lane(self, member: MapDevice, sizing: ChunkSizing, place: tuple[int, int]) -> None:
-        """Move chunks until none is left. `place` is this thread's row in the timeline."""
-        rows = slice(0, 0)
+    def _lane(self, seat: _Seat) -> None:
+        """Move chunks until none is left. If the device fails, give its chunk to the others."""
+        member, sizing, schedule = seat.member, seat.sizing, self._schedule
+        unfinished = slice(0, 0)
         try:
-            member.finish_queues()
-            with member.borrow_lane() as lane, _profiling(lane, bool(self._timeline)):
-                mover = ChunkMover(lane, member.facts, self._job, sizing.most)
-                while taken := self._schedule.take(sizing):
-                    rows = taken
-                    sleep_while_waiting = not sizing.is_host and self._schedule.is_host_working()
-                    timing = mover.move(
-                        rows, partial(self._launch, member, lane), sleep_while_waiting
-                    )
-                    self._schedule.done(sizing, rows, (timing.ended - timing.began) / 1e9)
+            with member.borrow_lane() as lane, _using(lane, is_profiling=bool(self._timeline)):
+                mover = ChunkMover(lane, member.facts, self._job, sizing.most, seat.copier)
+                launch = partial(self._launch, member, lane, Watch(member.shared.arguments_lock))
+                while rows := schedule.take(sizing):
+                    unfinished = rows
+                    sleep_while_waiting = not sizing.is_host and schedule.is_host_working()
+                    timing = mover.move(rows, launch, sleep_while_waiting)
+                    unfinished = slice(0, 0)
+                    schedule.done(sizing, rows, (timing.ended - timing.began) / 1e9)
                     if self._timeline:
-                        self._timeline.add(*place, rows, timing)
-                    count, rows = rows.stop - rows.start, slice(0, 0)
-                    self._report(count)
+                        self._timeline.add(seat.device_number, seat.lane_number, rows, timing)
+                    self._report(rows.stop - rows.start)
         except cl.Error as error:
             self._failures.setdefault(member.facts, error)
-            self._schedule.give_back(sizing, rows, error)
+            schedule.give_back(sizing, unfinished, error)
         except BaseException as error:
-            self._schedule.stop(error)
+            schedule.stop(error)
 
-    def _launch(self, member: MapDevice, lane: Lane, chunks: list[Array]) -> list[cl.Event]:
+    def _launch(
+        self, member: MapDevice, lane: Lane, watch: Watch, inputs: list[Array], outputs: list[Array]
+    ) -> list[cl.Event]:
         """Call `work`, and wait for all that it has enqueued anywhere but on the lane's queue."""
         try:
-            with watching(member.shared.arguments_lock) as launches:
-                result = self._work(lane, *chunks)
+            with watch as launches:
+                returned = self._work(lane, *inputs, *outputs)
         except BaseException as error:
             if not _is_the_devices_fault(error):
                 self._schedule.stop(error)
             raise
         finally:
-            for other in self._members:
-                if other is not member and other.shared is member.shared:
-                    with suppress(cl.Error):  # which its own lanes will meet
-                        other.finish_queues()
-            member.finish_queues()
-        events = list(dict.fromkeys([*launches, *events_in([result, *chunks])]))
+            self._finish_queues_in_reach(member)
+        events = list(dict.fromkeys([*launches, *events_in([returned, *inputs, *outputs])]))
         raise_if_failed([event for event in events if event.command_queue != lane.queue])
-        return events
+        return events + store_results(returned, outputs, lane.queue)
+
+    def _finish_queues_in_reach(self, member: MapDevice) -> None:
+        """Finish the role's queues in this member's context, since `work` may have used any."""
+        for other in self._members:
+            if other is not member and other.shared is member.shared:
+                with suppress(cl.Error):  # The other's own lanes will meet the error.
+                    other.finish_queues()
+        member.finish_queues()
 
     def _report(self, rows: int) -> None:
         if self._progress:
@@ -166,18 +200,26 @@ class _Run:
                 self._done += rows
                 try:
                     self._progress(self._done, self._job.rows)
-                except BaseException as error:  # no device's fault, whatever its class
+                except BaseException as error:  # It is no device's fault, whatever its class.
                     self._schedule.stop(error)
 
 
+def _copier_for(member: MapDevice, job: Job) -> cl.Program | None:
+    """Return the program with which the member copies its chunks, or None if it needs none."""
+    if gains_by_copy_kernels(member.facts, job):
+        return member.build(COPY_SOURCE)
+    return None
+
+
 @contextmanager
-def _profiling(lane: Lane, is_wanted: bool) -> Iterator[None]:
-    """Give the lane a queue that times its commands, if that is wanted, until the block ends."""
+def _using(lane: Lane, is_profiling: bool) -> Iterator[None]:
+    """Finish the lane's queue after the block. If asked, it is one that times its commands."""
     plain = lane.queue
-    if is_wanted:
+    if is_profiling:
         enable = cl.command_queue_properties.PROFILING_ENABLE
         lane.queue = cl.CommandQueue(lane.context, plain.device, enable)
     yield
+    lane.queue.finish()
     lane.queue = plain
 
 

@@ -33,7 +33,7 @@ class SharedContext:
         self.devices = {device.int_ptr: device for device in devices}  # by handle
         self.programs: dict[Hashable, Any] = {}  # filled and read by `programs/building.py`
         self.build_lock = threading.Lock()
-        self.arguments_lock = threading.RLock()  # see `patches.watching`
+        self.arguments_lock = threading.RLock()  # see `watching.Watch`
 
 
 class _State:

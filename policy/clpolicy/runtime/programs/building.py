@@ -19,13 +19,12 @@ from ..drivers.jobs import ProgramLoad, Result
 from ..drivers.trials import Trial, Trials
 from ..opencl.capi import Api, DriverError
 from ..opencl.devices import Device
+from ..opencl.kernels import CheckedKernel, making_kernels
 from ..opencl.loader import loader_library, pyopencl_folder
 from ..opencl.process import SharedContext
 from .options import build_options, include_options
 from .snapshots import as_it_was_read
 from .sources import content_of, source_of
-
-_making_kernels = threading.Lock()  # pyopencl generates and caches Python code for each
 
 
 class Target(NamedTuple):
@@ -63,8 +62,8 @@ class BuiltProgram:
         return kernels[name]
 
     def new_kernel(self, name: str) -> cl.Kernel:
-        with _making_kernels:
-            return cl.Kernel(self.program, name)
+        with making_kernels:
+            return CheckedKernel(self.program, name)
 
 
 def build(

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import pyopencl as cl
+
 from ...errors import BuildError, NoVariantError, PolicyError, warn
 from ...evaluation.variants import Form, form_of_variant, obstacles
-from ...language.model import Variant
+from ...language.model import INLINE_FILE, Variant
 from ...text import indented_log, printable, quote
 from ...typos import did_you_mean
 from .building import BuiltProgram, Target, build
@@ -48,6 +50,22 @@ class Library:
         if (key := _key(name, defines)) not in self._built:
             self._built[key], _ = self._first_usable(name, defines)
         return self._built[key]
+
+    def helper(self, source: str) -> cl.Program | None:
+        """Build a program of clpolicy's own. Returns None if the device cannot be relied on to.
+
+        The health check does not try the compiler for a role that has only binaries, and a broken
+        compiler can end the process.
+        """
+        facts = self._target.facts
+        variants = [variant for name in self.paths for variant in self._programs[name]]
+        forms = {form_of_variant(variant) for variant in variants if not obstacles(variant, facts)}
+        if facts.compiler_available is False or (forms and Form.SOURCE not in forms):
+            return None
+        try:
+            return build(Variant((Path(INLINE_FILE),), source=source), self._target, {}, {}).program
+        except BuildError:
+            return None
 
     def _first_usable(self, name: str, defines: Mapping[str, object]) -> tuple[BuiltProgram, Path]:
         """Build the first variant that works. Raises `BuildError` with every variant's reason."""

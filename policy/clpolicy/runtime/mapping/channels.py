@@ -1,0 +1,262 @@
+"""Carrying one operand's rows between the caller's arrays and a device.
+
+`work` never sees the caller's memory, so every chunk is copied in and out. A *channel* does that
+for one operand on one lane. The fastest way depends on the device and on the array:
+
+* `_Direct`: a card copies straight from and to an array whose pages are pinned or locked.
+* `_Staged`: for any other array, the lane's thread copies the rows through a *stage*, which is a
+  pinned piece of host memory.
+* `_Shared`: a device that shares the host's memory works in the stage itself.
+* `_ByKernels`: a CPU with many cores copies with a kernel. All cores then work on one small chunk,
+  which stays in the cache from its copy in to its copy out.
+
+`mover.py` takes a channel through four steps for each chunk: `stage`, `upload`, `download` and
+`unstage`. The middle two only enqueue commands. No copy blocks, because NVIDIA's driver runs one
+blocking copy at a time, so that uploads and downloads would no longer overlap.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from ...facts.table import Facts
+from ..opencl.kernels import making_kernels
+from .arrays import native, pinned_bytes
+from .job import Operand
+
+_ZEROS = np.zeros(4, np.uint32)  # Drivers fill a buffer faster with a wide pattern.
+_BYTES_OF_A_WORK_ITEM = 2**16
+
+# A struct of bytes needs no alignment, and compilers copy it with their widest moves. They do
+# worse with `vload16` (PoCL) and with a plain loop over bytes (Intel).
+COPY_SOURCE = f"#define SHARE {_BYTES_OF_A_WORK_ITEM}\n" + """
+typedef struct { uchar bytes[64]; } line;
+
+// Copies `size` bytes, or writes zeros if `from` is null.
+kernel void copy(global uchar *to, global const uchar *from, ulong size) {
+    const line zeros = {{0}};
+    ulong at = (ulong)get_global_id(0) * SHARE, end = at + SHARE < size ? at + SHARE : size;
+    if (from)
+        for (; at + sizeof(line) <= end; at += sizeof(line))
+            *(global line *)(to + at) = *(global const line *)(from + at);
+    else
+        for (; at + sizeof(line) <= end; at += sizeof(line))
+            *(global line *)(to + at) = zeros;
+    for (; at < end; at++)
+        to[at] = from ? from[at] : 0;
+}
+"""  # fmt: skip
+
+
+@dataclass
+class LaneBuffers:
+    """What a lane keeps from one call of `map` to the next. The keys are positions of operands."""
+
+    on_device: dict[int, cl.Buffer] = field(default_factory=dict)
+    stages: dict[int, NDArray[np.uint8]] = field(default_factory=dict)
+    copy_kernel: cl.Kernel | None = None
+
+
+class Lane(Protocol):
+    """A queue with its buffers, through which one thread sends one chunk at a time."""
+
+    context: cl.Context
+    queue: cl.CommandQueue
+    rows: slice
+    buffers: LaneBuffers
+
+
+class Channel:
+    """The steps of every channel. This base class serves an operand whose rows have no bytes."""
+
+    def __init__(self, lane: Lane, device: Facts, operand: Operand, slot: int, rows: int) -> None:
+        """Prepare for chunks of up to `rows` rows. `slot` is the operand's position in the job."""
+        self.operand = operand
+        self.buffer: cl.Buffer | None = None  # It holds the chunk once `upload` has been called.
+        self._lane, self._device, self._slot = lane, device, slot
+        self._capacity = rows * operand.row_bytes
+
+    def stage(self) -> None:
+        """Do the host's part before the upload of the lane's rows."""
+
+    def upload(self) -> list[cl.Event]:
+        """Enqueue what brings the rows, or an output's zeros, into `buffer`."""
+        return []
+
+    def download(self) -> list[cl.Event]:
+        """Enqueue what brings an output's rows back."""
+        return []
+
+    def unstage(self) -> None:
+        """Do the host's part after the download of an output has ended."""
+
+    def _size(self) -> int:
+        """Return the number of bytes in the lane's rows."""
+        rows = self._lane.rows
+        return int(rows.stop - rows.start) * self.operand.row_bytes
+
+    def _device_buffer(self) -> cl.Buffer:
+        """Return the lane's buffer for this operand, which is made anew if it is too small."""
+        buffers = self._lane.buffers.on_device
+        size = _rounded_up(self._capacity)
+        if self._slot not in buffers or buffers[self._slot].size < size:
+            buffers[self._slot] = cl.Buffer(self._lane.context, cl.mem_flags.READ_WRITE, size)
+        return buffers[self._slot]
+
+
+def channel_for(
+    lane: Lane, device: Facts, operand: Operand, slot: int, rows: int, copier: cl.Program | None
+) -> Channel:
+    """Return the fastest channel. `copier` is `COPY_SOURCE`, built, if kernels are to copy."""
+    kind: type[Channel]
+    if operand.row_bytes == 0:
+        kind = Channel
+    elif copier is not None:
+        kind = _ByKernels
+        if lane.buffers.copy_kernel is None:
+            lane.buffers.copy_kernel = _copy_kernel_of(copier)
+    elif device.unified_memory:
+        kind = _Shared
+    elif operand.is_locked:
+        kind = _Direct
+    else:
+        kind = _Staged
+    return kind(lane, device, operand, slot, rows)
+
+
+class _Direct(Channel):
+    """The driver copies between the array's own memory and a buffer on the device."""
+
+    def upload(self) -> list[cl.Event]:
+        queue = self._lane.queue
+        if self.buffer is None:
+            self.buffer = self._device_buffer()
+        if self.operand.sources:
+            return [cl.enqueue_copy(queue, self.buffer, self._host_bytes(), is_blocking=False)]
+        if (self._device.version_text or "").startswith(("OpenCL 1.0", "OpenCL 1.1")):
+            zeros = np.zeros(self._size(), np.uint8)  # These versions cannot fill a buffer.
+            return [cl.enqueue_copy(queue, self.buffer, zeros, is_blocking=False)]
+        return [cl.enqueue_fill_buffer(queue, self.buffer, _ZEROS, 0, _rounded_up(self._size()))]
+
+    def download(self) -> list[cl.Event]:
+        assert self.buffer is not None
+        queue = self._lane.queue
+        return [cl.enqueue_copy(queue, self._host_bytes(), self.buffer, is_blocking=False)]
+
+    def _host_bytes(self) -> NDArray[np.uint8]:
+        """Return the host memory that the driver is given for the lane's rows."""
+        return self.operand.bytes_of(self._lane.rows)
+
+
+class _Staged(_Direct):
+    """The driver is given a stage, and the lane's thread copies between that and the arrays."""
+
+    def stage(self) -> None:
+        if not self.operand.sources:
+            return
+        if self.operand.starts_zeroed:
+            self._zero_the_stage()
+        for source in self.operand.sources:
+            chunk = source[self._lane.rows]
+            np.copyto(self._stage_like(chunk), chunk)
+
+    def unstage(self) -> None:
+        assert self.operand.target is not None
+        chunk = self.operand.target[self._lane.rows]
+        np.copyto(chunk, self._stage_like(chunk))
+
+    def _host_bytes(self) -> NDArray[np.uint8]:
+        stages = self._lane.buffers.stages
+        if self._slot not in stages or stages[self._slot].size < self._capacity:
+            stages[self._slot] = pinned_bytes(self._lane.queue, self._capacity)
+        return stages[self._slot][: self._size()]
+
+    def _stage_like(self, chunk: NDArray[Any]) -> NDArray[Any]:
+        """Return the stage with the chunk's shape and type, in C order and native byte order."""
+        return np.ndarray(chunk.shape, native(chunk.dtype), self._host_bytes())
+
+    def _zero_the_stage(self) -> None:
+        stage = self._host_bytes()
+        ctypes.memset(stage.ctypes.data, 0, stage.size)
+
+
+class _Shared(_Staged):
+    """The device works in the stage, through a buffer that is made over it for each chunk."""
+
+    def stage(self) -> None:
+        if not self.operand.sources:
+            self._zero_the_stage()
+        super().stage()
+
+    def upload(self) -> list[cl.Event]:
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+        self.buffer = cl.Buffer(self._lane.context, flags, hostbuf=self._host_bytes())
+        return []
+
+    def download(self) -> list[cl.Event]:
+        assert self.buffer is not None
+        self._mapping, event = _enqueue_map(self._lane.queue, self.buffer)
+        return [event]
+
+    def unstage(self) -> None:
+        super().unstage()
+        self._mapping.release(self._lane.queue)
+
+
+class _ByKernels(Channel):
+    """A kernel copies between a buffer over the array's own rows and a buffer of the lane's."""
+
+    def upload(self) -> list[cl.Event]:
+        if self.buffer is None:
+            self.buffer = self._device_buffer()
+        source = self._over_the_rows(cl.mem_flags.READ_ONLY) if self.operand.sources else None
+        return [self._enqueue_copy(self.buffer, source)]
+
+    def download(self) -> list[cl.Event]:
+        target = self._over_the_rows(cl.mem_flags.WRITE_ONLY)
+        copied = self._enqueue_copy(target, self.buffer)
+        self._mapping, mapped = _enqueue_map(self._lane.queue, target)
+        return [copied, mapped]
+
+    def unstage(self) -> None:
+        self._mapping.release(self._lane.queue)
+
+    def _over_the_rows(self, access: int) -> cl.Buffer:
+        memory = self.operand.bytes_of(self._lane.rows)
+        return cl.Buffer(self._lane.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+
+    def _enqueue_copy(self, target: cl.Buffer, source: cl.Buffer | None) -> cl.Event:
+        kernel, size = self._lane.buffers.copy_kernel, self._size()
+        assert kernel is not None
+        work_items = -(-size // _BYTES_OF_A_WORK_ITEM)
+        return kernel(self._lane.queue, (work_items,), (1,), target, source, size)
+
+
+def _copy_kernel_of(program: cl.Program) -> cl.Kernel:
+    with making_kernels:
+        kernel = cl.Kernel(program, "copy")
+        # pyopencl takes ten times as long over a number whose type it must find out.
+        kernel.set_scalar_arg_dtypes([None, None, np.uint64])
+    return kernel
+
+
+def _enqueue_map(queue: cl.CommandQueue, buffer: cl.Buffer) -> tuple[cl.MemoryMap, cl.Event]:
+    """Map a buffer that lies over host memory, since only that brings the memory up to date.
+
+    A device that really works in the host's memory copies nothing for it.
+    """
+    array, event = cl.enqueue_map_buffer(
+        queue, buffer, cl.map_flags.READ, 0, (buffer.size,), np.dtype(np.uint8), is_blocking=False
+    )
+    return array.base, event
+
+
+def _rounded_up(size: int) -> int:
+    """Round a size up to a whole number of the patterns that fill a buffer."""
+    return size + -size % _ZEROS.nbytes

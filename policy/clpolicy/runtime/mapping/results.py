@@ -1,0 +1,111 @@
+"""Storing the arrays that `work` returns.
+
+`work` may write to its output chunks, or return one array for each of them. A returned array is
+copied into its chunk, and then travels back like anything that `work` had written there. An array
+that cannot be stored is an error, since dropping it would leave the caller with zeros.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Coroutine, Generator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+from pyopencl.array import Array
+
+from ...text import counted
+from ..opencl.watching import parts_of
+from .arrays import (
+    ArrayError,
+    copied_to_the_host,
+    enqueue_copy_of,
+    finished_queue_of,
+    is_in_a_buffer,
+)
+from .outputs import PureOutput
+
+_Result = Array | NDArray[Any]
+
+# These may hold results, or may stand for a `work` whose body has not run at all.
+_UNUSABLE = (Mapping, Generator, Coroutine, cl.MemoryObjectHolder, np.ma.MaskedArray)
+
+
+def store_results(
+    returned: object, outputs: Sequence[Array], queue: cl.CommandQueue
+) -> list[cl.Event]:
+    """Enqueue the copies of what `work` has returned into the output chunks, on the lane's queue.
+
+    Returns their events, and none if `work` returned no array. Raises `ArrayError` unless the
+    arrays match the outputs in number and shape.
+    """
+    results = _arrays_in(returned)
+    if not results:
+        return []
+    _check(results, outputs)
+    # All results are read before any chunk is written, since one may be a view of another output.
+    copies = []
+    for result, output in zip(results, outputs, strict=True):
+        if result is not output and output.size:
+            copies.append((_ready_to_copy(result, output, outputs), output))
+    events = []
+    for source, output in copies:
+        if isinstance(source, Array):
+            events.append(enqueue_copy_of(queue, source, output))
+        else:
+            events.append(cl.enqueue_copy(queue, output.data, source, is_blocking=False))  # type: ignore[arg-type]
+    return events
+
+
+def _arrays_in(returned: object) -> list[_Result]:
+    arrays: list[_Result] = []
+    for part in parts_of(returned):
+        is_foreign_array = hasattr(part, "__array__") and not np.isscalar(part)
+        if isinstance(part, Array | np.ndarray) and not isinstance(part, _UNUSABLE):
+            arrays.append(part)
+        elif is_foreign_array or isinstance(part, _UNUSABLE):
+            raise ArrayError(
+                f"`work` returned a {type(part).__name__}, which `map` cannot store. Return a "
+                "pyopencl or NumPy array for each output, or write to the outputs"
+            )
+    return arrays
+
+
+def _check(results: Sequence[_Result], outputs: Sequence[Array]) -> None:
+    if len(results) != len(outputs):
+        raise ArrayError(
+            f"`work` returned {counted(len(results), 'array')}, and `map` was given "
+            f"{counted(len(outputs), 'output')}. Return one array for each output, or none"
+        )
+    for position, (result, output) in enumerate(zip(results, outputs, strict=True)):
+        if result.shape != output.shape:
+            raise ArrayError(
+                f"`work` returned an array of shape {result.shape} for outputs[{position}], "
+                f"whose chunk has the shape {output.shape}"
+            )
+        usage = output.usage if isinstance(output, PureOutput) else None
+        if usage and usage.was_read_while_blank and result is not output:
+            raise usage.refusal()
+
+
+def _ready_to_copy(result: _Result, output: Array, outputs: Sequence[Array]) -> _Result:
+    """Return the result with the output's type and layout, on the device if it has them there."""
+    if isinstance(result, Array):
+        if _can_stay_on_the_device(result, output, outputs):
+            if result.queue != output.queue:
+                finished_queue_of(result)
+            return result
+        result = copied_to_the_host(result)
+    try:
+        return np.ascontiguousarray(result, output.dtype)
+    except (TypeError, ValueError) as error:
+        message = f"`work` returned an array of {result.dtype} for an output of {output.dtype}"
+        raise ArrayError(f"{message}: {error}") from error
+
+
+def _can_stay_on_the_device(result: Array, output: Array, outputs: Sequence[Array]) -> bool:
+    has_the_same_bytes = result.dtype == output.dtype and result.flags.c_contiguous
+    is_within_reach = result.context == output.context and is_in_a_buffer(result)
+    is_about_to_change = any(result.base_data is other.base_data for other in outputs)
+    return has_the_same_bytes and is_within_reach and not is_about_to_change

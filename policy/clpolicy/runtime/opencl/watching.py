@@ -1,0 +1,135 @@
+"""Watching what the `work` of `map` and `tune` launches.
+
+A driver can end a launch in an error and still finish its queue without one. Only the launch's
+event shows the failure, and most programs drop that event. So while a thread runs `work`, a
+*watch* collects the event of every kernel that the thread launches, whoever made the kernel.
+
+A kernel is launched in one of two ways. It is *called*, or it is launched *by hand*, with
+`set_args` and `enqueue_nd_range_kernel`. Making the first watch wraps pyopencl's functions for
+both. On a thread with no watch, the wrappers do nothing.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, wraps
+from typing import Any
+
+import pyopencl as cl
+from pyopencl.array import Array
+
+from .kernels import refuse_foreign_buffers
+from .patches import lock_kernel_calls, patching
+
+
+class Watch:
+    """Collects the events of the calling thread's launches, inside each `with` block.
+
+    Threads that share a context may share a kernel, which holds its arguments. They must give
+    their watches the same `arguments_lock`, so that none launches with another's arguments.
+    """
+
+    def __init__(self, arguments_lock: threading.RLock) -> None:
+        lock_kernel_calls()
+        with patching:
+            _wrap_launches()
+        self.launches: list[cl.Event] = []
+        self.arguments_lock = arguments_lock
+        self._holds_the_lock = False
+        self._outer: Watch | None = None
+
+    def __enter__(self) -> list[cl.Event]:
+        self.launches = []
+        self._outer = _this_thread.watch
+        _this_thread.watch = self
+        return self.launches
+
+    def __exit__(self, *_exception: object) -> None:
+        _this_thread.watch = self._outer
+        if self._holds_the_lock:
+            self._holds_the_lock = False
+            self.arguments_lock.release()
+
+    def hold_the_lock(self) -> None:
+        """Hold the lock until the block ends, since the launch may come at any time before then."""
+        if not self._holds_the_lock:
+            self.arguments_lock.acquire()
+            self._holds_the_lock = True
+
+
+class _ThisThread(threading.local):
+    """The innermost watch of the calling thread."""
+
+    watch: Watch | None = None
+
+
+_this_thread = _ThisThread()
+
+
+def parts_of(result: object) -> Iterator[object]:
+    """Yield what `work` has returned, with its lists and tuples taken apart."""
+    if isinstance(result, list | tuple):
+        for part in result:
+            yield from parts_of(part)
+    else:
+        yield result
+
+
+def events_in(result: object) -> Iterator[cl.Event]:
+    """Yield the events that `work` has returned, and those that its returned Arrays wait for."""
+    for part in parts_of(result):
+        if isinstance(part, cl.Event):
+            yield part
+        elif isinstance(part, Array):
+            yield from part.events
+
+
+def raise_if_failed(events: Iterable[cl.Event]) -> None:
+    """Wait for the events. Raises pyopencl's `RuntimeError` if any has ended in an error."""
+    for event in events:
+        status = event.command_execution_status
+        if status < 0:
+            raise cl.RuntimeError(f"a command ended with the error {status}")
+        # Waiting gives up the interpreter's lock, which is slow to get back from other threads.
+        if status != cl.command_execution_status.COMPLETE:
+            event.wait()
+
+
+@cache
+def _wrap_launches() -> None:
+    call, enqueue = cl.Kernel.__call__, cl.enqueue_nd_range_kernel
+
+    @wraps(call)
+    def watched_call(kernel: cl.Kernel, /, *arguments: Any, **keywords: Any) -> cl.Event:
+        watch = _this_thread.watch
+        if watch is None:
+            return call(kernel, *arguments, **keywords)
+        refuse_foreign_buffers(kernel, arguments)
+        with watch.arguments_lock:
+            event = call(kernel, *arguments, **keywords)
+        watch.launches.append(event)
+        return event
+
+    @wraps(enqueue)
+    def watched_enqueue(*arguments: Any, **keywords: Any) -> cl.Event:
+        event = enqueue(*arguments, **keywords)
+        if watch := _this_thread.watch:
+            watch.launches.append(event)
+        return event
+
+    cl.Kernel.__call__ = watched_call  # type: ignore[method-assign,assignment]
+    cl.enqueue_nd_range_kernel = watched_enqueue
+    for name in ("set_arg", "set_args"):
+        setattr(cl.Kernel, name, _watched_setter(getattr(cl.Kernel, name)))
+
+
+def _watched_setter(setter: Callable[..., None]) -> Callable[..., None]:
+    @wraps(setter)
+    def watched_setter(kernel: cl.Kernel, /, *arguments: Any, **keywords: Any) -> None:
+        if watch := _this_thread.watch:
+            refuse_foreign_buffers(kernel, [*arguments, *keywords.values()])
+            watch.hold_the_lock()
+        setter(kernel, *arguments, **keywords)
+
+    return watched_setter
