@@ -17,7 +17,7 @@ from ...evaluation.demands import Tuning
 from ...evaluation.plan import NoDeviceError
 from ...progress import progress_bar
 from ...text import printable, quote
-from ..opencl.watching import Watch, events_in, raise_if_failed
+from ..opencl.watching import Watch, events_in, parts_of, raise_if_failed
 from .binder import Binder, BindResult
 from .binding import Binding
 from .tunings import Timing, TuningTask
@@ -188,5 +188,5 @@ def _run(work: Work, binding: Binding) -> float:
             result = work(binding)
     finally:
         binding.queues.finish()
-    raise_if_failed([*launches, *events_in(result)])
+    raise_if_failed([*launches, *events_in(parts_of(result))])
     return perf_counter() - began

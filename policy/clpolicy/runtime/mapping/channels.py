@@ -31,27 +31,31 @@ from .arrays import native, pinned_bytes
 from .job import Operand
 
 _ZEROS = np.zeros(4, np.uint32)  # Drivers fill a buffer faster with a wide pattern.
-_BYTES_OF_A_WORK_ITEM = 2**16
+_BYTES_OF_A_WORK_ITEM = 2**17
 
-# A struct of bytes needs no alignment, and compilers copy it with their widest moves. They do
-# worse with `vload16` (PoCL) and with a plain loop over bytes (Intel).
-COPY_SOURCE = f"#define SHARE {_BYTES_OF_A_WORK_ITEM}\n" + """
-typedef struct { uchar bytes[64]; } line;
+# The caller's arrays need not be aligned, and a packed struct tells the compiler so. `vload16` says
+# the same, but PoCL makes it three times as slow.
+COPY_SOURCE = (
+    f"#define SHARE {_BYTES_OF_A_WORK_ITEM}"
+    + """
+typedef struct __attribute__((packed)) { uint16 bytes; } line;
 
-// Copies `size` bytes, or writes zeros if `from` is null.
-kernel void copy(global uchar *to, global const uchar *from, ulong size) {
-    const line zeros = {{0}};
-    ulong at = (ulong)get_global_id(0) * SHARE, end = at + SHARE < size ? at + SHARE : size;
-    if (from)
-        for (; at + sizeof(line) <= end; at += sizeof(line))
-            *(global line *)(to + at) = *(global const line *)(from + at);
-    else
-        for (; at + sizeof(line) <= end; at += sizeof(line))
-            *(global line *)(to + at) = zeros;
-    for (; at < end; at++)
-        to[at] = from ? from[at] : 0;
+// Each work-item takes its share of `size` bytes, line by line and then byte by byte.
+#define OVER_THE_SHARE(FOR_A_LINE, FOR_A_BYTE) \\
+    ulong at = (ulong)get_global_id(0) * SHARE, end = at + SHARE < size ? at + SHARE : size; \\
+    for (; at + sizeof(line) <= end; at += sizeof(line)) { FOR_A_LINE; } \\
+    for (; at < end; at++) { FOR_A_BYTE; }
+#define LINE(memory) ((global line *)(memory + at))->bytes
+
+kernel void copy(global uchar *to, global uchar *from, ulong size) {
+    OVER_THE_SHARE(LINE(to) = LINE(from), to[at] = from[at])
 }
-"""  # fmt: skip
+
+kernel void copy_and_zero(global uchar *to, global uchar *from, ulong size) {
+    OVER_THE_SHARE(LINE(to) = LINE(from); LINE(from) = 0, to[at] = from[at]; from[at] = 0)
+}
+"""
+)
 
 
 @dataclass
@@ -60,7 +64,7 @@ class LaneBuffers:
 
     on_device: dict[int, cl.Buffer] = field(default_factory=dict)
     stages: dict[int, NDArray[np.uint8]] = field(default_factory=dict)
-    copy_kernel: cl.Kernel | None = None
+    copy_kernels: dict[str, cl.Kernel] = field(default_factory=dict)  # These are by name.
 
 
 class Lane(Protocol):
@@ -119,8 +123,8 @@ def channel_for(
         kind = Channel
     elif copier is not None:
         kind = _ByKernels
-        if lane.buffers.copy_kernel is None:
-            lane.buffers.copy_kernel = _copy_kernel_of(copier)
+        if not lane.buffers.copy_kernels:
+            lane.buffers.copy_kernels = _kernels_of(copier)
     elif device.unified_memory:
         kind = _Shared
     elif operand.is_locked:
@@ -209,41 +213,54 @@ class _Shared(_Staged):
         self._mapping.release(self._lane.queue)
 
 
-class _ByKernels(Channel):
-    """A kernel copies between a buffer over the array's own rows and a buffer of the lane's."""
+class _ByKernels(_Direct):
+    """A kernel copies between a buffer over the array's own rows and a buffer of the lane's.
+
+    The kernel that copies an output back also zeroes it for the next chunk. The bytes are in the
+    cache at that moment, and a launch is saved.
+    """
+
+    _zeroed_bytes = 0
 
     def upload(self) -> list[cl.Event]:
         if self.buffer is None:
             self.buffer = self._device_buffer()
-        source = self._over_the_rows(cl.mem_flags.READ_ONLY) if self.operand.sources else None
-        return [self._enqueue_copy(self.buffer, source)]
+        if self.operand.sources:
+            return [self._launch("copy", self.buffer, self._over_the_rows())]
+        if self._zeroed_bytes < self._size():
+            return super().upload()
+        return []
 
     def download(self) -> list[cl.Event]:
-        target = self._over_the_rows(cl.mem_flags.WRITE_ONLY)
-        copied = self._enqueue_copy(target, self.buffer)
+        assert self.buffer is not None
+        target = self._over_the_rows()
+        copied = self._launch("copy_and_zero", target, self.buffer)
+        self._zeroed_bytes = self._size()
         self._mapping, mapped = _enqueue_map(self._lane.queue, target)
         return [copied, mapped]
 
     def unstage(self) -> None:
         self._mapping.release(self._lane.queue)
 
-    def _over_the_rows(self, access: int) -> cl.Buffer:
+    def _over_the_rows(self) -> cl.Buffer:
+        # There is no flag for the access: Intel's runtime would copy a buffer that is `READ_ONLY`,
+        # and pyopencl would refuse `READ_WRITE` over a read-only input.
         memory = self.operand.bytes_of(self._lane.rows)
-        return cl.Buffer(self._lane.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+        return cl.Buffer(self._lane.context, cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
 
-    def _enqueue_copy(self, target: cl.Buffer, source: cl.Buffer | None) -> cl.Event:
-        kernel, size = self._lane.buffers.copy_kernel, self._size()
-        assert kernel is not None
+    def _launch(self, name: str, target: cl.Buffer, source: cl.Buffer) -> cl.Event:
+        kernel, size = self._lane.buffers.copy_kernels[name], self._size()
         work_items = -(-size // _BYTES_OF_A_WORK_ITEM)
         return kernel(self._lane.queue, (work_items,), (1,), target, source, size)
 
 
-def _copy_kernel_of(program: cl.Program) -> cl.Kernel:
+def _kernels_of(copier: cl.Program) -> dict[str, cl.Kernel]:
     with making_kernels:
-        kernel = cl.Kernel(program, "copy")
-        # pyopencl takes ten times as long over a number whose type it must find out.
-        kernel.set_scalar_arg_dtypes([None, None, np.uint64])
-    return kernel
+        kernels = {name: cl.Kernel(copier, name) for name in ("copy", "copy_and_zero")}
+        for kernel in kernels.values():
+            # pyopencl takes ten times as long over a number whose type it must find out.
+            kernel.set_scalar_arg_dtypes([None, None, np.uint64])
+    return kernels
 
 
 def _enqueue_map(queue: cl.CommandQueue, buffer: cl.Buffer) -> tuple[cl.MemoryMap, cl.Event]:

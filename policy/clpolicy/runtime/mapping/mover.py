@@ -8,7 +8,6 @@ than all of a chunk's Python, so a mover waits only twice: for its uploads, and 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from time import perf_counter_ns, sleep
 
 import pyopencl as cl
@@ -24,7 +23,7 @@ from .timeline import ChunkTiming
 Launch = Callable[[list[Array], list[Array]], list[cl.Event]]
 """Calls `work` with the inputs and the outputs, and returns the events of what it launched."""
 
-_POLL_SECONDS = 0.001
+_FIRST_SLEEP, _LONGEST_SLEEP = 0.0001, 0.001  # These are in seconds.
 
 
 class ChunkMover:
@@ -96,12 +95,14 @@ class ChunkMover:
     def _chunk(self, argument: Argument, rows: int) -> Array:
         """Return an Array over the argument's buffer. Copying one is faster than making one."""
         channel = self._channels[argument.operand]
-        if (argument, rows) not in self._templates:
-            kind = Array if channel.operand.sources else PureOutput
+        kind = Array if channel.operand.sources else PureOutput
+        template = self._templates.get((argument, rows))
+        if template is None:
             shape = (rows, *argument.row_shape)
             template = kind(self._lane.queue, shape, argument.dtype, data=channel.buffer)
             self._templates[argument, rows] = template
-        chunk = copy(self._templates[argument, rows])
+        chunk = object.__new__(kind)
+        vars(chunk).update(vars(template))
         chunk.base_data = channel.buffer
         chunk.events = []
         return chunk
@@ -109,7 +110,9 @@ class ChunkMover:
     def _wait_for(self, transfers: Sequence[cl.Event], is_sleeping: bool) -> None:
         if transfers and is_sleeping:
             self._lane.queue.flush()
+            seconds = _FIRST_SLEEP
             while transfers[-1].command_execution_status > cl.command_execution_status.COMPLETE:
-                sleep(_POLL_SECONDS)
+                sleep(seconds)
+                seconds = min(2 * seconds, _LONGEST_SLEEP)
         # Once the last has ended, so have the others, and they need no wait of their own.
         raise_if_failed(reversed(transfers))

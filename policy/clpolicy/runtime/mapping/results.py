@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from pyopencl.array import Array
 
 from ...text import counted
-from ..opencl.watching import parts_of
 from .arrays import (
     ArrayError,
     copied_to_the_host,
@@ -29,11 +28,11 @@ from .outputs import PureOutput
 _Result = Array | NDArray[Any]
 
 # These may hold results, or may stand for a `work` whose body has not run at all.
-_UNUSABLE = (Mapping, Generator, Coroutine, cl.MemoryObjectHolder, np.ma.MaskedArray)
+_UNUSABLE = (Mapping, Generator, Coroutine, cl.MemoryObjectHolder)
 
 
 def store_results(
-    returned: object, outputs: Sequence[Array], queue: cl.CommandQueue
+    returned: Sequence[object], outputs: Sequence[Array], queue: cl.CommandQueue
 ) -> list[cl.Event]:
     """Enqueue the copies of what `work` has returned into the output chunks, on the lane's queue.
 
@@ -58,13 +57,14 @@ def store_results(
     return events
 
 
-def _arrays_in(returned: object) -> list[_Result]:
+def _arrays_in(returned: Sequence[object]) -> list[_Result]:
     arrays: list[_Result] = []
-    for part in parts_of(returned):
-        is_foreign_array = hasattr(part, "__array__") and not np.isscalar(part)
-        if isinstance(part, Array | np.ndarray) and not isinstance(part, _UNUSABLE):
+    for part in returned:
+        if isinstance(part, cl.Event) or part is None or np.isscalar(part):
+            continue
+        if isinstance(part, Array | np.ndarray) and not isinstance(part, np.ma.MaskedArray):
             arrays.append(part)
-        elif is_foreign_array or isinstance(part, _UNUSABLE):
+        elif hasattr(part, "__array__") or isinstance(part, _UNUSABLE):
             raise ArrayError(
                 f"`work` returned a {type(part).__name__}, which `map` cannot store. Return a "
                 "pyopencl or NumPy array for each output, or write to the outputs"

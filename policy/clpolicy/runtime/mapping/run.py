@@ -24,7 +24,7 @@ from ...errors import warn
 from ...facts.table import Facts
 from ...text import printable
 from ..opencl.process import SharedContext, refuse_if_forked
-from ..opencl.watching import Watch, events_in, raise_if_failed
+from ..opencl.watching import Watch, events_in, parts_of, raise_if_failed
 from .arrays import ArrayError
 from .channels import COPY_SOURCE, Lane
 from .job import Job, job_of
@@ -156,8 +156,7 @@ class _Run:
                 launch = partial(self._launch, member, lane, Watch(member.shared.arguments_lock))
                 while rows := schedule.take(sizing):
                     unfinished = rows
-                    sleep_while_waiting = not sizing.is_host and schedule.is_host_working()
-                    timing = mover.move(rows, launch, sleep_while_waiting)
+                    timing = mover.move(rows, launch, schedule.must_spare_the_host(sizing))
                     unfinished = slice(0, 0)
                     schedule.done(sizing, rows, (timing.ended - timing.began) / 1e9)
                     if self._timeline:
@@ -175,14 +174,14 @@ class _Run:
         """Call `work`, and wait for all that it has enqueued anywhere but on the lane's queue."""
         try:
             with watch as launches:
-                returned = self._work(lane, *inputs, *outputs)
+                returned = parts_of(self._work(lane, *inputs, *outputs))
         except BaseException as error:
             if not _is_the_devices_fault(error):
                 self._schedule.stop(error)
             raise
         finally:
             self._finish_queues_in_reach(member)
-        events = list(dict.fromkeys([*launches, *events_in([returned, *inputs, *outputs])]))
+        events = list(dict.fromkeys([*launches, *events_in([*returned, *inputs, *outputs])]))
         raise_if_failed([event for event in events if event.command_queue != lane.queue])
         return events + store_results(returned, outputs, lane.queue)
 

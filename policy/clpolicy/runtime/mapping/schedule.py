@@ -1,4 +1,12 @@
-"""Who takes which rows. Lanes pull chunks, sized so that all devices finish together."""
+"""Who takes which rows. Lanes pull chunks, which are sized so that all devices finish together.
+
+Nothing is known of a device's speed until it has done a chunk. So beside other devices, it starts
+with a tiny one, and its chunks grow. As the job nears its end they shrink again, since whoever
+holds the last large chunk keeps all others waiting.
+
+* A device's *rate* is the rows that all its lanes do in a second, judged by its last chunk.
+* A *host* device is a CPU. It is special because other devices' lanes need its cores too.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +16,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 FAR_SLOWER = 8
-_GROWTH = 4  # from one chunk to the next, until a device's speed is known
-_LONGEST_SECONDS = 0.5  # of one chunk, which is how long Ctrl-C waits
+_GROWTH = 4  # A chunk is at most this many times the device's last.
+_LONGEST_SECONDS = 0.5  # Ctrl-C waits for the chunks in hand, so none should take longer.
 _SHORT_JOB_SECONDS = 0.25
-_MEASURABLE_SECONDS = 0.002  # a shorter chunk measures the launch, not the device
+_MEASURABLE_SECONDS = 0.002  # A shorter chunk measures the launch, and not the device.
+_LAST_CHUNKS_IN_A_JOB = 64
 
 
 def power_of_two_below(number: float) -> int:
@@ -23,30 +32,32 @@ def power_of_two_below(number: float) -> int:
 class ChunkSizing:
     """How many rows one device takes at a time, and how fast it has been with them."""
 
-    lanes: int  # the threads that feed it
-    most: int  # this and the next three sizes are in rows
-    is_host: bool = False  # a CPU, whose cores the other devices' threads need too
-    least: int = 1  # worth the launch, for a device that carries the job
-    probe: int = 1  # so few that even a very slow device is soon done
-    first: int = 1  # of its first chunk
-    is_far_ahead: bool = False  # of all others, by its estimate; so it need not feel its way
-    is_staging: bool = False  # its chunks are copied through pinned memory
-    delay: float = 0.0  # seconds before it looks whether the job is long enough to join
+    lanes: int
+    most: int  # This and the next three sizes are in rows.
+    is_host: bool = False
+    least: int = 1  # Fewer rows are not worth a launch, for a device that carries the job.
+    probe: int = 1  # Even a very slow device is soon done with so few rows.
+    first: int = 1
+    is_far_ahead: bool = False  # Its estimated speed is far above all others', so it starts large.
+    is_staging: bool = False  # Its chunks are copied through pinned memory.
+    delay: float = 0.0  # It waits for these seconds to see whether the job is long enough to join.
 
     has_failed: bool = False
-    rows: int = 0  # of the last chunk
+    rows: int = 0  # This and the seconds are those of its last chunk.
     seconds: float = 0.0
-    slow_chunks: int = 0  # in a row
+    slow_chunks: int = 0  # This counts its latest chunks, in a row, that hindered another device.
 
     @property
     def rate(self) -> float:
-        """Rows a second over all lanes, by the last chunk; 0 until there has been one."""
-        return self.lanes * self.rows / self.seconds if self.seconds and not self.has_failed else 0
+        """The device's rate, or 0 before its first chunk and after a failure."""
+        if not self.seconds or self.has_failed:
+            return 0
+        return self.lanes * self.rows / self.seconds
 
     def fitted(self, size: int) -> int:
         """Return the size within this device's bounds, and short enough for Ctrl-C."""
-        if self.rate:
-            size = min(size, power_of_two_below(self.rate / self.lanes * _LONGEST_SECONDS))
+        if rate := self.rate:
+            size = min(size, power_of_two_below(rate / self.lanes * _LONGEST_SECONDS))
         return min(max(size, self.probe), self.most)
 
 
@@ -71,15 +82,19 @@ class Schedule:
                     if rows[size:]:
                         self._waiting.appendleft(rows[size:])
                     return slice(rows.start, rows[:size].stop)
+                if len(self._devices) == 1:
+                    break  # Only another device could bring rows back.
                 self._changed.wait()
             return None
 
     def done(self, device: ChunkSizing, rows: slice, seconds: float) -> None:
+        """Record that one of the device's lanes has finished these rows in this time."""
         with self._changed:
             device.rows, device.seconds = rows.stop - rows.start, seconds
             device.slow_chunks = device.slow_chunks + 1 if self._hinders(device) else 0
             self._unfinished -= device.rows
-            # The fastest device always takes rows. If that is no longer this one, it may be asleep.
+            # The fastest device always takes rows. If another one is now the fastest, its lanes
+            # may have declined rows before, and must be woken.
             if not self._unfinished or not self._is_fastest(device):
                 self._changed.notify_all()
 
@@ -94,6 +109,7 @@ class Schedule:
             self._changed.notify_all()
 
     def stop(self, error: BaseException) -> None:
+        """Hand out no more rows. Only the first error is kept."""
         with self._changed:
             if self.error is None:
                 self.error = error
@@ -103,12 +119,18 @@ class Schedule:
         with self._changed:
             self._changed.wait_for(self._is_over)
 
-    def is_host_working(self) -> bool:
-        """Whether a CPU device carries a real part of the job, past its first small chunks."""
-        return any(
-            d.is_host and d.seconds > _MEASURABLE_SECONDS and not d.slow_chunks
-            for d in self._devices
-        )
+    def must_spare_the_host(self, device: ChunkSizing) -> bool:
+        """Return True if the device's lanes should sleep while they wait, for a CPU device's sake.
+
+        Drivers spin in a wait, which is quickest, but takes a core for each lane.
+        """
+        if device.is_host:
+            return False
+        hosts = [other for other in self._devices if other.is_host]
+        if not device.rate:
+            # A first chunk may turn out to be long, and a spin cannot be broken off.
+            return bool(hosts)
+        return any(host.seconds > _MEASURABLE_SECONDS and not host.slow_chunks for host in hosts)
 
     def _is_over(self) -> bool:
         return not self._unfinished or self.error is not None
@@ -127,12 +149,14 @@ class Schedule:
         return all(other.rate <= device.rate for other in self._devices)
 
     def _hinders(self, device: ChunkSizing) -> bool:
-        """Whether this is a CPU so slow that it takes more from a GPU's threads than it adds."""
+        """Return True for a CPU so slow that it takes more from a GPU's lanes than it adds."""
+        if not device.is_host or device.seconds <= _MEASURABLE_SECONDS:
+            return False
         fastest = max(self._devices, key=lambda other: other.rate)
-        is_slow = device.seconds > _MEASURABLE_SECONDS and device.rate * FAR_SLOWER < fastest.rate
-        return is_slow and device.is_host and not fastest.is_host
+        return not fastest.is_host and device.rate * FAR_SLOWER < fastest.rate
 
     def _size_for(self, device: ChunkSizing) -> int:
+        """Return how many rows the device should take now, or 0 if it would hold up the others."""
         remaining = sum(map(len, self._waiting))
         rivals = [other for other in self._devices if other is not device and not other.has_failed]
         if not rivals:
@@ -143,14 +167,17 @@ class Schedule:
         if not device.rate:
             return device.first
 
-        # What one of its lanes can do in the time that all devices need for the rest.
-        share = remaining * device.rate / device.lanes / (device.rate + others)
-        is_fastest = self._is_fastest(device)
-        if not is_fastest and (share < device.probe / 2 or device.slow_chunks > 1):
+        portion = device.rate / (device.rate + others)
+        # One of its lanes can do this share in the time that all devices need for the rest.
+        share = remaining * portion / device.lanes
+        if not self._is_fastest(device) and (share < device.probe / 2 or device.slow_chunks > 1):
             return 0
-        # A slow chunk gets a second try at its size: the first may have compiled the kernel.
+        # Chunks stop shrinking where their launches would cost more than an uneven end. One factor
+        # of `portion` turns rows into time. The other allows a slower device less of that time,
+        # since it has less to add.
+        worthwhile = min(device.least, self._rows * portion**2 / _LAST_CHUNKS_IN_A_JOB)
+        # A slow chunk gets a second try at its size, since the first may have compiled the kernel.
         grown = device.rows * (1 if device.slow_chunks else _GROWTH)
-        worthwhile = min(device.least, self._rows // 256) if is_fastest else 0
         size = power_of_two_below(min(max(share / 2, worthwhile), grown))
         return device.fitted(size)
 

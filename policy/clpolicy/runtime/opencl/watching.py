@@ -19,7 +19,7 @@ from typing import Any
 import pyopencl as cl
 from pyopencl.array import Array
 
-from .kernels import refuse_foreign_buffers
+from .kernels import CheckedKernel, refuse_foreign_buffers
 from .patches import lock_kernel_calls, patching
 
 
@@ -67,22 +67,20 @@ class _ThisThread(threading.local):
 _this_thread = _ThisThread()
 
 
-def parts_of(result: object) -> Iterator[object]:
-    """Yield what `work` has returned, with its lists and tuples taken apart."""
-    if isinstance(result, list | tuple):
-        for part in result:
-            yield from parts_of(part)
-    else:
-        yield result
+def parts_of(result: object) -> list[object]:
+    """Return what `work` has returned, with its lists and tuples taken apart."""
+    if not isinstance(result, list | tuple):
+        return [result]
+    return [inner for part in result for inner in parts_of(part)]
 
 
-def events_in(result: object) -> Iterator[cl.Event]:
-    """Yield the events that `work` has returned, and those that its returned Arrays wait for."""
-    for part in parts_of(result):
-        if isinstance(part, cl.Event):
-            yield part
-        elif isinstance(part, Array):
+def events_in(parts: Iterable[object]) -> Iterator[cl.Event]:
+    """Yield the events among the parts, and those that the Arrays among them wait for."""
+    for part in parts:
+        if isinstance(part, Array):
             yield from part.events
+        elif isinstance(part, cl.Event):
+            yield part
 
 
 def raise_if_failed(events: Iterable[cl.Event]) -> None:
@@ -105,7 +103,8 @@ def _wrap_launches() -> None:
         watch = _this_thread.watch
         if watch is None:
             return call(kernel, *arguments, **keywords)
-        refuse_foreign_buffers(kernel, arguments)
+        if type(kernel) is not CheckedKernel:  # That one has made the check itself.
+            refuse_foreign_buffers(kernel, arguments)
         with watch.arguments_lock:
             event = call(kernel, *arguments, **keywords)
         watch.launches.append(event)
