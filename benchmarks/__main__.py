@@ -18,7 +18,6 @@ NAMES = (
     "tuning",
     "lookups",
     "mapping",
-    "releases",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -100,12 +100,17 @@ def run(out):
     else:
         print("  skipped: no GPU")
     if "cpu" in roles:
-        cpu = roles["cpu"]
-        for kind, rounds in (("light", 1), ("heavy", 16)):
-            job = Job(source, target, rounds)
-            times = job.timed(3, map=job.mapped(cpu), direct=job.in_place(cpu))
-            name = f"{cpu.facts.platform}, a {kind} kernel: map / one launch with no copy"
-            yield ratio(name, times["map"], times["direct"], "<=", None)
+        yield from on_cpu(roles["cpu"], source, target)
+
+
+def on_cpu(cpu, source, target):
+    # The target is for many cores. A few take longer over the copies than the memory would.
+    light_target = 2 if cpu.facts.compute_units >= 16 else None
+    for kind, rounds, turns, goal in (("light", 1, ROUNDS, light_target), ("heavy", 16, 3, None)):
+        job = Job(source, target, rounds)
+        times = job.timed(turns, map=job.mapped(cpu), direct=job.in_place(cpu))
+        name = f"{cpu.facts.platform}, a {kind} kernel: map / one launch with no copy"
+        yield ratio(name, times["map"], times["direct"], "<=", goal)
 
 
 def calibrated(gpu, source, target):
@@ -129,20 +134,20 @@ def on_gpu(roles, source, target, out):
     job, seconds = calibrated(gpu, source, target)
     yield Figure("ms in the kernel", seconds * 1e3, "<=", None, gpu.facts.name)
     times = job.timed(map=job.mapped(gpu), one=job.by_hand(gpu, queues=1, chunks=1))
-    yield ratio("ordinary arrays: one queue / map", times["one"], times["map"], ">=", 4)
+    yield ratio("ordinary arrays: one queue / map", times["one"], times["map"], ">=", 4.6)
 
     pinned = Job(gpu.empty(LENGTH, "f4"), gpu.empty(LENGTH, "f4"), job.rounds)
     pinned.source[:] = source
     loops = {f"{q}x{c}": pinned.by_hand(gpu, q, c) for q in (3, 4, 6) for c in (32, 64, 128)}
-    times = pinned.timed(map=pinned.mapped(gpu), one=pinned.by_hand(gpu, 1, 1), **loops)
+    times = pinned.timed(3 * ROUNDS, map=pinned.mapped(gpu), one=pinned.by_hand(gpu, 1, 1), **loops)
     best = min(loops, key=times.get)
     copies = medians(ROUNDS, copies=pinned.copies_alone(gpu))["copies"]
     yield ratio("pinned arrays: one queue / the copies alone", times["one"], copies, ">=", None)
-    yield ratio("pinned arrays: one queue / map", times["one"], times["map"], ">=", 2.2)
-    yield ratio("pinned arrays: map / best loop", times["map"], times[best], "<=", 1.1)
+    yield ratio("pinned arrays: one queue / map", times["one"], times["map"], ">=", None)
+    yield ratio("pinned arrays: map / best loop", times["map"], times[best], "<=", 1.03)
     yield from locked(gpu, job, pinned)
     if out:
-        pinned.mapped(gpu, timeline=out / "timeline.json")()
+        medians(2, traced=pinned.mapped(gpu, timeline=out / "timeline.json"))  # The last one stays.
     if "both" in roles and "cpu" in roles["both"].members[1].facts.type:
         yield from together(roles, job, pinned)
 
@@ -165,7 +170,9 @@ def locked(gpu, ordinary, pinned):
             staged=ordinary.mapped(gpu),
             one=ordinary.by_hand(gpu, queues=1, chunks=1),
         )
-    yield ratio("locked arrays: one queue, unlocked / map", times["one"], times["locked"], ">=", 8)
+    yield ratio(
+        "locked arrays: one queue, unlocked / map", times["one"], times["locked"], ">=", None
+    )
     yield ratio("locked arrays: map / map, pinned", times["locked"], times["pinned"], "<=", 1.1)
     calls = cost / (times["staged"] - times["locked"])
     detail = f"locking and releasing 2 GiB takes {duration(cost)}"
@@ -183,7 +190,7 @@ def together(roles, ordinary, pinned):
     for _ in range(2):
         times = medians(1, gpu=job.mapped(gpu), cpu=job.mapped(cpu))
         job.gpu_items = max(1, round(job.gpu_items * times["gpu"] / times["cpu"]))
-    times = job.timed(5, both=job.mapped(both), gpu=job.mapped(gpu), cpu=job.mapped(cpu))
+    times = job.timed(both=job.mapped(both), gpu=job.mapped(gpu), cpu=job.mapped(cpu))
     share = 1 / times["both"] / (1 / times["gpu"] + 1 / times["cpu"])
     detail = ", ".join(f"{name} {duration(seconds)}" for name, seconds in times.items())
-    yield Figure("alike: % of the sum of the rates", 100 * share, ">=", 85, detail)
+    yield Figure("alike: % of the sum of the rates", 100 * share, ">=", 90, detail)

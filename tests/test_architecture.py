@@ -84,7 +84,6 @@ def test_the_runtime_reads_the_environment_at_its_entry():
         "environment.py",
         "opencl/loader.py",  # which changes it for the loader
         "opencl/patches.py",  # for a variable of pyopencl's, read at each build
-        "binding/fingerprints.py",  # where a user's function reads it
         "drivers/child.py",  # another process
         "system/host.py",
         "system/icd.py",  # in a child, for the linker's path

@@ -75,7 +75,7 @@ def test_a_tuning_is_found_again():
     policy = load_policy(V1 / "tuned/policy.yaml")
     candidates = evaluate(policy, load_machine(V1 / "machine.yaml"))["compute"].candidates
     combinations = [{"tile": tile, "type": np.float32, "mode": "a"} for tile in (8, 16)]
-    task = TuningTask(with_snapshots(policy), "compute", print, (1024, "rows"), combinations)
+    task = TuningTask(with_snapshots(policy), "compute", (1024, "rows"), combinations)
     best, _ = task.stored_timings(candidates, Store(str(V1)))
     assert best == (candidates[1].facts.id, 1, 0.002)
 

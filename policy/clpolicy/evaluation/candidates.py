@@ -21,6 +21,7 @@ class Candidate:
     lease: str = "off"
     lost_on_score: bool = field(default=False, repr=False)
     quirks: tuple[str, ...] = ()  # the reason of each that matches, or else its condition
+    fixed_settings: frozenset[str] = field(default=frozenset(), repr=False)  # Quirks set these.
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,11 @@ class Option(NamedTuple):
     quirks: tuple[Quirk, ...] = ()
     is_mixable: bool = False  # the role is `mixed`, or the user has named the device
 
+    @property
+    def fixed_settings(self) -> frozenset[str]:
+        """The names of the settings that a quirk sets on this device, and `tune` must not."""
+        return frozenset(name for quirk in self.quirks for name in quirk.settings)
+
     def is_peer_of(self, other: Option) -> bool:
         return self.sort_key.tier == other.sort_key.tier and self.device.type == other.device.type
 
@@ -112,11 +117,15 @@ class Ranking(NamedTuple):
         )
 
     def with_settings(self, id: str, settings: Mapping[str, object]) -> Ranking:
-        """Return the ranking with these settings laid over one device's."""
+        """Return the ranking with these settings laid over one device's, but under its quirks."""
 
         def tuned(option: Option) -> Option:
-            rule = option.rule._replace(settings=frozen({**option.rule.settings, **settings}))
-            return option._replace(rule=rule) if option.device.id == id else option
+            if option.device.id != id:
+                return option
+            fixed = option.fixed_settings
+            free = {name: value for name, value in settings.items() if name not in fixed}
+            rule = option.rule._replace(settings=frozen({**option.rule.settings, **free}))
+            return option._replace(rule=rule)
 
         return self._replace(options=tuple(map(tuned, self.options)))
 

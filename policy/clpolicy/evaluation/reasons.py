@@ -80,6 +80,7 @@ class Explainer:
                 o.lease.value,
                 o.device.id in outscored,
                 tuple(map(str, o.quirks)),
+                o.fixed_settings,
             )
             for o, why in ranked
         )

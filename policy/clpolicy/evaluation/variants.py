@@ -8,23 +8,23 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from enum import Enum
 from pathlib import Path
 
 from ..facts.table import Facts
 from ..facts.values import leading_version, to_depth
 from ..facts.vendors import POCL_PLATFORM
+from ..language.forms import (
+    NVIDIA_PLATFORM,
+    PTX_TARGET,
+    SPIRV_MAGIC,
+    Form,
+    form_and_head_of,
+    form_of_variant,
+    owner_of,
+)
 from ..language.model import FACT_IN_OPTIONS, SETTING_IN_OPTIONS, Policy, Role, Rule, Variant
 from ..text import quote
 
-_SOURCE_SUFFIXES = (".cl", ".clh", ".ocl", ".opencl", ".clcpp", ".c", ".h")
-_SPIRV_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
-_HEAD = 2**16  # enough for any header, and for the comments above PTX's
-_PTX_TARGET = (
-    rb"(?m)^[ \t]*(?:\.version[ \t]+[0-9.]+[ \t]+)?\.target\s+"
-    rb"(?P<list>[\w \t,]*\b(?:sm|compute)_(?P<major>[0-9]{1,2})(?P<minor>[0-9])(?P<reach>[af]?)\b"
-    rb"(?:\s*,\s*\w+)*)"
-)
 _OP_MEMORY_MODEL, _OPENCL_MEMORY_MODEL = 14, 2
 _ADDRESS_BITS = {1: 32, 2: 64}  # of the addressing models Physical32 and Physical64
 # Only these makers' drivers give these facts, so on any other device they are surely unknown.
@@ -36,60 +36,12 @@ _FACTS_OF_ONE_MAKER = {
     "pci_id": "intel",
 }
 
-# The start of a binary, with the platform that reads it. ELF names its processor at byte 18.
-_NVIDIA = "NVIDIA"
-_OWNERS = {
-    rb"poclbin": POCL_PLATFORM,
-    rb"\x7fELF.{14}\xbe\x00|\x50\xed\x55\xba": _NVIDIA,  # cubin, fatbin
-    rb"\x7fELF.{14}\xe0\x00": "AMD Accelerated",
-    rb"\x7fELF.{14}\xcd\x00|\x7fELF.{12}[\x01-\x20]\xff": "Intel",  # zebin, and the older kind
-}
-_READ_ONLY_THEIR_OWN = (POCL_PLATFORM, _NVIDIA)
-
-
-class Form(Enum):
-    """What a variant's file holds."""
-
-    SOURCE = "source"
-    SPIRV = "SPIR-V"
-    PTX = "PTX"
-    BINARY = "a native binary"
-
-
-def head_of(path: Path) -> bytes:
-    """The start of a file; nothing if it cannot be read, which building reports."""
-    try:
-        with path.open("rb") as file:
-            return file.read(_HEAD)
-    except (OSError, ValueError):
-        return b""
-
-
-def form_of(path: Path, head: bytes) -> Form:
-    suffix = path.suffix.lower()
-    if head.startswith(_SPIRV_MAGIC) or suffix in (".spv", ".spirv"):
-        return Form.SPIRV
-    if suffix == ".ptx" or re.search(_PTX_TARGET, head):
-        return Form.PTX
-    is_text = head and suffix != ".bin" and b"\0" not in head and not _owner(head)
-    return Form.SOURCE if suffix in _SOURCE_SUFFIXES or is_text else Form.BINARY
-
-
-def form_of_variant(variant: Variant) -> Form:
-    return _form_and_head(variant)[0]
-
-
-def _form_and_head(variant: Variant) -> tuple[Form, bytes]:
-    if variant.source is not None:
-        return Form.SOURCE, b""
-    first = variant.files[0]
-    head = head_of(first) if variant.snapshot is None else variant.snapshot.get(first, b"")[:_HEAD]
-    return form_of(first, head), head
+_READ_ONLY_THEIR_OWN = (POCL_PLATFORM, NVIDIA_PLATFORM)
 
 
 def obstacles(variant: Variant, device: Facts) -> list[str]:
     """Return the reasons why the device cannot take this variant; none if it can be tried."""
-    form, head = _form_and_head(variant)
+    form, head = form_and_head_of(variant)
     return variant.match.failures(device) or list(_OBSTACLES[form](head, device))
 
 
@@ -140,8 +92,8 @@ def _source(_head: bytes, device: Facts) -> Iterator[str]:
 def _spirv(head: bytes, device: Facts) -> Iterator[str]:
     if not device.spirv_version:
         yield "the device does not advertise SPIR-V"
-    elif head.startswith(_SPIRV_MAGIC) and len(head) >= 8:
-        order = "<" if head.startswith(_SPIRV_MAGIC[0]) else ">"
+    elif head.startswith(SPIRV_MAGIC) and len(head) >= 8:
+        order = "<" if head.startswith(SPIRV_MAGIC[0]) else ">"
         words = struct.unpack_from(f"{order}{len(head) // 4}I", head)
         major, minor = words[1] >> 16 & 0xFF, words[1] >> 8 & 0xFF
         if (major, minor) > leading_version(device.spirv_version[-1]):
@@ -164,8 +116,8 @@ def _memory_model(words: Sequence[int], device: Facts) -> Iterator[str]:
 
 
 def _ptx(head: bytes, device: Facts) -> Iterator[str]:
-    target = re.search(_PTX_TARGET, head)
-    if device.vendor != "nvidia" or (device.platform and not _is_on(_NVIDIA, device)):
+    target = re.search(PTX_TARGET, head)
+    if device.vendor != "nvidia" or (device.platform and not _is_on(NVIDIA_PLATFORM, device)):
         yield "PTX is for NVIDIA's own driver"
     elif target and b"texmode_independent" not in target["list"]:
         # Such PTX builds, then faults at launch and ruins the context.
@@ -180,17 +132,13 @@ def _ptx(head: bytes, device: Facts) -> Iterator[str]:
 
 
 def _binary(head: bytes, device: Facts) -> Iterator[str]:
-    if owner := _owner(head):
+    if owner := owner_of(head):
         if not _is_on(owner, device):
             yield f"it is a binary for the platform {owner}"
     elif head.startswith(b"BC\xc0\xde") and "cl_khr_spir" not in (device.extensions or ()):
         yield "it is LLVM bitcode, and the device does not advertise SPIR"
     elif head and any(_is_on(platform, device) for platform in _READ_ONLY_THEIR_OWN):
         yield f"it is not a binary of the platform {device.platform}"
-
-
-def _owner(head: bytes) -> str | None:
-    return next((name for sign, name in _OWNERS.items() if re.match(sign, head, re.DOTALL)), None)
 
 
 def _is_on(platform: str, device: Facts) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +19,13 @@ from ..frozen import frozen
 from ..text import quote
 from .condition_reader import optional_condition
 from .conditions import ALWAYS
+from .forms import is_compiled
 from .guesses import with_better_help
 from .model import (
     FACT_IN_OPTIONS,
     INLINE_FILE,
     OVERRIDE,
+    SETTING_IN_OPTIONS,
     Check,
     Correction,
     Denial,
@@ -166,6 +168,7 @@ class _Reader:
             if name not in FACTS:
                 help = suggest_fact(name)
                 self._invalid(node["options"], f"there is no fact {quote(name)}", help)
+        self._check_that_settings_can_apply(node["options"], options, files)
         source = node["source"].text
         if node.is_mapping and bool(files) == (source is not None):
             self._invalid(node, "give one of `file` and `source`")
@@ -173,6 +176,19 @@ class _Reader:
         at = node["file" if files else "source"].at
         files = files or (self._folder / INLINE_FILE,)
         return Variant(files, match, options, at, node["options"].at, source)
+
+    def _check_that_settings_can_apply(
+        self, node: Node, options: Sequence[str], files: Sequence[Path]
+    ) -> None:
+        """A driver accepts `-D` for a compiled file, and computes with the value from back then."""
+        setting = SETTING_IN_OPTIONS.search(" ".join(options))
+        if setting and files and is_compiled(files[0]):
+            message = f"{quote(files[0].name)} is already compiled, so it cannot take a setting"
+            help = (
+                f"take {quote(setting[0])} out of this variant's `options`. If the kernel "
+                "depends on the setting, use its source, or pass the value as an argument"
+            )
+            self._invalid(node, message, help)
 
     def _with_folders(self, words: list[str]) -> Iterator[str]:
         """Like every path in a policy, one after `-I` starts at the policy's folder."""

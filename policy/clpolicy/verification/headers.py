@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..documents.files import read_text
 from ..documents.findings import Finding, Severity, UnreadableError
-from ..evaluation.variants import Form, form_of_variant
+from ..language.forms import Form, form_of_variant
 from ..language.includes import INCLUDE, LARGEST_SOURCE, header_folders
 from ..language.model import Variant
 from ..text import quote

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 
 from ..documents.findings import Finding
-from ..evaluation.variants import Form, form_of, head_of
 from ..language.conditions import Not
+from ..language.forms import Form, form_of, head_of
 from ..language.model import FACT_IN_OPTIONS, SETTING_IN_OPTIONS, Policy, Role, Variant
 from ..text import quote
 from ..typos import did_you_mean

@@ -166,10 +166,14 @@ def test_take_carries_any_view_to_another_role(view, second, is_pooled):
     np.testing.assert_array_equal(there.get(), view(X))
 
 
-def test_take_copies_nothing_on_the_roles_own_queue():
+@pytest.mark.parametrize("view", [lambda a: a, lambda a: a[5:9], lambda a: a[::3]])
+def test_take_copies_an_array_that_is_already_on_the_role(view):
     role = bind_roles(APART)["a"]
     here = role.take(X)
-    assert role.take(here) is here
+    copy = role.take(view(here))
+    np.testing.assert_array_equal(copy.get(), view(X))
+    copy += 1
+    np.testing.assert_array_equal(here.get(), X)
 
 
 @pytest.mark.parametrize("second", PLACEMENTS)

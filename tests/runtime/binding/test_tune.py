@@ -5,6 +5,7 @@ import pty
 import sys
 import threading
 import time
+from itertools import groupby
 
 import numpy as np
 import pyopencl as cl
@@ -90,12 +91,12 @@ def test_an_error_drops_a_try_or_comes_out_and_leaves_nothing(bind, error):
         raise error(str(len(calls)))
 
     with pytest.raises(error, match="1"):
-        roles.tune("a", work)
+        roles.tune("a", work, key="x")
     assert (roles["a"], len(calls)) == (
         before,
         3 if error in (AssertionError, cl.MemoryError) else 1,
     )
-    roles.tune("a", again := Work())
+    roles.tune("a", again := Work(), key="x")
     assert again.calls
 
 
@@ -128,7 +129,7 @@ def test_progress_shows_on_a_terminal_only(bind, monkeypatch, capsys):
 def test_times_taken_without_a_busy_device_do_not_stand_for_it(host):
     code = """
         roles, names = clpolicy.bind_roles({"version": 1, "roles": {"a": None}}), set()
-        roles.tune("a", lambda binding: names.add(binding.facts.name))
+        roles.tune("a", lambda binding: names.add(binding.facts.name), key="names")
         print(json.dumps(len(names)))
     """
     faults = ["1 context busy", "", ""]
@@ -155,6 +156,66 @@ def sleeping_unless(device):
 def test_two_works_with_no_key_get_their_own_winners(bind):
     roles = bind()
     assert [roles.tune("a", sleeping_unless(n)).indices[1] for n in (1, 2, 1)] == [1, 2, 1]
+
+
+@pytest.mark.parametrize(("key", "is_stored"), [("", False), (None, False), (0, True)])
+def test_only_a_key_stores_the_result(bind, key, is_stored):
+    roles, work = bind(pins={"a": "0:0"}), Work()
+    roles.tune("a", work, key=key)
+    work.calls.clear()
+    roles.tune("a", work, key=key)
+    assert (not work.calls) == is_stored
+
+
+def with_a_quirk(match, settings, **keys):
+    role = {"settings": {"atomics": True}, "quirks": [{"match": match, "settings": settings}]}
+    return bind_roles(policy_of({"a": role}, **keys), devices="0:0,0:1")
+
+
+class Recorder(list):
+    """A work that is fastest with atomics, and on the second device whatever the settings."""
+
+    def __call__(self, binding):
+        device, settings = binding.indices[1], binding.settings
+        self.append((device, settings["atomics"], settings["tile"]))
+        time.sleep(0.002 + 0.02 * (device == 0) + 0.01 * (not settings["atomics"]))
+
+
+def test_a_setting_that_a_quirk_fixes_is_not_varied_on_that_device(bind, monkeypatch):
+    monkeypatch.setattr("clpolicy.runtime.binding.tuner._FINAL_ROUNDS", 0)
+    second = bind(pins={"a": "0:1"})["a"].facts.id
+    settings = {"atomics": [True, False], "tile": [4, 8]}
+    for is_stored in (False, True):
+        roles, work = with_a_quirk({"id": second}, {"atomics": False}), Recorder()
+        best = roles.tune("a", work, key="quirk", settings=settings)
+        assert (best.facts.id, best.settings["atomics"]) == (second, False)
+        tries = [
+            (0, True, 4),
+            (0, True, 8),
+            (0, False, 4),
+            (0, False, 8),
+            (1, False, 4),
+            (1, False, 8),
+        ]
+        assert [each for each, _ in groupby(work)] == ([] if is_stored else tries)
+        assert roles.explain().count(f"tune timed a on {second} with tile=") == 2
+
+
+def test_times_from_before_a_quirk_do_not_stand_for_those_after_it(bind):
+    settings = {"atomics": [False, True], "tile": [4]}
+    with_a_quirk({}, {}).tune("a", Recorder(), key="before", settings=settings)
+    work = Recorder()
+    with_a_quirk({}, {"atomics": True}).tune("a", work, key="before", settings=settings)
+    assert set(work) == {(0, True, 4), (1, True, 4)}
+
+
+@pytest.mark.slow
+def test_a_quirk_holds_though_its_check_runs_only_during_the_tuning(bind):
+    checks = {"adds": {"source": "kernel void k(global int *ok) { *ok = 2; }"}}
+    roles = with_a_quirk({"not": {"passes": "adds"}}, {"atomics": False}, checks=checks)
+    work = Recorder()
+    roles.tune("a", work, settings={"atomics": [True, False], "tile": [4]})
+    assert set(work) == {(0, False, 4), (1, False, 4)}
 
 
 class Terse:

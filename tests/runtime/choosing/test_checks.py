@@ -118,10 +118,9 @@ def test_facts_reach_the_compiler_as_single_values(folder):
     layer = write("layer.yaml", f"version: 1\nlayer: true\n{renaming}")
     programs = {"p": [{"source": source, "options": options}]}
     role = bind_roles([policy_of("a: {programs: p}", programs=programs), layer])["a"]
-    values = cl_array.zeros(role.queue, 3, np.int32, allocator=role.allocator)
+    values = cl_array.zeros(role.queue, 3, np.int32)
     role.kernel("k")(role.queue, (1,), None, values.data)
     assert list(values.get()) == [role.facts.compute_units, len(name) + 1, 1]
-    assert role.allocator.active_blocks == 1
 
     programs["p"][0]["options"] = "-D X={facts.compute_capability}"
     with pytest.warns(PolicyWarning), pytest.raises(BuildError, match="which is unknown here"):

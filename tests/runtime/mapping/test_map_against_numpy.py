@@ -5,6 +5,8 @@ import sys
 import threading
 import time
 from contextlib import ExitStack
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pyopencl as cl
@@ -13,7 +15,7 @@ import pytest
 
 from clpolicy import PolicyError, bind_roles
 from clpolicy.runtime.mapping.locking import is_locked
-from tests.helpers import policy_of
+from tests.helpers import in_child, policy_of, slow
 
 C_TYPES = {"i2": "short", "i4": "int", "u1": "uchar", "f4": "float", "f8": "double"}
 
@@ -99,6 +101,142 @@ def test_random_jobs(count, unified, frequent_switches):
         np.testing.assert_array_equal(whole, before[2])  # nothing beside the view was written
 
 
+# Each work-item does PER items, so a launch that is sized by another member's setting is wrong.
+SCALING = """
+kernel void scale(global const int *a, global const int *table, global int *b) {
+    for (int i = get_global_id(0) * PER; i < (get_global_id(0) + 1) * PER; i++)
+        b[i] = a[i] * *table;
+}
+"""
+
+
+def role_of_unlike_members(rng):
+    """Return a role of three devices, whose settings, contexts and kinds of memory may differ."""
+    quirks, corrections = [], []
+    for member in bound().members:
+        match = {"id": member.facts.id}
+        quirks.append({"match": match, "settings": {"per": rng.choice([1, 4, 4])}})
+        corrections.append({"match": match, "set": {"unified_memory": rng.random() < 0.5}})
+    role = {"count": 3, "programs": "p", "quirks": quirks}
+    role |= rng.choice([{}, {"context": "unlike"}])
+    programs = {"p": [{"source": SCALING, "options": "-D PER={per}"}]}
+    return bind_roles(policy_of({"a": role}, programs=programs, corrections=corrections))["a"]
+
+
+def scaling(role, table, reads_the_role, takes_the_table, returns):
+    """Return a `work` that all members take part in, and that may make either of two mistakes."""
+    arrived, everyone = set(), threading.Event()
+
+    def work(lane, a, b):
+        arrived.add(lane.member)
+        if len(arrived) == len(role.members):
+            everyone.set()
+        everyone.wait(30)
+        per = (role if reads_the_role else lane.member).settings["per"]
+        here = lane.member.take(table) if takes_the_table else table
+        target = cl_array.empty_like(a) if returns else b
+        lane.kernel("scale")(lane.queue, (a.size // per,), (1,), a.data, here.data, target.data)
+        return target if returns else None
+
+    return work
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, *map(slow, range(3, 20))])
+def test_random_jobs_on_members_that_differ_are_right_or_refused(seed, frequent_switches):
+    rng = random.Random(seed)
+    role = role_of_unlike_members(rng)
+    settings_differ = len({member.settings["per"] for member in role.members}) > 1
+    contexts_differ = len({member.context for member in role.members}) > 1
+    for reads_the_role, takes_the_table, returns in product([False, True], repeat=3):
+        (a, _), (b, _) = (some_array(rng, role, (240, 4), "i4") for _ in "ab")
+        factor = rng.randint(2, 9)
+        table = rng.choice(role.members).take(np.full(1, factor, np.int32))
+        work = scaling(role, table, reads_the_role, takes_the_table, returns)
+        mapped = partial(role.map, work, [a], [b], chunk_rows=rng.choice([2, 4]))
+        if reads_the_role and settings_differ:
+            with pytest.raises(PolicyError, match=r"lane\.member\.settings"):
+                mapped()
+        elif contexts_differ and not takes_the_table:
+            with pytest.raises(PolicyError, match=r"lane\.member\.take"):
+                mapped()
+        else:
+            mapped()
+            np.testing.assert_array_equal(b, a * factor)
+
+
+@pytest.fixture
+def many_cores(monkeypatch):
+    """Makes every job large enough for copying by kernels, on a CPU of 16 compute units."""
+    monkeypatch.setattr("clpolicy.runtime.system.host.processors", lambda: 16)
+    monkeypatch.setattr("clpolicy.runtime.mapping.sizing._SMALLEST_JOB_FOR_KERNELS", 0)
+    return [{"match": {}, "set": {"compute_units": 16}}]
+
+
+def test_random_jobs_that_kernels_copy(many_cores, frequent_switches):
+    rng = random.Random(0)
+    policy = policy_of(
+        "a: {count: 2, programs: p}", programs={"p": [{"source": SOURCE}]}, corrections=many_cores
+    )
+    role, by_kernels = bind_roles(policy)["a"], set()
+    for _ in range(30):
+        kernel, length = rng.choice(list(KERNELS)), rng.choice([1, 63, 65, 4099, 2**17 + 77, 2**19])
+        # The arrays start at any byte, and the input cannot be written.
+        memory = np.frombuffer(rng.randbytes(length + 200), np.uint8)
+        a, whole = memory[rng.randrange(100) :][:length], memory.copy()
+        start = rng.randrange(100)
+        expected = whole.copy()
+        expected[start : start + length] = KERNELS[kernel][1](a, np.zeros_like(a))
+        launch = some_work(rng, kernel)
+
+        def work(lane, *chunks, launch=launch):
+            by_kernels.add(bool(lane.buffers.copy_kernels))
+            return launch(lane, *chunks)
+
+        chunk_rows = rng.choice([None, length // 9 + 1, length])
+        role.map(work, [a], [whole[start : start + length]], chunk_rows=chunk_rows)
+        np.testing.assert_array_equal(whole, expected)
+    assert by_kernels == {True}
+
+
+def test_a_role_that_has_only_binaries_builds_no_kernel_to_copy_with(many_cores, folder):
+    built = bound(1, programs={"p": [{"source": PUT}]}).program("p")
+    (folder / "put.bin").write_bytes(built.binaries[0])
+    programs = {"p": [{"file": "put.bin"}]}
+    role = bind_roles(policy_of("a: {programs: p}", programs=programs, corrections=many_cores))["a"]
+    kernels = []
+    role.map(lambda lane, a: kernels.append(lane.buffers.copy_kernels), [np.ones(8)])
+    assert kernels == [{}]
+
+
+@pytest.mark.slow
+def test_kernels_and_stages_copy_rightly_on_every_driver(drivers):
+    code = """
+        import numpy
+        from clpolicy.runtime.mapping import sizing
+        warnings.simplefilter("error")
+        sizing._FEWEST_CORES_FOR_KERNELS, right = 1, {}
+        facts = {"type": "cpu", "emulated": False, "unified_memory": True}
+        policy = {"version": 1, "roles": {"a": {}}, "corrections": [{"match": {}, "set": facts}]}
+
+        def work(lane, a, b):
+            half = len(a) // 2
+            b[:half] = a[:half]
+            written[lane.rows][:half] = True
+
+        for device in clpolicy.probe_machine().devices:
+            role = clpolicy.bind_roles(policy, pins={"a": device.id})["a"]
+            for sizing._SMALLEST_JOB_FOR_KERNELS in (2**40, 0):
+                a = numpy.frombuffer(os.urandom(2**20), "u1")[3:]
+                b, written = numpy.full(2**20 + 2, 9, "u1")[5:], numpy.zeros(len(a), bool)
+                role.map(work, [a], [b], chunk_rows=70_001)
+                right[f"{device.platform} {len(right)}"] = bool((b == a * written).all())
+        print(json.dumps(right))
+    """
+    right = in_child(code, **drivers.add_system("pocl", "mesa", "rusticl"))
+    assert len(right) >= 6
+    assert [name for name in right if not right[name]] == []
+
+
 @pytest.mark.parametrize("second", ["{same_device_as: a}", "{apart_from: a}"])
 def test_random_steps_with_take(second):
     rng, roles = random.Random(0), bind_roles(policy_of(f"{{a: {{}}, b: {second}}}"))
@@ -109,7 +247,7 @@ def test_random_steps_with_take(second):
         if rng.random() < 0.6:
             arrays[index] += step
             expected[index] += step
-        elif arrays[index].queue != role.queue:
+        else:
             arrays.append(role.take(arrays[index]))
             expected.append(expected[index].copy())
     np.testing.assert_array_equal([array.get() for array in arrays], expected)

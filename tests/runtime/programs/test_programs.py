@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from clpolicy import BuildError, PolicyError, PolicyWarning, bind_roles
+from clpolicy import BuildError, InvalidPolicyError, PolicyError, PolicyWarning, bind_roles
 from tests.helpers import ROOT, SYSTEM_DRIVERS, in_child, need, policy_of, python, slow, write
 
 SOURCE = "kernel void put(global int *a) { a[0] = VALUE; }"
@@ -84,6 +85,106 @@ def test_an_include_path_starts_at_the_policys_folder():
     programs = "{p: [{file: k.cl, options: -I include}]}"
     write("sub/p.yaml", f"{{version: 1, programs: {programs}, roles: {{a: {{programs: p}}}}}}")
     assert value(bind_roles("sub/p.yaml")["a"]) == 5
+
+
+SHADOWED = {
+    "in quotes": ('#include "config.h"', ""),
+    "in brackets": ("#include <config.h>", ""),
+    "by a header": ('#include "sub/outer.h"', ""),
+    "by a header, in brackets": ('#include "sub/angled.h"', ""),
+    "with a folder": ('#include "deep/value.h"', ""),
+    "by a macro": ('#define H "config.h"\n#include H', ""),
+    "by a macro in brackets": ("#include H", "-D H=<config.h>"),
+    "put together": ("#define T(x) #x\n#define TEXT(x) T(x)\n#include TEXT(H.h)", "-D H=config"),
+}
+
+
+def shadowed_policy(case):
+    """Write an application, and another project's headers into the current folder."""
+    include, options = SHADOWED[case]
+    write("my app/k.cl", f"{include}\n{SOURCE}")
+    write("my app/sub/outer.h", '#include "config.h"')
+    write("my app/sub/angled.h", "#include <config.h>")
+    for name in ("config.h", "deep/value.h"):
+        write(f"my app/include/{name}", "#define VALUE 1")
+        write(name, "#define VALUE 2")
+    variant = {"file": "k.cl", "options": f"-I include {options}"}
+    policy = policy_of("a: {programs: p}", programs={"p": [variant]})
+    return write("my app/policy.yaml", json.dumps(policy))
+
+
+@pytest.mark.parametrize(
+    "case", [c if c.startswith(("by a h", "put")) else slow(c) for c in SHADOWED]
+)
+def test_the_policys_header_wins_over_one_in_the_current_folder(case):
+    assert value(bind_roles(shadowed_policy(case))["a"]) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["in quotes", "by a header, in brackets", "put together"])
+def test_the_policys_header_wins_on_every_driver(case, drivers):
+    code = """
+        import numpy
+        values = {}
+        for facts in clpolicy.probe_machine().devices:
+            role = clpolicy.bind_roles(os.environ["POLICY"], pins={"a": facts.id})["a"]
+            cell = role.take(numpy.zeros(1, "i4"))
+            role.kernel("put")(role.queue, (1,), None, cell.data)
+            values[facts.platform] = cell.get().item()
+        print(json.dumps(values))
+    """
+    environ = drivers.add_system("pocl", "mesa", "rusticl")
+    values = in_child(code, **environ, POLICY=str(shadowed_policy(case)))
+    assert len(values) >= 3
+    assert set(values.values()) == {1}
+
+
+def test_the_policys_header_wins_in_a_check_and_in_source_that_the_policy_holds():
+    write("include/config.h", "#define VALUE 1")
+    write("config.h", "#define VALUE 2")
+    write("app/empty.h", "")
+    kernel = {"source": f'#include "config.h"\n{SOURCE}', "options": "-I ../include"}
+    role = "a: {programs: p, require: {passes: c}}"
+    policy = policy_of(role, programs={"p": [kernel]}, checks={"c": kernel})
+    assert value(bind_roles(write("app/policy.yaml", json.dumps(policy)))["a"]) == 1
+
+
+def test_a_header_that_only_the_current_folder_has_is_still_found():
+    write("config.h", "#define VALUE 2")
+    assert value(bound(write("app/k.cl", f'#include "config.h"\n{SOURCE}'))["a"]) == 2
+
+
+def test_a_failover_does_not_take_an_edited_header_from_the_current_folder():
+    write("config.h", "#define VALUE 1")
+    write("sub/outer.h", "#include <config.h>")
+    roles = bound(write("k.cl", f'#include "sub/outer.h"\n{SOURCE}'))
+    write("config.h", "#define VALUE 2")
+    assert value(roles.fail("a")) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("k.bin", None), ("k.spv", None), ("k.ptx", None), ("k.out", b"poclbin\0"),
+     ("k.cl", b".version 7.0\n.target sm_80")],
+)  # fmt: skip
+def test_a_compiled_variant_cannot_take_a_setting(name, content, cli):
+    if content:
+        Path(name).write_bytes(content)
+    variants = [{"file": file, "options": "-D VALUE={value}"} for file in (name, "open.cl")]
+    policy = policy_of("a: {programs: p, settings: {value: 3}}", programs={"p": variants})
+    path = write("policy.yaml", json.dumps(policy))
+    with pytest.raises(InvalidPolicyError, match=f"`{name}` is already compiled"):
+        bind_roles(path)
+    status, output, _ = cli("lint", path)
+    assert (status, "take `{value}` out" in output) == (1, True)
+
+
+def test_a_file_that_turns_out_compiled_after_the_bind_cannot_take_a_setting():
+    programs = {"p": [{"file": "late.out", "options": "-D VALUE={value}"}]}
+    role = bind_roles(policy_of("a: {settings: {value: 3}}", programs=programs))["a"]
+    Path("late.out").write_bytes(b"poclbin\0")
+    with pytest.raises(BuildError, match="cannot take a setting"):
+        role.program("p")
 
 
 def test_each_thread_keeps_a_kernel_of_its_own():

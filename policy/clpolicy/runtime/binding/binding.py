@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from heapq import heappop, heappush
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -164,15 +165,12 @@ class Binding:
     @contextmanager
     def _borrowed_lane(self) -> Iterator[Lane]:
         """Give an idle lane, or a new one. One that met an error is not used again."""
-        try:
-            lane = self._spares.lanes.pop()
-        except IndexError:
-            lane = Lane(self.context, self.device)
+        lane = self._spares.idle_lane() or Lane(self.context, self.device)
         lane._member = self
         with queue_count(self.context).one_more():
             yield lane
         lane._member = None  # or it would keep the binding, and so itself, alive
-        self._spares.lanes.append(lane)
+        self._spares.keep(lane)
 
     def __repr__(self) -> str:
         devices = ", ".join(repr(member.facts.name) for member in self.members)
@@ -183,8 +181,22 @@ class Spares:
     """What a role keeps on one device between uses: idle lanes, and a pool of buffers."""
 
     def __init__(self) -> None:
-        self.lanes: list[Lane] = []
+        self._lanes: list[tuple[int, Lane]] = []  # This is a heap, by the lanes' ids.
         self._pools: dict[int, MemoryPool] = {}
+
+    def idle_lane(self) -> Lane | None:
+        """Take out an idle lane, or return None if there is none.
+
+        Lanes always come in the same order. A job with few lanes has large chunks, and would
+        otherwise come to enlarge the buffers of all.
+        """
+        try:
+            return heappop(self._lanes)[1]
+        except IndexError:
+            return None
+
+    def keep(self, lane: Lane) -> None:
+        heappush(self._lanes, (id(lane), lane))
 
     def pool_for(self, queue: cl.CommandQueue) -> MemoryPool:
         from .pool import Pool
@@ -194,7 +206,7 @@ class Spares:
         return self._pools[queue.int_ptr]
 
     def free(self) -> None:
-        self.lanes.clear()
+        self._lanes.clear()
         for pool in self._pools.values():
             pool.free_held()
 

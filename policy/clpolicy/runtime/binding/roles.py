@@ -180,8 +180,9 @@ class Roles(Mapping[str, Binding]):
     ) -> Binding:
         """Time `work(binding)` on each candidate with each combination of `settings`.
 
-        Moves the role to the fastest, and returns its new binding. The winner is stored under
-        `key`, so that a later call runs nothing; `again=True` measures anew.
+        Moves the role to the fastest, and returns its new binding. With a `key`, the winner is
+        stored, so that a later call runs nothing; `again=True` measures anew. A setting that a
+        quirk fixes on a device keeps its value there.
         """
         from .tuner import Tuner
 

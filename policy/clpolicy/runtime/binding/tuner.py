@@ -1,4 +1,9 @@
-"""`Roles.tune`: timing the real work on each candidate, with each combination of settings."""
+"""`Roles.tune`: timing the real work on each candidate, with each combination of settings.
+
+A *combination* gives one value to each setting that is tuned, and is known by its position among
+all combinations. A *try* is one combination on one device. A try is *dropped* if it cannot be
+bound, or if the work fails on it.
+"""
 
 from __future__ import annotations
 
@@ -50,8 +55,7 @@ class Tuner:
             )
         self._binder, self._now, self._role, self._work = binder, now, role, work
         self._combinations = _combinations(settings)
-        key = "" if key is None else key
-        self._task = TuningTask(now.chooser.policy, role, work, key, self._combinations)
+        self._task = TuningTask(now.chooser.policy, role, key, self._combinations)
         self._store = now.chooser.request.environment.store
         self._leased = now.chooser.leased_by_others()
         self._errors: dict[tuple[str, int], Exception] = {}  # of the tries that were dropped
@@ -121,7 +125,11 @@ class Tuner:
             return
         hopeless = _HOPELESS * min(seconds.values(), default=math.inf)
         try:
-            work, binding = self._work, self._bind(*pair).bindings[self._role]
+            bound = self._bind(*pair)
+            # A quirk can depend on a check, so only binding the device shows what is fixed on it.
+            if self._repeats_another(pair[1], bound.outcome.plan[self._role].chosen[0]):
+                return
+            work, binding = self._work, bound.bindings[self._role]
             _run(work, binding)  # which pays for compiling, and for waking the device
             times = [_run(work, binding)]
             while len(times) < _MOST_RUNS and (
@@ -134,6 +142,12 @@ class Tuner:
             self._errors[pair] = error
             seconds.pop(pair, None)
 
+    def _repeats_another(self, combination: int, candidate: Candidate) -> bool:
+        """Return True if an earlier combination differs only in settings that a quirk fixes."""
+        first, values = self._combinations[0], self._combinations[combination]
+        fixed = candidate.fixed_settings.intersection(values)
+        return any(values[name] is not first[name] for name in fixed)
+
     def _bind(self, id: str, combination: int, timings: Sequence[Timing] = ()) -> BindResult:
         tuning = Tuning(
             id, self._combinations[combination], self._notes(timings) if timings else ()
@@ -142,8 +156,11 @@ class Tuner:
         return self._binder.bind(self._now.chooser, changes, self._now.contexts, falls_back=False)
 
     def _notes(self, timings: Sequence[Timing]) -> list[str]:
+        fixed = {candidate.facts.id: candidate.fixed_settings for candidate in self._candidates()}
+
         def subject(id: str, combination: int) -> str:
-            values = ", ".join(f"{k}={v}" for k, v in self._combinations[combination].items())
+            settings = self._combinations[combination].items()
+            values = ", ".join(f"{k}={v}" for k, v in settings if k not in fixed.get(id, ()))
             return f"{self._role} on {id}" + (f" with {values}" if values else "")
 
         notes = [

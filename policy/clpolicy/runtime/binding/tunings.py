@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...errors import BuildError
 from ...evaluation.candidates import Candidate
-from ...evaluation.variants import Form, form_of_variant
+from ...language.forms import Form, form_of_variant
 from ...language.model import Policy, Variant
 from ...machines.ids import stored_id
 from ..drivers.measurements import measurement_key
@@ -34,15 +34,19 @@ class TuningTask(NamedTuple):
 
     policy: Policy
     role: str
-    work: object
-    key: object  # "" if the caller gave none
+    key: object  # This is None or "" if the caller gave none.
     combinations: Sequence[Mapping[str, object]]
 
     def record_key(self, candidates: Sequence[Candidate]) -> str | None:
-        """Name all that the times depend on, or return None if some of it has no lasting name."""
-        has_key = not isinstance(self.key, str) or self.key
+        """Name all that the times depend on. Returns None if they must not be stored.
+
+        That is so if the caller gave no key, since nothing else says which work was timed, or if
+        the key or a setting has no lasting name.
+        """
+        if self.key is None or (isinstance(self.key, str) and not self.key):
+            return None
         try:
-            key = str(lasting_name(self.key)) if has_key else ["work", lasting_name(self.work)]
+            key = str(lasting_name(self.key))
             values = [{name: lasting_name(v) for name, v in c.items()} for c in self.combinations]
         except LookupError:
             return None
@@ -52,9 +56,14 @@ class TuningTask(NamedTuple):
         return "tuned-" + digest(
             (self.policy.name, self.role, key),
             values,
-            sorted((measurement_key(c.facts), ascii(c.settings)) for c in candidates),
+            sorted(map(self._candidate_key, candidates)),
             [(_content_of(v, candidates), without_folders(v.options)) for v in variants],
         )
+
+    def _candidate_key(self, candidate: Candidate) -> tuple[str, ...]:
+        # A setting that a quirk fixes is not varied, so those times cannot stand for the others.
+        not_varied = sorted(candidate.fixed_settings.intersection(self.combinations[0]))
+        return measurement_key(candidate.facts), ascii(candidate.settings), *not_varied
 
     def stored_timings(self, candidates: Sequence[Candidate], store: Store) -> list[Timing]:
         """Return the timings, fastest first. A damaged record counts as none."""

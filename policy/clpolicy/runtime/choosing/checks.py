@@ -13,8 +13,8 @@ from ..drivers.jobs import KernelTest, Result
 from ..drivers.probe import LiveMachine
 from ..drivers.trials import Trial
 from ..opencl.faults import Fault, FaultKind, Stage
-from ..programs.snapshots import as_it_was_read
-from ..programs.sources import source_of, texts_of
+from ..programs.shadows import source_to_build
+from ..programs.sources import texts_of
 
 Results = Mapping[tuple[str, str], Result]
 """How each check went on each device, by the device's id and the check's name."""
@@ -66,7 +66,7 @@ class PolicyChecks:
 
     def _trial(self, id: str, name: str) -> Trial:
         check = self._checks[name]
-        source = source_of(as_it_was_read(check.kernel), self._devices[id], {}, {})
+        source = source_to_build(check.kernel, self._devices[id], {}, {})
         options = " ".join(source.words)
         job = KernelTest(
             source.text, check.global_size, (check.expect,), options, source.fingerprint

@@ -178,7 +178,7 @@ class Schedule:
         worthwhile = min(device.least, self._rows * portion**2 / _LAST_CHUNKS_IN_A_JOB)
         # A slow chunk gets a second try at its size, since the first may have compiled the kernel.
         grown = device.rows * (1 if device.slow_chunks else _GROWTH)
-        size = power_of_two_below(min(max(share / 2, worthwhile), grown))
+        size = power_of_two_below(min(max(share, worthwhile), grown))
         return device.fitted(size)
 
     def _size_alone(self, device: ChunkSizing, remaining: int) -> int:

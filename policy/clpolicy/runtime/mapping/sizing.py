@@ -18,7 +18,7 @@ from .job import Job
 from .schedule import FAR_SLOWER, ChunkSizing, power_of_two_below
 
 # The size of a chunk is in bytes of all arrays together.
-_DIRECT_LANES, _DIRECT_CHUNK = 4, 64 * MIB
+_DIRECT_LANES, _DIRECT_CHUNK = 5, 64 * MIB
 _STAGED_CHUNK = 32 * MIB
 _KERNEL_LANES = 4
 _KERNEL_CHUNK = 16 * MIB

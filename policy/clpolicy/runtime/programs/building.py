@@ -12,9 +12,9 @@ from typing import NamedTuple, cast
 import pyopencl as cl
 
 from ...errors import BuildError, warn
-from ...evaluation.variants import Form, form_of_variant
 from ...facts.table import Facts
-from ...language.model import Variant
+from ...language.forms import Form, form_of_variant
+from ...language.model import SETTING_IN_OPTIONS, Variant
 from ..drivers.jobs import ProgramLoad, Result
 from ..drivers.trials import Trial, Trials
 from ..opencl.capi import Api, DriverError
@@ -23,8 +23,8 @@ from ..opencl.kernels import CheckedKernel, making_kernels
 from ..opencl.loader import loader_library, pyopencl_folder
 from ..opencl.process import SharedContext
 from .options import build_options, include_options
-from .snapshots import as_it_was_read
-from .sources import content_of, source_of
+from .shadows import source_to_build
+from .sources import content_of
 
 
 class Target(NamedTuple):
@@ -73,7 +73,8 @@ def build(
     kind = form_of_variant(variant)
     code: str | bytes
     if kind is Form.SOURCE:
-        code, words, _ = source_of(as_it_was_read(variant), target.facts, settings, defines)
+        source = source_to_build(variant, target.facts, settings, defines)
+        code, words = source.text, source.words
     else:
         code = _binary(variant)
         words = build_options(variant.options, target.facts, settings, defines).words
@@ -119,6 +120,9 @@ def _screened(job: ProgramLoad, target: Target) -> Iterator[None]:
 def _binary(variant: Variant) -> bytes:
     if len(variant.files) > 1:
         raise BuildError("only source files can be joined")
+    if SETTING_IN_OPTIONS.search(" ".join(variant.options)):
+        # Reading the policy refuses this too, unless the file was made only after that.
+        raise BuildError("it is already compiled, so it cannot take a setting")
     code = content_of(variant, variant.files[0])
     if not code:
         raise BuildError("the file is empty")

@@ -8,7 +8,8 @@ from pathlib import Path
 import pyopencl as cl
 
 from ...errors import BuildError, NoVariantError, PolicyError, warn
-from ...evaluation.variants import Form, form_of_variant, obstacles
+from ...evaluation.variants import obstacles
+from ...language.forms import Form, form_of_variant
 from ...language.model import INLINE_FILE, Variant
 from ...text import indented_log, printable, quote
 from ...typos import did_you_mean

@@ -6,13 +6,14 @@ with the old policy's options.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from ...errors import BuildError
-from ...evaluation.variants import Form, form_of_variant
+from ...language.forms import Form, form_of_variant
 from ...language.includes import header_folders
 from ...language.model import Policy, Variant
 from .options import below, with_folders_under
@@ -41,16 +42,24 @@ def as_it_was_read(variant: Variant) -> Variant:
     if not variant.snapshot or all(map(_is_unchanged, variant.snapshot.items())):
         return variant
     try:
-        root = _mirror(tuple(variant.snapshot.items()))
-        for file in variant.files:
-            below(root, file.parent).mkdir(parents=True, exist_ok=True)
+        return copied_elsewhere(variant, variant.snapshot)
     except OSError as error:
         message = f"its files have changed, and the old ones cannot be written: {error}"
         raise BuildError(message) from None
+
+
+def copied_elsewhere(variant: Variant, files: Mapping[Path, bytes]) -> Variant:
+    """Write the files below a temporary folder, each at its whole path. Raises `OSError`.
+
+    Returns the variant with its paths leading there.
+    """
+    root = _mirror(tuple(files.items()))
+    for file in variant.files:
+        below(root, file.parent).mkdir(parents=True, exist_ok=True)
     return variant._replace(
         files=tuple(below(root, file) for file in variant.files),
         options=with_folders_under(root, variant.options),
-        snapshot={below(root, path): content for path, content in variant.snapshot.items()},
+        snapshot={below(root, path): content for path, content in files.items()},
     )
 
 

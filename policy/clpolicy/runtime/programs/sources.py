@@ -13,8 +13,8 @@ from typing import NamedTuple
 from ...documents.files import MIB, decoded, read_bytes
 from ...documents.findings import UnreadableError
 from ...errors import BuildError
-from ...evaluation.variants import Form, form_of_variant
 from ...facts.table import Facts
+from ...language.forms import Form, form_of_variant
 from ...language.includes import INCLUDE, LARGEST_SOURCE
 from ...language.model import Variant
 from ..store import digest
@@ -33,6 +33,8 @@ class ProgramSource(NamedTuple):
     text: str
     words: tuple[str, ...]  # of the options
     fingerprint: str  # of the content alone, so the same wherever the files lie
+    headers: Mapping[Path, bytes]
+    folders: Sequence[Path]  # The compiler is told to look for headers in these, in this order.
 
 
 def source_of(
@@ -52,6 +54,8 @@ def source_of(
         f"{preamble}{''.join(parts)}// headers: {headers}\n",
         words + include_options(folders),
         digest(preamble, texts, headers, without_folders(words)),
+        found,
+        [*included, *folders],
     )
 
 
@@ -110,16 +114,29 @@ def _named_files(
     texts: Sequence[str], folders: Sequence[Path], name: re.Pattern[str]
 ) -> dict[Path, bytes]:
     found: dict[Path, bytes] = {}
-    pending = [(text, [Path(), *folders]) for text in texts]
+    pending = [(text, folders) for text in texts]
     while pending:
         text, places = pending.pop()
-        for path in (place / n for n in dict.fromkeys(name.findall(text)) for place in places):
-            with suppress(UnreadableError, OSError, ValueError):
-                whole = Path(os.path.normpath(path.absolute()))
-                if whole not in found and path.is_file():
-                    found[whole] = read_bytes(path, LARGEST_SOURCE)
-                    pending.append((_text(found[whole]), [path.parent, *folders]))
+        for header in dict.fromkeys(name.findall(text)):
+            for path in _files_named(header, places):
+                whole = whole_path(path)
+                if whole not in found:
+                    with suppress(UnreadableError):
+                        found[whole] = read_bytes(path, LARGEST_SOURCE)
+                        pending.append((_text(found[whole]), [path.parent, *folders]))
     return found
+
+
+def whole_path(path: Path) -> Path:
+    """Return the path from the root, with no `..`. Headers are known by such paths."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _files_named(header: str, folders: Sequence[Path]) -> list[Path]:
+    """Return the files of this name in the folders or, if they have none, in the current folder."""
+    in_folders = [folder / header for folder in folders]
+    # Unlike `Path.is_file`, this never raises, whatever text stands between a source's quotes.
+    return [*filter(os.path.isfile, in_folders)] or [*filter(os.path.isfile, [Path(header)])]
 
 
 def _headers_in(folder: Path) -> list[Path]:
