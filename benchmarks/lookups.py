@@ -6,6 +6,7 @@ import timeit
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pyopencl as cl
 
 from benchmarks.harness import Figure, duration, medians, ratio
@@ -33,6 +34,15 @@ def run(_out):
         warnings.simplefilter("ignore")  # pyopencl warns of just this cost
         times = each(1000, theirs="program.b", ours="gpu.kernel('b')")
     yield ratio("program.name / kernel(name)", times["theirs"], times["ours"], ">=", 100)
+
+    cell = gpu.take(np.zeros(1, np.float32)).data
+    names |= {"ours": gpu.kernel("b"), "theirs": cl.Kernel(names["program"], "b")}
+    names["arguments"] = gpu.queue, (1,), None, cell, cell
+    # Beside a second context, `kernel(name)` checks the context of each buffer.
+    bind_roles({"version": 1, "roles": {"other": {"context": "second"}}})
+    times = each(2000, ours="ours(*arguments).wait()", theirs="theirs(*arguments).wait()")
+    name = "beside a second context, a launch of kernel(name) / of a plain kernel"
+    yield ratio(name, times["ours"], times["theirs"], "<=", None)
 
     away = next((c.facts for c in roles.plan["gpu"].candidates if c.facts.id != gpu.facts.id), None)
     if away is None:

@@ -8,8 +8,11 @@ than all of a chunk's Python, so a mover waits only twice: for its uploads, and 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from time import perf_counter_ns, sleep
+from typing import Any
 
+import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
@@ -41,7 +44,6 @@ class ChunkMover:
         # A card zeroes a buffer with a kernel, which waits for the kernels of other lanes. That
         # comes first, so that nothing stands between an upload and the launch of `work`.
         self._incoming = sorted(self._channels, key=lambda each: bool(each.operand.sources))
-        self._templates: dict[tuple[Argument, int], Array] = {}
 
     def move(self, rows: slice, launch: Launch, sleep_while_waiting: bool) -> ChunkTiming:
         """Upload these rows, launch the work on them, and download the results.
@@ -93,16 +95,12 @@ class ChunkMover:
         return inputs, outputs
 
     def _chunk(self, argument: Argument, rows: int) -> Array:
-        """Return an Array over the argument's buffer. Copying one is faster than making one."""
+        """Return an Array over the argument's buffer."""
         channel = self._channels[argument.operand]
-        kind = Array if channel.operand.sources else PureOutput
-        template = self._templates.get((argument, rows))
-        if template is None:
-            shape = (rows, *argument.row_shape)
-            template = kind(self._lane.queue, shape, argument.dtype, data=channel.buffer)
-            self._templates[argument, rows] = template
-        chunk = object.__new__(kind)
-        vars(chunk).update(vars(template))
+        chunk = object.__new__(Array if channel.operand.sources else PureOutput)
+        vars(chunk).update(_layout((rows, *argument.row_shape), argument.dtype))
+        chunk.queue, chunk.context = self._lane.queue, self._lane.context
+        chunk.dtype = argument.dtype  # The cache takes types as equal whose metadata differ.
         chunk.base_data = channel.buffer
         chunk.events = []
         return chunk
@@ -116,3 +114,14 @@ class ChunkMover:
                 seconds = min(2 * seconds, _LONGEST_SLEEP)
         # Once the last has ended, so have the others, and they need no wait of their own.
         raise_if_failed(reversed(transfers))
+
+
+@lru_cache(maxsize=256)
+def _layout(shape: tuple[int, ...], dtype: np.dtype[Any]) -> dict[str, Any]:
+    """Return the attributes of an Array that has this shape and type, but no queue and no buffer.
+
+    Copying them is twenty times as fast as pyopencl's constructor, for which all lanes would wait.
+    """
+    attributes = vars(Array(None, shape, dtype, data=object()))
+    del attributes["base_data"]
+    return attributes

@@ -4,7 +4,7 @@ A buffer belongs to the context that it was made in. OpenCL does not require a d
 that, and most drivers do not: they accept the buffer, and then crash or compute with other data.
 
 `Binding.kernel` gives a `CheckedKernel`. Inside the `work` of `map` and `tune`, `watching.py`
-makes the same check for every other kernel.
+makes the same check for every kernel.
 """
 
 from __future__ import annotations
@@ -17,24 +17,32 @@ import pyopencl as cl
 
 from ...errors import PolicyError
 from ...text import quote
+from .process import state
 
 # pyopencl generates and caches Python code for each new kernel, which threads must not do at once.
 making_kernels = threading.Lock()
 
 
 class CheckedKernel(cl.Kernel):
-    """A kernel that raises `PolicyError` when it is given a buffer of another context."""
+    """A kernel that raises `PolicyError` when it is given a buffer of another context.
+
+    The check adds a few microseconds to a launch. So it is left out while clpolicy has made only
+    one context, and none of its arrays can be in the wrong one.
+    """
 
     def __call__(self, *arguments: Any, **keywords: Any) -> cl.Event:
-        refuse_foreign_buffers(self, arguments)
+        if len(state.contexts) > 1:
+            refuse_foreign_buffers(self, arguments)
         return super().__call__(*arguments, **keywords)
 
     def set_args(self, *arguments: Any) -> None:
-        refuse_foreign_buffers(self, arguments)
+        if len(state.contexts) > 1:
+            refuse_foreign_buffers(self, arguments)
         super().set_args(*arguments)
 
     def set_arg(self, arg_index: int, arg: Any) -> None:
-        refuse_foreign_buffers(self, [arg])
+        if len(state.contexts) > 1:
+            refuse_foreign_buffers(self, [arg])
         super().set_arg(arg_index, arg)
 
 

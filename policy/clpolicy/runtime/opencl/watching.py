@@ -19,7 +19,7 @@ from typing import Any
 import pyopencl as cl
 from pyopencl.array import Array
 
-from .kernels import CheckedKernel, refuse_foreign_buffers
+from .kernels import refuse_foreign_buffers
 from .patches import lock_kernel_calls, patching
 
 
@@ -103,8 +103,7 @@ def _wrap_launches() -> None:
         watch = _this_thread.watch
         if watch is None:
             return call(kernel, *arguments, **keywords)
-        if type(kernel) is not CheckedKernel:  # That one has made the check itself.
-            refuse_foreign_buffers(kernel, arguments)
+        refuse_foreign_buffers(kernel, arguments)
         with watch.arguments_lock:
             event = call(kernel, *arguments, **keywords)
         watch.launches.append(event)
