@@ -12,6 +12,7 @@ from clpolicy import bind_roles
 LENGTH = 2**28
 KERNEL_SECONDS = 0.02
 ROUNDS = 9
+ONE = np.float32(1)
 
 
 def role(*rules, **keys):
@@ -31,18 +32,27 @@ POLICY = {
 
 
 class Job:
-    def __init__(self, source, target, rounds, gpu_items=None):
-        self.source, self.target, self.rounds, self.gpu_items = source, target, rounds, gpu_items
+    def __init__(self, source, target, rounds, gpu_items=None, idle_rounds=0):
+        self.source, self.target, self.rounds = source, target, rounds
+        # Either of these slows the GPU down, and leaves the result as it is.
+        self.gpu_items, self.idle_rounds = gpu_items, idle_rounds
 
-    def launch(self, kernel, queue, source, target, length, items=None):
-        arguments = np.uint32(length // 16), np.int32(self.rounds), np.float32(1), np.float32(1)
+    def speed_the_gpu_up(self, factor):
+        if self.gpu_items:
+            self.gpu_items = max(1, round(self.gpu_items * factor))
+        else:
+            self.idle_rounds = max(1, round(self.idle_rounds / factor))
+
+    def launch(self, kernel, queue, source, target, length, items=None, rounds=None):
+        arguments = np.uint32(length // 16), np.int32(rounds or self.rounds), ONE, ONE
         return kernel(queue, (items or length // 16,), None, source, target, *arguments)
 
     def work(self, lane, source, target):
-        items = self.gpu_items if "gpu" in lane.member.facts.type else None
-        return self.launch(
-            lane.kernel("churn"), lane.queue, source.data, target.data, len(source), items
-        )
+        kernel, is_gpu = lane.kernel("churn"), "gpu" in lane.member.facts.type
+        launch = partial(self.launch, kernel, lane.queue, source.data, target.data, len(source))
+        if is_gpu and self.idle_rounds:
+            launch(rounds=self.idle_rounds)
+        return launch(items=self.gpu_items if is_gpu else None)
 
     def mapped(self, binding, **options):
         return partial(binding.map, self.work, [self.source], [self.target], **options)
@@ -145,6 +155,7 @@ def on_gpu(roles, source, target, out):
     yield ratio("pinned arrays: one queue / the copies alone", times["one"], copies, ">=", None)
     yield ratio("pinned arrays: one queue / map", times["one"], times["map"], ">=", None)
     yield ratio("pinned arrays: map / best loop", times["map"], times[best], "<=", 1.03)
+    yield from overheads(gpu, pinned)
     yield from locked(gpu, job, pinned)
     if out:
         medians(2, traced=pinned.mapped(gpu, timeline=out / "timeline.json"))  # The last one stays.
@@ -180,17 +191,34 @@ def locked(gpu, ordinary, pinned):
 
 
 def together(roles, ordinary, pinned):
-    gpu, cpu, both = roles["gpu"], roles["cpu"], roles["both"]
+    gpu, both = roles["gpu"], roles["both"]
     for name, job in (("ordinary", ordinary), ("pinned", pinned)):
         times = job.timed(3 * ROUNDS, both=job.mapped(both), gpu=job.mapped(gpu))
         yield ratio(f"{name} arrays: GPU and CPU / GPU", times["both"], times["gpu"], "<=", 1.05)
 
-    # No real job runs alike on both, so the GPU is held back by launching few work-items.
-    job = Job(pinned.source, pinned.target, pinned.rounds // 8, gpu_items=16)
+    # No real job runs alike on both, so the GPU is held back, in each of two ways.
+    arguments = pinned.source, pinned.target, pinned.rounds // 8
+    yield alike(roles, "few work-items", Job(*arguments, gpu_items=16))
+    yield alike(roles, "extra arithmetic", Job(*arguments, idle_rounds=5000))
+
+
+def alike(roles, brake, job):
+    gpu, cpu, both = roles["gpu"], roles["cpu"], roles["both"]
     for _ in range(2):
         times = medians(1, gpu=job.mapped(gpu), cpu=job.mapped(cpu))
-        job.gpu_items = max(1, round(job.gpu_items * times["gpu"] / times["cpu"]))
+        job.speed_the_gpu_up(times["gpu"] / times["cpu"])
     times = job.timed(both=job.mapped(both), gpu=job.mapped(gpu), cpu=job.mapped(cpu))
     share = 1 / times["both"] / (1 / times["gpu"] + 1 / times["cpu"])
     detail = ", ".join(f"{name} {duration(seconds)}" for name, seconds in times.items())
-    yield Figure("alike: % of the sum of the rates", 100 * share, ">=", 90, detail)
+    return Figure(f"alike by {brake}: % of the sum of the rates", 100 * share, ">=", 90, detail)
+
+
+def overheads(gpu, pinned):
+    """What `map` costs with next to nothing to move: for a call, and for each further chunk."""
+    few, many = (Job(pinned.source[: 16 * n], pinned.target[: 16 * n], 1) for n in (1, 129))
+    times = medians(
+        3 * ROUNDS, few=few.mapped(gpu, chunk_rows=16), many=many.mapped(gpu, chunk_rows=16)
+    )
+    yield Figure("ms for a call with one tiny chunk", times["few"] * 1e3, "<=", None, "pinned")
+    each = (times["many"] - times["few"]) / 128
+    yield Figure("ms for each further tiny chunk", each * 1e3, "<=", None, "pinned")
