@@ -185,8 +185,8 @@ class _Reader:
         if setting and files and is_compiled(files[0]):
             message = f"{quote(files[0].name)} is already compiled, so it cannot take a setting"
             help = (
-                f"take {quote(setting[0])} out of this variant's `options`. If the kernel "
-                "depends on the setting, use its source, or pass the value as an argument"
+                "if the kernel depends on the setting, use its source in place of this variant; "
+                f"if not, take {quote(setting[0])} out of the `options`"
             )
             self._invalid(node, message, help)
 

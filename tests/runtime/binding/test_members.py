@@ -10,10 +10,10 @@ import pyopencl.array as cl_array
 import pytest
 
 from clpolicy import PolicyError, bind_roles
-from tests.helpers import policy_of
+from tests.helpers import in_child, policy_of
 
 SPREAD = "kernel void k(global const int *t, global int *b) { b[get_global_id(0)] = t[0]; }"
-SETTINGS = {"per": 4, "tile": 8, "shape": {"rows": 1, "columns": 2}}
+SETTINGS = {"per": 4, "tile": 8, "shape": {"rows": 1, "columns": 2, 3: [4]}}
 
 
 def bound(quirk=(), **keys):
@@ -48,7 +48,7 @@ def test_a_setting_on_which_members_differ_cannot_be_read_from_the_role(reading)
 
 
 def test_the_other_settings_can_be_read_and_each_member_has_its_own():
-    role = bound({"per": 1, "shape": {"columns": 2, "rows": 1}})
+    role = bound({"per": 1, "shape": {3: [4], "columns": 2, "rows": 1}})
     settings = role.settings
     assert (settings["tile"], settings["shape"]["rows"], settings.get("none")) == (8, 1, None)
     assert ("per" in settings, "none" in settings, list(settings)) == (True, False, list(SETTINGS))
@@ -124,6 +124,20 @@ def test_the_work_of_tune_refuses_a_buffer_that_stayed_on_the_first_device():
 
     with pytest.raises(PolicyError, match=REFUSAL):
         roles.tune("a", work)
+
+
+def test_the_applications_own_context_counts_as_another():
+    code = f"""
+        import numpy, pyopencl
+        policy = {policy_of("a: {programs: p}", programs={"p": [{"source": SPREAD}]})}
+        ours = clpolicy.bind_roles(policy)["a"]
+        theirs = clpolicy.bind_roles(policy, context=pyopencl.Context([ours.device]))["a"]
+        try:
+            ours.kernel("k").set_arg(0, theirs.take(numpy.ones(1, "i4")).data)
+        except clpolicy.PolicyError as error:
+            print(json.dumps(str(error)))
+    """
+    assert "a buffer of another context" in in_child(code)
 
 
 def test_members_of_one_named_context_share_their_buffers():

@@ -127,6 +127,23 @@ def test_an_array_in_place_is_updated_once_though_a_device_fails(role):
     np.testing.assert_array_equal(values, numbers(300) + 1)
 
 
+def test_an_array_in_place_is_updated_once_though_a_device_fails_at_its_last_call(monkeypatch):
+    role, values, met = bound(2, unified_memory=True), numbers(300), threading.Event()
+    release, failing = cl.MemoryMap.release, role.members[0].context
+
+    def release_or_fail(mapping, queue):
+        if queue.context == failing:
+            met.set()
+            raise cl.MemoryError("out of resources")
+        met.wait(30)
+        release(mapping, queue)
+
+    monkeypatch.setattr(cl.MemoryMap, "release", release_or_fail)
+    with pytest.warns(PolicyWarning, match="its rows went to the other devices"):
+        role.map(lambda lane, chunk, same: chunk + 1, [values], [values], chunk_rows=10)
+    np.testing.assert_array_equal(values, numbers(300) + 1)
+
+
 def test_map_starts_after_what_is_pending_on_any_of_the_roles_queues():
     role = bind_roles(policy_of("a: {count: 3, context: c, queues: 2}"))["a"]
     table, result = role.take(np.zeros(1, np.float32)), np.zeros(30, np.float32)

@@ -38,7 +38,7 @@ RETURNED = {
     "with an offset": (lambda lane, a, b: cl_array.concatenate([a, a * 2])[len(a) :], A * 2),
     "on the role's queue": (lambda lane, a, b: lane.member.take(a) * 2, A * 2),
     "in another context": (lambda lane, a, b: elsewhere(lane, a), A),
-    "no array": (lambda lane, a, b: np.float32(3), np.zeros_like(A)),
+    "no array": (lambda lane, a, b: b.fill(7).get().sum(), np.full_like(A, 7)),
 }
 
 
@@ -69,13 +69,14 @@ def yielding(lane, a, b):
         (lambda lane, a: a, 0, "returned 1 array, and `map` was given 0 outputs"),
         (lambda lane, a, b, c: a, 2, "returned 1 array, and `map` was given 2 outputs"),
         (lambda lane, a, b: (a, a), 1, "returned 2 arrays"),
-        (lambda lane, a, b: {"b": a}, 1, "returned a dict"),
-        (lambda lane, a, b: a.data, 1, "returned a Buffer"),
-        (lambda lane, a, b: np.ma.masked_less(a.get(), 3), 1, "returned a MaskedArray"),
+        (lambda lane, a, b: {"b": a}, 1, "the dict that"),
+        (lambda lane, a, b: a.data, 1, "the Buffer that"),
+        (lambda lane, a, b: np.ma.masked_less(a.get(), 3), 1, "the MaskedArray that"),
         (lambda lane, a, b: np.zeros(a.shape, "i4, i4"), 1, "for an output of int32"),
-        (yielding, 1, "returned a generator"),
+        (yielding, 1, "the generator that"),
+        (lambda lane, a, b: a.get().tolist(), 1, "the int that"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_what_cannot_be_stored_is_an_error_and_changes_nothing(role, work, outputs, message):
     results = [np.full_like(A, 9) for _ in range(outputs)]
@@ -101,6 +102,18 @@ def by_itself(lane, a, total):
     total += a * total + 2 * total
 
 
+def spelt_out(lane, a, total):
+    total[:] = total + a
+
+
+def into_the_input(lane, a, total):
+    a += total
+
+
+def with_a_table(lane, a, total):
+    return cl_array.zeros(lane.queue, a.shape, a.dtype) - total
+
+
 def in_place(name):
     def work(lane, a, total):
         getattr(operator, name)(total, 2)
@@ -113,7 +126,9 @@ def in_place(name):
     [
         *map(in_place, ["iadd", "isub", "imul", "itruediv", "ipow", "iand", "ior", "ixor"]),
         *(on_a_slice, through_views, after_a_look_at_its_shape, by_itself),
+        *(spelt_out, into_the_input, with_a_table),
         pytest.param(lambda lane, a, total: total * 2, id="returned"),
+        pytest.param(lambda lane, a, total: total.astype("f4") * 2, id="returned, converted"),
         pytest.param(lambda lane, a, total: a + total, id="returned, from the right"),
     ],
 )
@@ -141,9 +156,9 @@ FIRST_WRITES = {
     "fill": lambda lane, a, b: b.fill(0),
     "assignment": lambda lane, a, b: b.__setitem__(slice(None), a - a),
     "through a view": lambda lane, a, b: b.ravel().fill(0),
+    "an empty slice": lambda lane, a, b: b.__setitem__(slice(0), a[:0]),
     "set": lambda lane, a, b: b.set(np.zeros(b.shape, b.dtype)),
     "its buffer": lambda lane, a, b: cl.enqueue_copy(lane.queue, b.data, np.zeros(1, np.int32)),
-    "from its zeros": lambda lane, a, b: b.__setitem__(slice(None), b * 2),
 }
 
 
@@ -158,3 +173,25 @@ def test_arithmetic_in_place_is_allowed_after_a_write(role, first):
     total = np.full_like(A, 9)
     role.map(work, [A], [total], chunk_rows=6)
     np.testing.assert_array_equal(total, 2 * A - 2)
+
+
+def test_a_power_in_place_changes_the_chunk(role):
+    def work(lane, a, same, b):
+        b[:] = a
+        b **= 3
+        a **= 2
+
+    squares, cubes = A.astype("f4"), np.empty(A.shape, "f4")
+    role.map(work, [squares], [squares, cubes], chunk_rows=6)
+    np.testing.assert_allclose([squares, cubes], [A**2, A**3], rtol=1e-5)
+
+
+def test_a_chunk_computes_as_any_array_does_on_either_side(role):
+    def work(lane, a, b):
+        table = cl_array.zeros(lane.queue, a.shape, a.dtype) + 3
+        return (table - a) * (table / a) + 2**a / a**table + (table**a - 1 / a)
+
+    values, result = np.linspace(1, 2, 12, dtype="f4"), np.empty(12, "f4")
+    role.map(work, [values], [result], chunk_rows=12)
+    expected = (3 - values) * (3 / values) + 2**values / values**3 + (3**values - 1 / values)
+    np.testing.assert_allclose(result, expected, rtol=1e-5)

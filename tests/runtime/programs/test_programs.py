@@ -91,7 +91,7 @@ SHADOWED = {
     "in quotes": ('#include "config.h"', ""),
     "in brackets": ("#include <config.h>", ""),
     "by a header": ('#include "sub/outer.h"', ""),
-    "by a header, in brackets": ('#include "sub/angled.h"', ""),
+    "by a header, in brackets": ('#include "other/angled.h"', ""),
     "with a folder": ('#include "deep/value.h"', ""),
     "by a macro": ('#define H "config.h"\n#include H', ""),
     "by a macro in brackets": ("#include H", "-D H=<config.h>"),
@@ -104,7 +104,8 @@ def shadowed_policy(case):
     include, options = SHADOWED[case]
     write("my app/k.cl", f"{include}\n{SOURCE}")
     write("my app/sub/outer.h", '#include "config.h"')
-    write("my app/sub/angled.h", "#include <config.h>")
+    write("my app/other/angled.h", "#include <config.h>")
+    write("my app/other/config.h", "#define VALUE 3")  # Brackets do not look beside the header.
     for name in ("config.h", "deep/value.h"):
         write(f"my app/include/{name}", "#define VALUE 1")
         write(name, "#define VALUE 2")
@@ -147,6 +148,14 @@ def test_the_policys_header_wins_in_a_check_and_in_source_that_the_policy_holds(
     role = "a: {programs: p, require: {passes: c}}"
     policy = policy_of(role, programs={"p": [kernel]}, checks={"c": kernel})
     assert value(bind_roles(write("app/policy.yaml", json.dumps(policy)))["a"]) == 1
+
+
+def test_a_header_that_two_paths_lead_to_is_one_file_beside_a_namesake_in_the_current_folder():
+    write("app/include/config.h", "#pragma once\nenum { VALUE = 1 };")
+    Path("app/link").symlink_to("include")
+    write("config.h", "#define VALUE 2")
+    write("app/k.cl", f'#include "config.h"\n#include "link/config.h"\n{SOURCE}')
+    assert value(bound({"file": "app/k.cl", "options": "-I app/include"})["a"]) == 1
 
 
 def test_a_header_that_only_the_current_folder_has_is_still_found():

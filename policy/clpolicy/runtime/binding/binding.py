@@ -187,8 +187,8 @@ class Spares:
     def idle_lane(self) -> Lane | None:
         """Take out an idle lane, or return None if there is none.
 
-        Lanes always come in the same order. A job with few lanes has large chunks, and would
-        otherwise come to enlarge the buffers of all.
+        Lanes always come in the same order, whichever that is. A job over pinned arrays needs few
+        lanes, with large buffers. If it got other lanes each time, all would end up with those.
         """
         try:
             return heappop(self._lanes)[1]

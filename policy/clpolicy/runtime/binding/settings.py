@@ -7,8 +7,7 @@ wrongly on the others. So the role gives only the settings on which all members 
 
 from __future__ import annotations
 
-import json
-from collections.abc import ItemsView, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Hashable, ItemsView, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +24,7 @@ def common_settings(role: str, of_members: Sequence[Settings]) -> Settings:
     for settings in of_members:
         merged.update(settings)
     for name in merged:
-        values = {_spelling(settings, name) for settings in of_members}
+        values = {_typed(each[name]) if name in each else None for each in of_members}
         if len(values) > 1:
             merged[name] = _Disputed(role, is_set_on_all=None not in values)
     if any(isinstance(value, _Disputed) for value in merged.values()):
@@ -33,14 +32,13 @@ def common_settings(role: str, of_members: Sequence[Settings]) -> Settings:
     return of_members[0]
 
 
-def _spelling(settings: Settings, name: str) -> str | None:
-    """Return a setting as text, or None if it is not set.
-
-    Python takes 1 and 1.0 as equal, but a compiler does not.
-    """
-    if name not in settings:
-        return None
-    return json.dumps(settings[name], sort_keys=True)
+def _typed(value: object) -> Hashable:
+    """Return a form of the value to compare. Python takes 1 and 1.0 as equal, but C does not."""
+    if isinstance(value, dict):
+        return frozenset((_typed(key), _typed(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_typed, value))
+    return repr(value)
 
 
 @dataclass(frozen=True, repr=False)

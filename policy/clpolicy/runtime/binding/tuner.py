@@ -146,6 +146,7 @@ class Tuner:
         """Return True if an earlier combination differs only in settings that a quirk fixes."""
         first, values = self._combinations[0], self._combinations[combination]
         fixed = candidate.fixed_settings.intersection(values)
+        # Values such as arrays cannot be compared, but all combinations share the same objects.
         return any(values[name] is not first[name] for name in fixed)
 
     def _bind(self, id: str, combination: int, timings: Sequence[Timing] = ()) -> BindResult:

@@ -10,16 +10,16 @@ for one operand on one lane. The fastest way depends on the device and on the ar
 * `_ByKernels`: a CPU with many cores copies with a kernel. All cores then work on one small chunk,
   which stays in the cache from its copy in to its copy out.
 
-`mover.py` takes a channel through four steps for each chunk: `stage`, `upload`, `download` and
-`unstage`. The middle two only enqueue commands. No copy blocks, because NVIDIA's driver runs one
-blocking copy at a time, so that uploads and downloads would no longer overlap.
+`mover.py` takes a channel through its steps for each chunk: `stage` and `upload` before `work`,
+and for an output `download`, `unmap` and `unstage` after it. No copy blocks, because NVIDIA's
+driver runs one blocking copy at a time, so that uploads and downloads would no longer overlap.
 """
 
 from __future__ import annotations
 
 import ctypes
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import pyopencl as cl
@@ -85,6 +85,7 @@ class Channel:
         self.buffer: cl.Buffer | None = None  # It holds the chunk once `upload` has been called.
         self._lane, self._device, self._slot = lane, device, slot
         self._capacity = rows * operand.row_bytes
+        self._mapping: cl.MemoryMap | None = None
 
     def stage(self) -> None:
         """Do the host's part before the upload of the lane's rows."""
@@ -97,8 +98,14 @@ class Channel:
         """Enqueue what brings an output's rows back."""
         return []
 
+    def unmap(self) -> None:
+        """Release what `download` has mapped. That must have ended, or rusticl refuses."""
+        if self._mapping is not None:
+            self._mapping.release(self._lane.queue)
+            self._mapping = None
+
     def unstage(self) -> None:
-        """Do the host's part after the download of an output has ended."""
+        """Do the host's part after the download. It makes no call that a device could fail."""
 
     def _size(self) -> int:
         """Return the number of bytes in the lane's rows."""
@@ -112,6 +119,25 @@ class Channel:
         if self._slot not in buffers or buffers[self._slot].size < size:
             buffers[self._slot] = cl.Buffer(self._lane.context, cl.mem_flags.READ_WRITE, size)
         return buffers[self._slot]
+
+    def _enqueue_zeros(self, buffer: cl.Buffer) -> cl.Event:
+        queue = self._lane.queue
+        if (self._device.version_text or "").startswith(("OpenCL 1.0", "OpenCL 1.1")):
+            zeros = np.zeros(self._size(), np.uint8)  # These versions cannot fill a buffer.
+            return cl.enqueue_copy(queue, buffer, zeros, is_blocking=False)
+        return cl.enqueue_fill_buffer(queue, buffer, _ZEROS, 0, _rounded_up(self._size()))
+
+    def _enqueue_map(self, buffer: cl.Buffer) -> cl.Event:
+        """Map a buffer that lies over host memory, since only that brings the memory up to date.
+
+        A device that really works in the host's memory copies nothing for it.
+        """
+        shape, byte = (buffer.size,), np.dtype(np.uint8)
+        array, event = cl.enqueue_map_buffer(
+            self._lane.queue, buffer, cl.map_flags.READ, 0, shape, byte, is_blocking=False
+        )
+        self._mapping = array.base
+        return cast(cl.Event, event)
 
 
 def channel_for(
@@ -138,15 +164,11 @@ class _Direct(Channel):
     """The driver copies between the array's own memory and a buffer on the device."""
 
     def upload(self) -> list[cl.Event]:
+        self.buffer = self.buffer or self._device_buffer()
+        if not self.operand.sources:
+            return [self._enqueue_zeros(self.buffer)]
         queue = self._lane.queue
-        if self.buffer is None:
-            self.buffer = self._device_buffer()
-        if self.operand.sources:
-            return [cl.enqueue_copy(queue, self.buffer, self._host_bytes(), is_blocking=False)]
-        if (self._device.version_text or "").startswith(("OpenCL 1.0", "OpenCL 1.1")):
-            zeros = np.zeros(self._size(), np.uint8)  # These versions cannot fill a buffer.
-            return [cl.enqueue_copy(queue, self.buffer, zeros, is_blocking=False)]
-        return [cl.enqueue_fill_buffer(queue, self.buffer, _ZEROS, 0, _rounded_up(self._size()))]
+        return [cl.enqueue_copy(queue, self.buffer, self._host_bytes(), is_blocking=False)]
 
     def download(self) -> list[cl.Event]:
         assert self.buffer is not None
@@ -205,15 +227,10 @@ class _Shared(_Staged):
 
     def download(self) -> list[cl.Event]:
         assert self.buffer is not None
-        self._mapping, event = _enqueue_map(self._lane.queue, self.buffer)
-        return [event]
-
-    def unstage(self) -> None:
-        super().unstage()
-        self._mapping.release(self._lane.queue)
+        return [self._enqueue_map(self.buffer)]
 
 
-class _ByKernels(_Direct):
+class _ByKernels(Channel):
     """A kernel copies between a buffer over the array's own rows and a buffer of the lane's.
 
     The kernel that copies an output back also zeroes it for the next chunk. The bytes are in the
@@ -223,12 +240,11 @@ class _ByKernels(_Direct):
     _zeroed_bytes = 0
 
     def upload(self) -> list[cl.Event]:
-        if self.buffer is None:
-            self.buffer = self._device_buffer()
+        self.buffer = self.buffer or self._device_buffer()
         if self.operand.sources:
             return [self._launch("copy", self.buffer, self._over_the_rows())]
         if self._zeroed_bytes < self._size():
-            return super().upload()
+            return [self._enqueue_zeros(self.buffer)]
         return []
 
     def download(self) -> list[cl.Event]:
@@ -236,11 +252,7 @@ class _ByKernels(_Direct):
         target = self._over_the_rows()
         copied = self._launch("copy_and_zero", target, self.buffer)
         self._zeroed_bytes = self._size()
-        self._mapping, mapped = _enqueue_map(self._lane.queue, target)
-        return [copied, mapped]
-
-    def unstage(self) -> None:
-        self._mapping.release(self._lane.queue)
+        return [copied, self._enqueue_map(target)]
 
     def _over_the_rows(self) -> cl.Buffer:
         # There is no flag for the access: Intel's runtime would copy a buffer that is `READ_ONLY`,
@@ -261,17 +273,6 @@ def _kernels_of(copier: cl.Program) -> dict[str, cl.Kernel]:
             # pyopencl takes ten times as long over a number whose type it must find out.
             kernel.set_scalar_arg_dtypes([None, None, np.uint64])
     return kernels
-
-
-def _enqueue_map(queue: cl.CommandQueue, buffer: cl.Buffer) -> tuple[cl.MemoryMap, cl.Event]:
-    """Map a buffer that lies over host memory, since only that brings the memory up to date.
-
-    A device that really works in the host's memory copies nothing for it.
-    """
-    array, event = cl.enqueue_map_buffer(
-        queue, buffer, cl.map_flags.READ, 0, (buffer.size,), np.dtype(np.uint8), is_blocking=False
-    )
-    return array.base, event
 
 
 def _rounded_up(size: int) -> int:

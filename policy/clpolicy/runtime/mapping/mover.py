@@ -2,25 +2,22 @@
 
 Each lane of `run.py` has a mover, which runs on that lane's thread. The threads share Python's
 interpreter lock, and a thread that waits for the driver gives it up. Getting it back costs more
-than all of a chunk's Python, so a mover waits only twice: for its uploads, and for its downloads.
+than all of a chunk's Python, so a mover waits once for all uploads, and once for all downloads.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from time import perf_counter_ns, sleep
-from typing import Any
 
-import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
 from ...facts.table import Facts
 from ..opencl.watching import raise_if_failed
 from .channels import Lane, channel_for
+from .chunks import Chunk, PureOutput, chunk_over
 from .job import Argument, Job
-from .outputs import PureOutput, Usage
 from .timeline import ChunkTiming
 
 Launch = Callable[[list[Array], list[Array]], list[cl.Event]]
@@ -72,12 +69,16 @@ class ChunkMover:
             self._wait_for(downloads, sleep_while_waiting)
             if not downloads:
                 self._lane.queue.finish()
+            for channel in self._outgoing:
+                channel.unmap()
         except BaseException:
             self._lane.queue.finish()  # The device may still be writing to the caller's memory.
             raise
         raise_if_failed(launches)
         finished = perf_counter_ns()
 
+        # Nothing can fail from here on. So an array in place changes only for a chunk that no
+        # other device will have to do again.
         for channel in self._outgoing:
             channel.unstage()
         ended = perf_counter_ns()
@@ -86,24 +87,14 @@ class ChunkMover:
     def _chunks(self, rows: int) -> tuple[list[Array], list[Array]]:
         """Return the Arrays for `work`. An array in place is one Array, which is in both lists."""
         job = self._job
-        chunks = {argument: self._chunk(argument, rows) for argument in {*job.inputs, *job.outputs}}
-        inputs = [chunks[argument] for argument in job.inputs]
-        outputs = [chunks[argument] for argument in job.outputs]
-        for position, output in enumerate(outputs):
-            if isinstance(output, PureOutput):
-                output.usage = Usage(position)
-        return inputs, outputs
-
-    def _chunk(self, argument: Argument, rows: int) -> Array:
-        """Return an Array over the argument's buffer."""
-        channel = self._channels[argument.operand]
-        chunk = object.__new__(Array if channel.operand.sources else PureOutput)
-        vars(chunk).update(_layout((rows, *argument.row_shape), argument.dtype))
-        chunk.queue, chunk.context = self._lane.queue, self._lane.context
-        chunk.dtype = argument.dtype  # The cache takes types as equal whose metadata differ.
-        chunk.base_data = channel.buffer
-        chunk.events = []
-        return chunk
+        chunks: dict[Argument, Chunk] = {}
+        for argument in {*job.inputs, *job.outputs}:
+            buffer, shape = self._channels[argument.operand].buffer, (rows, *argument.row_shape)
+            chunks[argument] = chunk_over(buffer, self._lane.queue, shape, argument.dtype)
+        for position, argument in enumerate(job.outputs):
+            if not job.operands[argument.operand].sources:
+                chunks[argument].pure_output = PureOutput(position)
+        return [chunks[each] for each in job.inputs], [chunks[each] for each in job.outputs]
 
     def _wait_for(self, transfers: Sequence[cl.Event], is_sleeping: bool) -> None:
         if transfers and is_sleeping:
@@ -114,14 +105,3 @@ class ChunkMover:
                 seconds = min(2 * seconds, _LONGEST_SLEEP)
         # Once the last has ended, so have the others, and they need no wait of their own.
         raise_if_failed(reversed(transfers))
-
-
-@lru_cache(maxsize=256)
-def _layout(shape: tuple[int, ...], dtype: np.dtype[Any]) -> dict[str, Any]:
-    """Return the attributes of an Array that has this shape and type, but no queue and no buffer.
-
-    Copying them is twenty times as fast as pyopencl's constructor, for which all lanes would wait.
-    """
-    attributes = vars(Array(None, shape, dtype, data=object()))
-    del attributes["base_data"]
-    return attributes

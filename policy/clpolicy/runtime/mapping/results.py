@@ -23,7 +23,7 @@ from .arrays import (
     finished_queue_of,
     is_in_a_buffer,
 )
-from .outputs import PureOutput
+from .chunks import blank_output
 
 _Result = Array | NDArray[Any]
 
@@ -39,7 +39,7 @@ def store_results(
     Returns their events, and none if `work` returned no array. Raises `ArrayError` unless the
     arrays match the outputs in number and shape.
     """
-    results = _arrays_in(returned)
+    results = _arrays_in(returned, outputs)
     if not results:
         return []
     _check(results, outputs)
@@ -57,19 +57,26 @@ def store_results(
     return events
 
 
-def _arrays_in(returned: Sequence[object]) -> list[_Result]:
+def _arrays_in(returned: Sequence[object], outputs: Sequence[Array]) -> list[_Result]:
     arrays: list[_Result] = []
     for part in returned:
-        if isinstance(part, cl.Event) or part is None or np.isscalar(part):
+        if isinstance(part, cl.Event) or part is None:
             continue
         if isinstance(part, Array | np.ndarray) and not isinstance(part, np.ma.MaskedArray):
             arrays.append(part)
-        elif hasattr(part, "__array__") or isinstance(part, _UNUSABLE):
+        elif _may_be_meant_as_a_result(part, outputs):
             raise ArrayError(
-                f"`work` returned a {type(part).__name__}, which `map` cannot store. Return a "
+                f"`map` cannot store the {type(part).__name__} that `work` returned. Return a "
                 "pyopencl or NumPy array for each output, or write to the outputs"
             )
     return arrays
+
+
+def _may_be_meant_as_a_result(value: object, outputs: Sequence[Array]) -> bool:
+    """A number or the like is taken for an accident, unless `work` has left all outputs blank."""
+    if isinstance(value, _UNUSABLE) or (hasattr(value, "__array__") and not np.isscalar(value)):
+        return True
+    return bool(outputs) and all(map(blank_output, outputs))
 
 
 def _check(results: Sequence[_Result], outputs: Sequence[Array]) -> None:
@@ -84,9 +91,6 @@ def _check(results: Sequence[_Result], outputs: Sequence[Array]) -> None:
                 f"`work` returned an array of shape {result.shape} for outputs[{position}], "
                 f"whose chunk has the shape {output.shape}"
             )
-        usage = output.usage if isinstance(output, PureOutput) else None
-        if usage and usage.was_read_while_blank and result is not output:
-            raise usage.refusal()
 
 
 def _ready_to_copy(result: _Result, output: Array, outputs: Sequence[Array]) -> _Result:

@@ -26,22 +26,22 @@ making_kernels = threading.Lock()
 class CheckedKernel(cl.Kernel):
     """A kernel that raises `PolicyError` when it is given a buffer of another context.
 
-    The check adds a few microseconds to a launch. So it is left out while clpolicy has made only
-    one context, and none of its arrays can be in the wrong one.
+    The check adds a few microseconds to a launch. So it is left out while all roles of the process
+    have had one and the same context, since none of their arrays can then be in the wrong one.
     """
 
     def __call__(self, *arguments: Any, **keywords: Any) -> cl.Event:
-        if len(state.contexts) > 1:
+        if len(state.context_handles) > 1:
             refuse_foreign_buffers(self, arguments)
         return super().__call__(*arguments, **keywords)
 
     def set_args(self, *arguments: Any) -> None:
-        if len(state.contexts) > 1:
+        if len(state.context_handles) > 1:
             refuse_foreign_buffers(self, arguments)
         super().set_args(*arguments)
 
     def set_arg(self, arg_index: int, arg: Any) -> None:
-        if len(state.contexts) > 1:
+        if len(state.context_handles) > 1:
             refuse_foreign_buffers(self, [arg])
         super().set_arg(arg_index, arg)
 
@@ -58,6 +58,7 @@ def refuse_foreign_buffers(kernel: cl.Kernel, arguments: Iterable[object]) -> No
             raise PolicyError(
                 f"the kernel {quote(kernel.function_name)} was given a buffer of another context, "
                 "which its device cannot read. In the `work` of `map`, copy the array with "
-                "`lane.member.take(array)` and launch `lane.kernel(name)`. Elsewhere, use `take` "
-                "and `kernel` of one and the same binding"
+                "`lane.member.take(array)`, and launch `lane.kernel(name)` or a kernel that was "
+                "made in `lane.member.context`. For arithmetic, add `.with_queue(lane.queue)` to "
+                "the copy. Elsewhere, use `take` and `kernel` of one and the same binding"
             )

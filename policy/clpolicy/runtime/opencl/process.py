@@ -46,6 +46,7 @@ class _State:
         # Contexts are never freed, so that a notebook cell that is run again keeps its arrays.
         self.contexts: dict[tuple[str | None, frozenset[int]], SharedContext] = {}
         self.application_contexts: WeakValueDictionary[int, SharedContext] = WeakValueDictionary()
+        self.context_handles: set[int] = set()  # These are of both kinds, and also of past ones.
 
     def after_fork(self) -> None:
         self.is_forked_too_late |= self.has_started
@@ -85,12 +86,14 @@ def context_over(devices: Sequence[Device], name: str | None) -> SharedContext:
         properties: list[Any] = [(cl.context_properties.PLATFORM, platform)]
         shared = SharedContext(cl.Context(own, properties), own)
         state.contexts[name, frozenset(shared.devices)] = shared
+        state.context_handles.add(shared.context.int_ptr)
         return shared
 
 
 def application_context(context: cl.Context) -> SharedContext:
     """Wrap the application's own context. It is held weakly, so it dies with its last roles."""
     with state.context_lock:
+        state.context_handles.add(context.int_ptr)
         new = SharedContext(context, context.devices)
         return state.application_contexts.setdefault(context.int_ptr, new)
 

@@ -9,7 +9,7 @@ of the file that holds the line. So where a name is shadowed, the program is bui
 copy of its files, in which:
 
 * each folder has a *signpost* of that name, which is a file that includes the right header;
-* `<NAME>` is written as `"NAME"`;
+* `<NAME>` is written as `"NAME.signpost"`, a second signpost that no real file can replace;
 * the program's own text lies in such a folder too.
 
 That holds however the name is spelt, even if a macro puts it together.
@@ -85,10 +85,13 @@ def _copy_with_signposts(
     files: dict[Path, bytes] = {}
     for includer in dict.fromkeys([_folder_of_the_text(variant), *(h.parent for h in headers)]):
         for name, header in shadowed.items():
-            signpost = whole_path(includer / name)
-            way = Path(os.path.relpath(header, signpost.parent)).as_posix()
-            files[signpost] = b'#include "%b"\n' % os.fsencode(way)
-    # A real file takes the place of a signpost, since it comes first without the copy too.
+            for signpost in (
+                whole_path(includer / name),
+                whole_path(includer / f"{name}.signpost"),
+            ):
+                way = Path(os.path.relpath(header, signpost.parent)).as_posix()
+                files[signpost] = b'#include "%b"\n' % os.fsencode(way)
+    # A real file replaces a signpost of its name, since `"NAME"` leads to it without the copy too.
     for header, content in headers.items():
         files[header] = _in_quotes(content, shadowed)
     for file in variant.files if variant.source is None else ():
@@ -104,7 +107,7 @@ def _folder_of_the_text(variant: Variant) -> Path:
 
 
 def _in_quotes(text: bytes, names: Iterable[str]) -> bytes:
-    """Return the text with each `<NAME>` of these names written as `"NAME"`."""
+    """Return the text with each `<NAME>` of these names written as `"NAME.signpost"`."""
     for name in map(os.fsencode, names):
-        text = text.replace(b"<%b>" % name, b'"%b"' % name)
+        text = text.replace(b"<%b>" % name, b'"%b.signpost"' % name)
     return text

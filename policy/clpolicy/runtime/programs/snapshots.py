@@ -6,6 +6,7 @@ with the old policy's options.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -93,7 +94,14 @@ def _mirror(files: tuple[tuple[Path, bytes], ...]) -> Path:
     from ...documents.resources import temporary_folder
 
     root = temporary_folder()
+    copies: dict[tuple[str, bytes], Path] = {}
     for path, content in files:
-        below(root, path).parent.mkdir(parents=True, exist_ok=True)
-        below(root, path).write_bytes(content)
+        copy = below(root, path)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        # A file that links lead to by several paths must stay one file, for `#pragma once`.
+        first = copies.setdefault((os.path.realpath(path), content), copy)
+        if first == copy:
+            copy.write_bytes(content)
+        elif not copy.exists():
+            os.link(first, copy)
     return root
