@@ -1,7 +1,7 @@
 """How many lanes each device gets, and how large its chunks may be.
 
-The figures come from sweeps on a host with an H100 and 16 cores. There, a chunk costs about a third
-of a millisecond in Python whatever its size, and only one lane can run Python at a time. So chunks
+The figures come from sweeps on a host with an H100 and 16 cores. There, a chunk costs a third to a
+half of a millisecond whatever its size, since only one lane can run Python at a time. So chunks
 are as large as the caches and the bound on memory allow.
 """
 
@@ -20,8 +20,7 @@ from .schedule import FAR_SLOWER, ChunkSizing, power_of_two_below
 # The size of a chunk is in bytes of all arrays together.
 _DIRECT_LANES, _DIRECT_CHUNK = 5, 64 * MIB
 _STAGED_CHUNK = 32 * MIB
-_KERNEL_LANES = 4
-_KERNEL_CHUNK = 16 * MIB
+_KERNEL_LANES = 3
 _SMALLEST_WORTH_SPLITTING = 2 * MIB
 
 # With fewer cores, the lanes' threads copy as fast as kernels do. A smaller job does not make up
@@ -86,8 +85,8 @@ def sizings_of(
 
 def _ideal(device: Facts, copies_by_kernels: bool, job: Job, processors: int) -> _Ideal:
     if copies_by_kernels:
-        # The chunks of all lanes together should fit in the cache.
-        return _Ideal(_KERNEL_LANES, _KERNEL_CHUNK)
+        # The chunks of all lanes together should fit in the cache, which grows with the cores.
+        return _Ideal(_KERNEL_LANES, _within(processors, 8, 16) * 2 * MIB)
     if device.unified_memory:
         # The lanes' threads copy. More cores have more cache, and on small chunks they would wait
         # for Python.
