@@ -236,6 +236,27 @@ def test_a_slow_device_takes_few_rows():
     assert 0 < taken[slow] < taken[fast] / 10
 
 
+@pytest.mark.parametrize(("version", "may_overlap"), [("5.0", False), ("6.0", True)])
+def test_on_pocl_5_a_chunk_runs_alone_if_it_is_the_largest_so_far(version, may_overlap):
+    role, lock = bound(2, driver_version=version), threading.Lock()
+    running, largest = {member: [] for member in role.members}, dict.fromkeys(role.members, 0)
+    overlaps = []
+
+    def work(lane, chunk):
+        sizes = running[lane.member]
+        with lock:
+            sizes.append(len(chunk))
+            if len(sizes) > 1:
+                overlaps.append(max(sizes) > largest[lane.member])
+        time.sleep(0.01)
+        with lock:
+            sizes.remove(len(chunk))
+            largest[lane.member] = max(largest[lane.member], len(chunk))
+
+    role.map(work, [numbers(2**22)])
+    assert (bool(overlaps), any(overlaps)) == (True, may_overlap)
+
+
 def test_a_failed_devices_rows_go_to_the_others(role):
     source, target, met = numbers(300), np.zeros(300, np.float32), threading.Event()
 

@@ -62,7 +62,8 @@ def test_however_speeds_change_every_row_is_done_once_and_no_lane_sleeps_forever
         rows, size = rng.randint(1, 3000), rng.choice([1, 16])
         devices = [
             ChunkSizing(rng.choice([1, 1, 3]), 64, is_host=n == 0, probe=size, first=size)
-            for n in range(rng.randint(2, 3))
+            for n in range(rng.randint(1, 3))
         ]
+        devices[0].grows_alone = rng.random() < 0.5
         _, chunks = simulate(rows, devices, lambda _, n: n * rng.choice([1e-4, 1e-3, 0.1]))
         assert sorted(row for chunk in chunks for row in range(rows)[chunk]) == list(range(rows))

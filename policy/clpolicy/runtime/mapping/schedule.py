@@ -13,7 +13,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 FAR_SLOWER = 8
 _GROWTH = 4  # A chunk is at most this many times the device's last.
@@ -41,7 +41,10 @@ class ChunkSizing:
     is_far_ahead: bool = False  # Its estimated speed is far above all others', so it starts large.
     is_staging: bool = False  # Its chunks are copied through pinned memory.
     delay: float = 0.0  # It waits for these seconds to see whether the job is long enough to join.
+    grows_alone: bool = False  # A chunk that is larger than all before it must run by itself.
 
+    in_hand: list[int] = field(default_factory=list)  # These are the sizes of unfinished chunks.
+    largest: int = 0  # This is the size of its largest finished chunk.
     has_failed: bool = False
     rows: int = 0  # This and the seconds are those of its last chunk.
     seconds: float = 0.0
@@ -53,6 +56,12 @@ class ChunkSizing:
         if not self.seconds or self.has_failed:
             return 0
         return self.lanes * self.rows / self.seconds
+
+    def can_start(self, size: int) -> bool:
+        """Return True if a chunk of this size may run beside those that are in hand."""
+        if not self.grows_alone or not self.in_hand:
+            return True
+        return max(size, *self.in_hand) <= self.largest
 
     def fitted(self, size: int) -> int:
         """Return the size within this device's bounds, and short enough for Ctrl-C."""
@@ -77,12 +86,11 @@ class Schedule:
             if device.delay and not device.rows:
                 self._wait_until_worthwhile(device)
             while not self._is_over() and not device.has_failed:
-                if self._waiting and (size := self._size_for(device)):
-                    rows = self._waiting.popleft()
-                    if rows[size:]:
-                        self._waiting.appendleft(rows[size:])
-                    return slice(rows.start, rows[:size].stop)
-                if len(self._devices) == 1:
+                if self._waiting:
+                    size = min(self._size_for(device), len(self._waiting[0]))
+                    if size and device.can_start(size):
+                        return self._hand_out(device, size)
+                elif len(self._devices) == 1:
                     break  # Only another device could bring rows back.
                 self._changed.wait()
             return None
@@ -92,10 +100,12 @@ class Schedule:
         with self._changed:
             device.rows, device.seconds = rows.stop - rows.start, seconds
             device.slow_chunks = device.slow_chunks + 1 if self._hinders(device) else 0
+            device.in_hand.remove(device.rows)
+            device.largest = max(device.largest, device.rows)
             self._unfinished -= device.rows
             # The fastest device always takes rows. If another one is now the fastest, its lanes
-            # may have declined rows before, and must be woken.
-            if not self._unfinished or not self._is_fastest(device):
+            # may have declined rows before, and must be woken. So must lanes that let a chunk grow.
+            if not self._unfinished or device.grows_alone or not self._is_fastest(device):
                 self._changed.notify_all()
 
     def give_back(self, device: ChunkSizing, rows: slice, error: BaseException) -> None:
@@ -131,6 +141,13 @@ class Schedule:
             # A first chunk may turn out to be long, and a spin cannot be broken off.
             return bool(hosts)
         return any(host.seconds > _MEASURABLE_SECONDS and not host.slow_chunks for host in hosts)
+
+    def _hand_out(self, device: ChunkSizing, size: int) -> slice:
+        rows = self._waiting.popleft()
+        if rows[size:]:
+            self._waiting.appendleft(rows[size:])
+        device.in_hand.append(size)
+        return slice(rows.start, rows.start + size)
 
     def _is_over(self) -> bool:
         return not self._unfinished or self.error is not None

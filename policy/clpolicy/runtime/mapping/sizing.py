@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from ...documents.files import MIB
 from ...facts.table import Facts
+from ...facts.values import leading_version
+from ...facts.vendors import POCL_PLATFORM
 from ..system import host
 from .arrays import ArrayError
 from .job import Job
@@ -71,6 +73,7 @@ def sizings_of(
         ideal = _ideal(device, copies_by_kernels, job, processors)
         sizing = _fitted(ideal, device, job, chunk_rows)
         sizing.is_far_ahead = len(speeds) > 1 and device.gflops > FAR_SLOWER * speeds[-2]
+        sizing.grows_alone = _aborts_on_a_growing_launch(device)
         if chunk_rows:
             sizing.first = sizing.probe = sizing.least = sizing.most
         else:
@@ -81,6 +84,17 @@ def sizings_of(
         for cpu in (other for other in sizings if other.is_host and other is not leader):
             cpu.delay = _STAGING_HEAD_START if leader.is_staging else _HEAD_START
     return sizings
+
+
+def _aborts_on_a_growing_launch(device: Facts) -> bool:
+    """Return True for a driver that cannot run a kernel's largest launch so far beside another.
+
+    PoCL loads a kernel again for such a launch, and counts the users of each copy. Before 6.0, the
+    end of the smaller launch is counted against the new copy, and an assertion ends the process.
+    PoCL 3 has that flaw too, but counts each user twice, which hides it.
+    """
+    version = leading_version(device.driver_version or "")
+    return device.platform == POCL_PLATFORM and (4,) <= version < (6,)
 
 
 def _ideal(device: Facts, copies_by_kernels: bool, job: Job, processors: int) -> _Ideal:
