@@ -120,12 +120,12 @@ def _screened(job: ProgramLoad, target: Target) -> Iterator[None]:
 def _binary(variant: Variant) -> bytes:
     if len(variant.files) > 1:
         raise BuildError("only source files can be joined")
-    if SETTING_IN_OPTIONS.search(" ".join(variant.options)):
-        # Reading the policy refuses this too, unless the file was made only after that.
-        raise BuildError("it is already compiled, so it cannot take a setting")
     code = content_of(variant, variant.files[0])
     if not code:
         raise BuildError("the file is empty")
+    if SETTING_IN_OPTIONS.search(" ".join(variant.options)):
+        # Reading the policy refuses this too, unless the file was made only after that.
+        raise BuildError("it is already compiled, so it cannot take a setting")
     return code
 
 
