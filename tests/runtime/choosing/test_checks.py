@@ -168,9 +168,9 @@ def test_a_zipped_policy_keeps_its_verdicts_and_timings(folder, host):
     code = """
         from importlib.resources import files
         sys.path.insert(0, "library.zip")
-        calls, settings = [], {"mode": {"x", "y"}, "step": [lambda: 0]}
+        calls, settings = [], {"mode": {"x", "y"}, "step": [len]}
         roles = clpolicy.bind_roles(files("zipped") / "policy.yaml")
-        roles.tune("a", calls.append, settings=settings)
+        roles.tune("a", calls.append, key="zipped", settings=settings)
         print(json.dumps(bool(calls)))
     """
     runs = [(in_child(code, **host.environ), bool(host.steps("launch"))) for _ in range(2)]

@@ -1,8 +1,8 @@
 """How many lanes each device gets, and how large its chunks may be.
 
 The figures come from sweeps on a host with an H100 and 16 cores. There, a chunk costs from 0.2 to
-0.6 ms whatever its size, since only one lane can run Python at a time. So chunks
-are as large as the caches and the bound on memory allow.
+0.6 ms whatever its size, since only one lane can run Python at a time. So chunks are as large as
+the caches and the bound on memory allow.
 """
 
 from __future__ import annotations
