@@ -110,15 +110,17 @@ kernel void scale(global const int *a, global const int *table, global int *b) {
 """
 
 
-def role_of_unlike_members(rng):
+def role_of_unlike_members(rng, settings_differ, contexts_differ):
     """Return a role of three devices, whose settings, contexts and kinds of memory may differ."""
     quirks, corrections = [], []
-    for member in bound().members:
+    values = rng.sample([1, 2, 4], 3) if settings_differ else [rng.choice([1, 2, 4])] * 3
+    for member, per in zip(bound().members, values, strict=True):
         match = {"id": member.facts.id}
-        quirks.append({"match": match, "settings": {"per": rng.choice([1, 4, 4])}})
+        quirks.append({"match": match, "settings": {"per": per}})
         corrections.append({"match": match, "set": {"unified_memory": rng.random() < 0.5}})
     role = {"count": 3, "programs": "p", "quirks": quirks}
-    role |= rng.choice([{}, {"context": "unlike"}])
+    if not contexts_differ:
+        role["context"] = "unlike"
     programs = {"p": [{"source": SCALING, "options": "-D PER={per}"}]}
     return bind_roles(policy_of({"a": role}, programs=programs, corrections=corrections))["a"]
 
@@ -141,12 +143,14 @@ def scaling(role, table, reads_the_role, takes_the_table, returns):
     return work
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, *map(slow, range(3, 20))])
-def test_random_jobs_on_members_that_differ_are_right_or_refused(seed, frequent_switches):
-    rng = random.Random(seed)
-    role = role_of_unlike_members(rng)
-    settings_differ = len({member.settings["per"] for member in role.members}) > 1
-    contexts_differ = len({member.context for member in role.members}) > 1
+@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 6))])
+@pytest.mark.parametrize("settings_differ", [False, True])
+@pytest.mark.parametrize("contexts_differ", [False, True])
+def test_random_jobs_on_members_that_differ_are_right_or_refused(
+    seed, settings_differ, contexts_differ, frequent_switches
+):
+    rng = random.Random(f"{seed} {settings_differ} {contexts_differ}")
+    role = role_of_unlike_members(rng, settings_differ, contexts_differ)
     for reads_the_role, takes_the_table, returns in product([False, True], repeat=3):
         (a, _), (b, _) = (some_array(rng, role, (240, 4), "i4") for _ in "ab")
         factor = rng.randint(2, 9)
