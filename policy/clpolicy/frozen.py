@@ -1,7 +1,11 @@
-"""Read-only dicts and lists. They still compare, print, pickle and dump as the plain kinds do."""
+"""The values of settings: how they are made read-only, and when two of them are the same.
+
+Read-only dicts and lists still compare, print, pickle and dump as the plain kinds do.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from copy import deepcopy
 from typing import Any, NoReturn
 
@@ -48,6 +52,22 @@ def frozen(value: Any) -> Any:
     if isinstance(value, dict):
         return FrozenDict({key: frozen(item) for key, item in value.items()})
     return FrozenList(map(frozen, value)) if isinstance(value, list) else value
+
+
+def comparable(value: object, *, exact_keys: bool = False) -> Hashable:
+    """Return a form of the value that equals another's only if a compiler takes both as the same.
+
+    To a compiler 1 and 1.0 differ, and a NaN is the same as another. Python says the opposite.
+    The keys of a dict are compared as Python does, unless ``exact_keys`` is set.
+    """
+    if isinstance(value, dict):
+        return frozenset(
+            (repr(key) if exact_keys else key, comparable(item, exact_keys=exact_keys))
+            for key, item in value.items()
+        )
+    if isinstance(value, list):
+        return tuple(comparable(item, exact_keys=exact_keys) for item in value)
+    return repr(value)
 
 
 EMPTY = FrozenDict()

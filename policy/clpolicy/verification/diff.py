@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..evaluation.candidates import Candidate
 from ..evaluation.evaluator import Evaluator
+from ..frozen import comparable
 from ..language.model import Policy
 from ..machines.machine import Machine
 
@@ -30,10 +31,3 @@ def changes(old: Policy, new: Policy, machine: Machine) -> list[Change]:
 
 def _effect(chosen: tuple[Candidate, ...] | None) -> list[tuple[str, object, str]]:
     return [(c.facts.id, comparable(c.settings), c.lease) for c in chosen or ()]
-
-
-def comparable(value: object) -> object:
-    """To a compiler 1 and 1.0 differ, and a NaN is the same as another."""
-    if isinstance(value, dict):
-        return {key: comparable(item) for key, item in value.items()}
-    return [comparable(item) for item in value] if isinstance(value, list) else repr(value)

@@ -14,6 +14,7 @@ from ..evaluation.evaluator import Evaluator
 from ..evaluation.overrides import read_overrides, select
 from ..evaluation.plan import Plan
 from ..evaluation.variables import variables_read_by
+from ..frozen import comparable
 from ..language.loading import policy_in_force
 from ..language.model import Policy, rule_label
 from ..language.names import resolve_names
@@ -21,7 +22,6 @@ from ..machines.loading import warn_of
 from ..text import counted, quote, series
 from ..typos import did_you_mean
 from .cases import Case, Expectation
-from .diff import comparable
 from .gaps import Gaps
 
 

@@ -7,12 +7,12 @@ wrongly on the others. So the role gives only the settings on which all members 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, ItemsView, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import ItemsView, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass
 from typing import Any
 
 from ...errors import PolicyError
-from ...frozen import FrozenDict
+from ...frozen import FrozenDict, comparable
 from ...text import quote
 
 Settings = Mapping[str, Any]
@@ -24,21 +24,13 @@ def common_settings(role: str, of_members: Sequence[Settings]) -> Settings:
     for settings in of_members:
         merged.update(settings)
     for name in merged:
-        values = {_typed(each[name]) if name in each else None for each in of_members}
-        if len(values) > 1:
-            merged[name] = _Disputed(role, is_set_on_all=None not in values)
+        values = [comparable(each[name], exact_keys=True) for each in of_members if name in each]
+        is_set_on_all = len(values) == len(of_members)
+        if not is_set_on_all or len(set(values)) > 1:
+            merged[name] = _Disputed(role, is_set_on_all)
     if any(isinstance(value, _Disputed) for value in merged.values()):
         return _PartlyDisputed(merged)
     return of_members[0]
-
-
-def _typed(value: object) -> Hashable:
-    """Return a form of the value to compare. Python takes 1 and 1.0 as equal, but C does not."""
-    if isinstance(value, dict):
-        return frozenset((_typed(key), _typed(item)) for key, item in value.items())
-    if isinstance(value, list):
-        return tuple(map(_typed, value))
-    return repr(value)
 
 
 @dataclass(frozen=True, repr=False)
