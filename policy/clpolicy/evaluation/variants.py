@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..facts.table import Facts
@@ -79,9 +79,14 @@ def expected_variants(policy: Policy, role: str, device: Facts) -> dict[str, Pat
 
 def needs_compiler(policy: Policy, role: str, device: Facts) -> bool:
     """Whether the role may build source there. It will not if it has only binary variants."""
-    programs = (policy.programs[name] for name, _ in policy.roles[role].programs)
+    programs = [policy.programs[name] for name, _ in policy.roles[role].programs]
+    return not takes_only_binaries(programs, device)
+
+
+def takes_only_binaries(programs: Iterable[Sequence[Variant]], device: Facts) -> bool:
+    """Return True if the device can take some variant of these programs, but no source."""
     usable = [v for variants in programs for v in variants if not obstacles(v, device)]
-    return not usable or Form.SOURCE in map(form_of_variant, usable)
+    return bool(usable) and Form.SOURCE not in map(form_of_variant, usable)
 
 
 def _source(_head: bytes, device: Facts) -> Iterator[str]:

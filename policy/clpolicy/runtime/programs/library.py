@@ -8,7 +8,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from ...errors import BuildError, NoVariantError, PolicyError, warn
-from ...evaluation.variants import obstacles
+from ...evaluation.variants import obstacles, takes_only_binaries
 from ...language.forms import Form, form_of_variant
 from ...language.model import INLINE_FILE, Variant
 from ...text import indented_log, printable, quote
@@ -53,15 +53,14 @@ class Library:
         return self._built[key]
 
     def helper(self, source: str) -> cl.Program | None:
-        """Build a program of clpolicy's own. Returns None if the device cannot be relied on to.
+        """Build a program of clpolicy's own, or return None if the device's compiler cannot.
 
-        The health check does not try the compiler for a role that has only binaries, and a broken
-        compiler can end the process.
+        A role that has only binaries gets None too. The health check has not tried the compiler
+        for such a role, and a broken compiler can end the process.
         """
         facts = self._target.facts
-        variants = [variant for name in self.paths for variant in self._programs[name]]
-        forms = {form_of_variant(variant) for variant in variants if not obstacles(variant, facts)}
-        if facts.compiler_available is False or (forms and Form.SOURCE not in forms):
+        listed = [self._programs[name] for name in self.paths]
+        if facts.compiler_available is False or takes_only_binaries(listed, facts):
             return None
         try:
             return build(Variant((Path(INLINE_FILE),), source=source), self._target, {}, {}).program
