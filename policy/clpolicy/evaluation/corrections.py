@@ -109,8 +109,10 @@ def _match_extensions_to_flags(
     """Make `extensions` agree with each flag that the change sets, or a site has ``fixed``."""
     for flag, extension in EXTENSION_OF_FLAG.items():
         is_supported = getattr(device, flag) if flag in fixed else change.get(flag)
+        if is_supported is None:
+            continue
         listed = change.get("extensions", device.extensions) or ()
         others = [name for name in listed if name.lower() != extension]
         is_listed = len(others) < len(listed)
-        if is_supported is not None and is_supported != is_listed:
+        if is_supported != is_listed:
             change["extensions"] = tuple(sorted([*others, extension] if is_supported else others))

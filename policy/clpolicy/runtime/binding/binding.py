@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from heapq import heappop, heappush
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -190,12 +189,16 @@ class Spares:
         Lanes always come in the same order, whichever that is. A job over pinned arrays needs few
         lanes, with large buffers. If it got other lanes each time, all would end up with those.
         """
+        from heapq import heappop  # Only `map` needs this, so a bind does not load it.
+
         try:
             return heappop(self._lanes)[1]
         except IndexError:
             return None
 
     def keep(self, lane: Lane) -> None:
+        from heapq import heappush
+
         heappush(self._lanes, (id(lane), lane))
 
     def pool_for(self, queue: cl.CommandQueue) -> MemoryPool:
