@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 class Binding:
     """What `roles[name]` gives. It never changes, and stays usable after the role has moved.
 
-    Of a role with several devices, the attributes are those of the first of its `members`. Only
-    `settings` is not: reading a setting on which the members differ raises `PolicyError`.
+    Of a role with several devices, the attributes are those of the first of its `members`. The
+    exception is `settings`: reading a setting on which the members differ raises `PolicyError`.
     """
 
     name: str

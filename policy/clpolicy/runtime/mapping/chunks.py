@@ -99,6 +99,7 @@ def _viewing(method: _Method) -> _Method:
         output = blank_output(chunk)
         result = method(chunk, *arguments, **keywords)
         if output:
+            # Making the view has read `base_data`, which was taken for a write. Undo that.
             output.is_blank = True
             # Indexing with an array gives a copy, and no view.
             if getattr(result, "_buffer", None) is chunk._buffer:
@@ -139,6 +140,8 @@ def _reflected(operator: str) -> _Method:
     return compute
 
 
+# Chunk inherits these methods from Array. Each is replaced by its wrapped form: first those that
+# make a view, and then those that read the chunk's values.
 for _name in ("__getitem__", "reshape", "squeeze", "transpose", "view", "with_queue"):
     setattr(Chunk, _name, _viewing(getattr(Chunk, _name)))
 for _name in ("__abs__", "__invert__", "__neg__", "astype", "copy", "mul_add"):

@@ -73,7 +73,11 @@ def _arrays_in(returned: Sequence[object], outputs: Sequence[Array]) -> list[_Re
 
 
 def _may_be_meant_as_a_result(value: object, outputs: Sequence[Array]) -> bool:
-    """A number or the like is taken for an accident, unless `work` has left all outputs blank."""
+    """Return True if ignoring this returned value could lose a result.
+
+    That holds for anything that can carry data, such as a mapping or another library's array. A
+    number or the like is taken to be returned by accident, unless `work` has written no output.
+    """
     if isinstance(value, _UNUSABLE) or (hasattr(value, "__array__") and not np.isscalar(value)):
         return True
     return bool(outputs) and all(map(blank_output, outputs))

@@ -212,7 +212,11 @@ def _copier_for(member: MapDevice, job: Job) -> cl.Program | None:
 
 @contextmanager
 def _using(lane: Lane, is_profiling: bool) -> Iterator[None]:
-    """Finish the lane's queue after the block. If asked, it is one that times its commands."""
+    """Wait for the lane's queue after the block.
+
+    For profiling, the lane has another queue during the block, which times its commands. Nothing
+    is restored after an error, since a lane that has met one is not used again.
+    """
     plain = lane.queue
     if is_profiling:
         enable = cl.command_queue_properties.PROFILING_ENABLE

@@ -20,7 +20,7 @@ _GROWTH = 4  # A chunk is at most this many times the device's last.
 _LONGEST_SECONDS = 0.5  # Ctrl-C waits for the chunks in hand, so none should take longer.
 _SHORT_JOB_SECONDS = 0.25
 _MEASURABLE_SECONDS = 0.002  # A shorter chunk measures the launch, and not the device.
-_LAST_CHUNKS_IN_A_JOB = 64
+_LAST_CHUNKS_IN_A_JOB = 64  # Near the end, chunks shrink until about so many would fill the job.
 
 
 def power_of_two_below(number: float) -> int:
@@ -37,7 +37,7 @@ class ChunkSizing:
     is_host: bool = False
     least: int = 1  # Fewer rows are not worth a launch, for a device that carries the job.
     probe: int = 1  # Even a very slow device is soon done with so few rows.
-    first: int = 1
+    first: int = 1  # It takes so many rows until its speed is known.
     is_far_ahead: bool = False  # Its estimated speed is far above all others', so it starts large.
     is_staging: bool = False  # Its chunks are copied through pinned memory.
     delay: float = 0.0  # It waits for these seconds to see whether the job is long enough to join.
@@ -104,7 +104,8 @@ class Schedule:
             device.largest = max(device.largest, device.rows)
             self._unfinished -= device.rows
             # The fastest device always takes rows. If another one is now the fastest, its lanes
-            # may have declined rows before, and must be woken. So must lanes that let a chunk grow.
+            # may have declined rows before, and must be woken. So must a lane that waits to run a
+            # larger chunk by itself.
             if not self._unfinished or device.grows_alone or not self._is_fastest(device):
                 self._changed.notify_all()
 

@@ -46,7 +46,8 @@ class _State:
         # Contexts are never freed, so that a notebook cell that is run again keeps its arrays.
         self.contexts: dict[tuple[str | None, frozenset[int]], SharedContext] = {}
         self.application_contexts: WeakValueDictionary[int, SharedContext] = WeakValueDictionary()
-        self.context_handles: set[int] = set()  # These are of both kinds, and also of past ones.
+        # This holds the handle of each context that has ever been in either of the two above.
+        self.context_handles: set[int] = set()
 
     def after_fork(self) -> None:
         self.is_forked_too_late |= self.has_started

@@ -63,7 +63,10 @@ def source_to_build(
 
 
 def _shadowed_names(source: ProgramSource) -> _Shadowed:
-    """Try every name by which one of the source's folders leads to one of its headers."""
+    """Return the names of the source's headers that lead to other files from the current folder.
+
+    An `#include` can name a header by its path from any of the source's folders, so all are tried.
+    """
     meant: dict[str, Path] = {}
     for folder in source.folders:
         for header in source.headers:
