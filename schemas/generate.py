@@ -1,4 +1,7 @@
-"""Write the JSON Schemas beside this file, and the table in docs/facts.md, from the table of facts.
+"""Write the files that follow from the code: all those beside this one, and a table of the manual.
+
+The JSON Schemas and the table in docs/facts.md follow from the table of facts. The completion
+scripts follow from the command's parser.
 
 A `title` finishes the sentence "this must be ...", in editors and in clpolicy's own messages.
 The schemas use no `anyOf`: keywords side by side each apply to their own type, and fail clearly.
@@ -9,6 +12,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+import shtab
+
+from clpolicy.cli.arguments import parser
 from clpolicy.facts.table import FACTS, Fact, Kind
 from clpolicy.facts.values import FLAGS
 from clpolicy.language.reader import MOST_CHECK_ITEMS, MOST_QUEUES, MOST_WEIGHT, SCORABLE
@@ -302,9 +308,13 @@ def test() -> Schema:
 
 
 def texts() -> dict[str, str]:
-    return {
-        make.__name__: json.dumps(make(), indent=1) + "\n" for make in (policy, machine, test, site)
-    }
+    """Return the content of each file that belongs beside this one, by its name."""
+    files = {}
+    for make in (policy, machine, test, site):
+        files[f"{make.__name__}.json"] = json.dumps(make(), indent=1) + "\n"
+    for shell in ("bash", "zsh"):
+        files[f"completion.{shell}"] = shtab.complete(parser(), shell)
+    return files
 
 
 def with_table_of_facts(page: str) -> str:
@@ -321,4 +331,4 @@ if __name__ == "__main__":
     page = Path(__file__).parents[1] / "docs/facts.md"
     page.write_text(with_table_of_facts(page.read_text("utf-8")), encoding="utf-8")
     for name, text in texts().items():
-        Path(__file__).with_name(f"{name}.json").write_text(text, encoding="utf-8")
+        Path(__file__).with_name(name).write_text(text, encoding="utf-8")

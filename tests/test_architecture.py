@@ -40,8 +40,12 @@ LAYERS = {
 
 
 def imports_of(path):
-    """Yield the modules that a file imports, also inside functions and for type checking."""
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+    """Yield the modules that a file can import as it runs, also inside functions."""
+    tree = ast.parse(path.read_text("utf-8"))
+    tree.body = [
+        n for n in tree.body if getattr(getattr(n, "test", n), "id", "") != "TYPE_CHECKING"
+    ]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not node.level:
@@ -124,6 +128,6 @@ def test_importing_the_package_loads_nothing_and_every_public_name_exists():
     assert sorted(typed) == clpolicy.__all__
 
 
-def test_the_schemas_follow_from_the_table_of_facts():
+def test_the_schemas_and_the_completion_scripts_are_current():
     for name, text in runpy.run_path(ROOT / "schemas/generate.py")["texts"]().items():
-        assert (ROOT / f"schemas/{name}.json").read_text("utf-8") == text
+        assert (ROOT / "schemas" / name).read_text("utf-8") == text

@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.health, pytest.mark.xdist_group("ins
 downloads = pytest.mark.skipif(
     not os.environ.get("CI"), reason="downloads much, so runs only in CI"
 )
-NEEDS = "pyyaml jsonschema filelock tabulate termcolor tqdm webencodings"
+NEEDS = "pyyaml jsonschema termcolor tqdm webencodings"
 QUICKSTART = ROOT / "examples/quickstart/main.py"
 TYPED = """
     import clpolicy

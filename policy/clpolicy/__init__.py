@@ -21,9 +21,10 @@ _NAMES_BY_MODULE = {
     "machines.loading": ["load_machine"],
     "machines.machine": ["Machine"],
     "runtime.api": ["bind_roles", "guard_drivers", "probe_machine"],
-    "runtime.binding.binding": ["Binding", "Lane"],
+    "runtime.binding.binding": ["Binding"],
     "runtime.binding.queues": ["Queues"],
     "runtime.binding.roles": ["Roles"],
+    "runtime.mapping.lanes": ["Lane"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = sorted(_MODULES)

@@ -19,8 +19,8 @@ from .runtime.api import bind_roles as bind_roles
 from .runtime.api import guard_drivers as guard_drivers
 from .runtime.api import probe_machine as probe_machine
 from .runtime.binding.binding import Binding as Binding
-from .runtime.binding.binding import Lane as Lane
 from .runtime.binding.queues import Queues as Queues
 from .runtime.binding.roles import Roles as Roles
+from .runtime.mapping.lanes import Lane as Lane
 
 __version__: str

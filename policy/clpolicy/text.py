@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -13,6 +14,7 @@ Paint = Callable[[str, str], str]
 
 
 WIDTH = 100  # of all that is written for a terminal
+_COLUMN_GAP = "  "
 QUOTATION_MARKS = (
     "\"'`\u00ab\u00b4\u00bb\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u2033\u2039\u203a"
     "\u2e42\u300a\u300b\u300c\u300d\u300e\u300f\u301d\u301e\u301f\ufe41\ufe42\ufe43\ufe44"
@@ -115,14 +117,22 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """One line a row, with the columns lined up."""
-    from tabulate import tabulate  # slow to import
+def aligned(rows: Sequence[Sequence[str]], limit: float = math.inf) -> list[str]:
+    """Return one line for each row, with the columns lined up.
 
+    If the lines would be longer than ``limit``, the widest columns are cut short.
+    """
     cells = [[printable(cell) for cell in row] for row in rows]
-    return tabulate(
-        cells, (), "plain", disable_numparse=True, preserve_whitespace=True
-    ).splitlines()
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    gaps = len(_COLUMN_GAP) * (len(widths) - 1)
+    while sum(widths) + gaps > limit:
+        widths[widths.index(max(widths))] -= 1
+
+    lines = []
+    for row in cells:
+        padded = [shorten(text, size).ljust(size) for text, size in zip(row, widths, strict=True)]
+        lines.append(_COLUMN_GAP.join(padded).rstrip())
+    return lines
 
 
 def html_table(header: Sequence[str], rows: Iterable[Sequence[str]], remarks: Iterable[str]) -> str:
@@ -168,13 +178,3 @@ def duration(seconds: float) -> str:
     if days or hours:
         return f"{days}d {hours}h" if days else f"{hours}h {minutes}m"
     return f"{minutes}m {seconds}s" if minutes else f"{seconds}s"
-
-
-def fitted(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Line the columns up within 100 of the terminal's, cutting the longest texts short."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    while sum(widths) + 2 * len(widths) - 2 > WIDTH:
-        widths[widths.index(max(widths))] -= 1
-    padded = ([shorten(c, w).ljust(w) for c, w in zip(row, widths, strict=True)] for row in cells)
-    return ["  ".join(row).rstrip() for row in padded]

@@ -11,7 +11,7 @@ from ..facts.table import FACTS, Facts
 from ..facts.values import format_size, format_value
 from ..machines.machine import Machine, machine_data
 from ..machines.speed import origin_of_speed
-from ..text import fitted, printable, series, to_json
+from ..text import WIDTH, aligned, printable, series, to_json
 from .inputs import machine_named
 from .output import complain, paint_for
 
@@ -59,7 +59,7 @@ def _table(machine: Machine) -> list[str]:
         kind = "broken" if device.available is False else ",".join(device.type)
         figures = [kind, memory, f"{device.gflops:,.0f}", device.platform or ""]
         rows.append([indices.get(device.id, ""), device.id, device.name, *figures])
-    return fitted(rows if indices else [row[1:] for row in rows])
+    return aligned(rows if indices else [row[1:] for row in rows], WIDTH)
 
 
 def _sheet(device: Facts, indices: str | None, holders: list[int | None] | None) -> str:

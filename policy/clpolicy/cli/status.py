@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..facts.table import Facts
 from ..runtime.choosing.status import Status, status
 from ..runtime.leases.jobs import Job
-from ..text import WIDTH, duration, fitted, printable, shorten, to_json
+from ..text import WIDTH, aligned, duration, printable, shorten, to_json
 from .output import complain, paint_for
 
 
@@ -44,7 +44,7 @@ def run(options: Namespace) -> bool:
         return True
     paint, indices = paint_for(sys.stdout), found.machine.indices_by_id
     header = ["P:D", "id", "name", "memory in use", "busy", "state"]
-    heading, *lines = fitted([header, *(_row(piece, indices) for piece in pieces)])
+    heading, *lines = aligned([header, *(_row(piece, indices) for piece in pieces)], WIDTH)
     print(paint(heading, "heading"))
     for line, piece in zip(lines, pieces, strict=True):
         print(line, *(paint(_line(job), "faint") for job in piece.holders), sep="\n")

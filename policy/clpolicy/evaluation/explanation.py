@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..facts.table import FACTS, Facts
 from ..facts.values import format_value
@@ -15,11 +16,13 @@ from ..machines.speed import origin_of_speed
 from ..text import WIDTH, Paint, printable, quote, series, unpainted, wrapped
 from .candidates import Candidate, Rejection, RolePlan
 from .corrections import with_corrections
-from .misses import misses
-from .plan_data import PlanData
 from .scores import scored_fact
-from .summaries import devices_of, label_of, rules_of
+from .summaries import devices_of, label_of, misses, rules_of
 from .variants import expected_variants
+
+if TYPE_CHECKING:
+    from .plan import Plan
+
 
 _CPU_DRIVERS = (
     "on x86-64 Linux and Windows, clpolicy's extra `intel-cpu`, or on Linux the smaller\n"
@@ -38,7 +41,7 @@ Loaded = Mapping[tuple[str, str], Mapping[str, Path]]
 """By role and device id, the variant of each program that a running process really loaded."""
 
 
-def explanation(plan: PlanData, paint: Paint = unpainted, loaded: Loaded | None = None) -> str:
+def explanation(plan: Plan, paint: Paint = unpainted, loaded: Loaded | None = None) -> str:
     answers = [line for role in plan.values() for line in _answer(plan, role, paint)]
     sections = {name: _device_lines(plan, role, paint, loaded or {}) for name, role in plan.items()}
     if len(plan) == 1:  # whose first device is the answer
@@ -53,7 +56,7 @@ def explanation(plan: PlanData, paint: Paint = unpainted, loaded: Loaded | None 
     return _joined([*blocks, _advice(plan), _remarks(plan, paint)])
 
 
-def why_no_device(plan: PlanData, names: Sequence[str]) -> str:
+def why_no_device(plan: Plan, names: Sequence[str]) -> str:
     """Tell someone who has never seen the policy that these roles lack a device, and what helps."""
     roles = series(map(quote, names), "or")
     helps = dict.fromkeys(filter(None, (plan.policy.roles[name].help for name in names)))
@@ -83,7 +86,7 @@ def _joined(blocks: Iterable[Sequence[str]]) -> str:
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 
-def _answer(plan: PlanData, role: RolePlan, paint: Paint) -> list[str]:
+def _answer(plan: Plan, role: RolePlan, paint: Paint) -> list[str]:
     if not role.chosen:
         outcome, style = (
             ("no device", "error") if role.required else ("unplaced, and optional", "faint")
@@ -97,7 +100,7 @@ def _answer(plan: PlanData, role: RolePlan, paint: Paint) -> list[str]:
     return [*lines, *_warnings_of_rules(plan, role, paint)]
 
 
-def _warnings_of_rules(plan: PlanData, role: RolePlan, paint: Paint) -> list[str]:
+def _warnings_of_rules(plan: Plan, role: RolePlan, paint: Paint) -> list[str]:
     lines = []
     for warning in dict.fromkeys(plan.warning_of_rule(role.name, chosen) for chosen in role.chosen):
         if warning:
@@ -105,13 +108,13 @@ def _warnings_of_rules(plan: PlanData, role: RolePlan, paint: Paint) -> list[str
     return lines
 
 
-def _label(plan: PlanData, role: RolePlan, rule: str) -> str:
+def _label(plan: Plan, role: RolePlan, rule: str) -> str:
     """Return nothing for the rule of a role that was written with none."""
     is_written = rule == OVERRIDE or "rules" in plan.policy.roles[role.name].given
     return rule_label(rule) if is_written else ""
 
 
-def _device_lines(plan: PlanData, role: RolePlan, paint: Paint, loaded: Loaded) -> list[str]:
+def _device_lines(plan: Plan, role: RolePlan, paint: Paint, loaded: Loaded) -> list[str]:
     if role.is_pinned and not role.required:  # it is switched off, which the overrides say
         return []
     entries, lines = [*role.chosen, *role.others], []
@@ -123,7 +126,7 @@ def _device_lines(plan: PlanData, role: RolePlan, paint: Paint, loaded: Loaded) 
 
 
 def _rows(
-    plan: PlanData, role: RolePlan, entries: Sequence[Candidate | Rejection]
+    plan: Plan, role: RolePlan, entries: Sequence[Candidate | Rejection]
 ) -> Iterator[list[str]]:
     """Yield the line of each device; or the lines, where its name is too long for one."""
     views = Counter(entry.facts.hardware for entry in entries)
@@ -147,7 +150,7 @@ def _rows(
 
 
 def _details(
-    plan: PlanData, role: RolePlan, entry: Candidate | Rejection, loaded: Loaded
+    plan: Plan, role: RolePlan, entry: Candidate | Rejection, loaded: Loaded
 ) -> Iterator[str]:
     if isinstance(entry, Rejection):
         yield from entry.reasons
@@ -182,7 +185,7 @@ def _scored_facts(role: Role, device: Facts) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def _advice(plan: PlanData) -> list[str]:
+def _advice(plan: Plan) -> list[str]:
     machine = plan.machine
     if not machine.devices and not machine.missing:
         return [NO_DRIVER if plan.needs_a_cpu_driver or plan.ok else _NO_GPU_DRIVER]
@@ -196,7 +199,7 @@ def _advice(plan: PlanData) -> list[str]:
     return lines
 
 
-def _remarks(plan: PlanData, paint: Paint) -> list[str]:
+def _remarks(plan: Plan, paint: Paint) -> list[str]:
     machine = plan.machine
     told = set(machine.problems_of(machine.state.unavailable))  # as those devices' reasons
     remarks = {

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .. import __version__
 from ..facts.table import Facts
@@ -20,8 +21,11 @@ from ..machines.hardware import hardware_of
 from ..machines.machine import Machine, machine_data, replay_data
 from ..text import to_json
 from .demands import Changes
-from .plan_data import PlanData
 from .summaries import explanation_data
+
+if TYPE_CHECKING:
+    from .plan import Plan
+
 
 _SYSTEM_FOLDERS = (
     "etc|usr|lib|lib64|sys|dev|proc|opt/rocm[-.0-9]*"  # whose paths tell which driver it is
@@ -29,7 +33,7 @@ _SYSTEM_FOLDERS = (
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def report(plan: PlanData) -> str:
+def report(plan: Plan) -> str:
     """Return a machine file on which the policy chooses as it did, with more keys for a reader."""
     machine = _replayable(plan)
     versions = {
@@ -72,7 +76,7 @@ def _users_folders(policy: Policy) -> list[Path]:
     return [*folders, Path(home), Path(sys.prefix)]
 
 
-def _with_needed_uuids_only(machine: Machine, plan: PlanData) -> Machine:
+def _with_needed_uuids_only(machine: Machine, plan: Plan) -> Machine:
     """Keep the UUIDs that the policy or an override names. Other devices match as they did."""
     tests = [t for c in policy_conditions(plan.policy) for t in tests_in(c) if t.fact == "uuid"]
     overrides = " ".join(plan.notes).lower().replace("-", "")
@@ -112,7 +116,7 @@ def _without_private_text(data: object, private: re.Pattern[str]) -> object:
     return private.sub("...", str(data)) if isinstance(data, str | Path) else data
 
 
-def _replayable(plan: PlanData) -> Machine:
+def _replayable(plan: Plan) -> Machine:
     """Return the machine with the devices marked that roles were kept from.
 
     One that no role is using is plainly unavailable. Any other is so only to those roles.

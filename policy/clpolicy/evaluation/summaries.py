@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..facts.table import Facts
 from ..language.model import Lease, rule_label
 from ..text import html_table, printable, series, shorten
 from .candidates import Candidate, Rejection, RolePlan
-from .misses import misses
-from .plan_data import PlanData
 from .variants import expected_variants
+
+if TYPE_CHECKING:
+    from .plan import Plan
 
 
 def label_of(device: Facts) -> str:
@@ -28,7 +29,7 @@ def devices_of(role: RolePlan, name_of: Callable[[Facts], str] = attrgetter("nam
     return series(name if n == 1 else f"{n} x {name}" for name, n in names.items())
 
 
-def why_unplaced(plan: PlanData, role: RolePlan) -> str:
+def why_unplaced(plan: Plan, role: RolePlan) -> str:
     """Say in a few words why a role has no device, by the device that came nearest to serving."""
     if gpus := plan.missed.get(role.name):
         return f"OpenCL does not list {gpus[0].name}"
@@ -53,7 +54,7 @@ def log_line(role: RolePlan) -> str:
     return printable("; ".join([f"{role.name}: {outcome}", *role.overrides]))
 
 
-def explanation_html(plan: PlanData) -> str:
+def explanation_html(plan: Plan) -> str:
     """Return a table of each role's devices, and of why the others lost."""
     rows = []
     for role in plan.values():
@@ -66,7 +67,7 @@ def explanation_html(plan: PlanData) -> str:
     return html_table(["role", "id", "name", "platform", "rule", "outcome"], rows, remarks)
 
 
-def explanation_data(plan: PlanData, with_settings: bool = True) -> dict[str, Any]:
+def explanation_data(plan: Plan, with_settings: bool = True) -> dict[str, Any]:
     """Return the JSON of `clpolicy explain`."""
     indices = plan.machine.indices_by_id
     roles = {}
@@ -91,13 +92,13 @@ def explanation_data(plan: PlanData, with_settings: bool = True) -> dict[str, An
     }
 
 
-def _entry(plan: PlanData, role: str, entry: Candidate | Rejection) -> dict[str, Any]:
+def _entry(plan: Plan, role: str, entry: Candidate | Rejection) -> dict[str, Any]:
     missed = [{"rule": miss.rule, "reasons": miss.reasons} for miss in misses(plan, role, entry)]
     device = entry.facts
     return {"id": device.id, "name": device.name, "platform": device.platform, "missed": missed}
 
 
-def _as_chosen(plan: PlanData, role: str, chosen: Candidate) -> dict[str, Any]:
+def _as_chosen(plan: Plan, role: str, chosen: Candidate) -> dict[str, Any]:
     extras = {
         "variants": expected_variants(plan.policy, role, chosen.facts),
         "lease": chosen.lease != Lease.OFF.value and chosen.lease,
@@ -105,3 +106,35 @@ def _as_chosen(plan: PlanData, role: str, chosen: Candidate) -> dict[str, Any]:
         "warn": plan.warning_of_rule(role, chosen),
     }
     return {"rule": chosen.rule, "score": chosen.score} | {k: v for k, v in extras.items() if v}
+
+
+class Miss(NamedTuple):
+    """A rule that a device did not meet."""
+
+    rule: str
+    reasons: list[str]
+    is_only_apart: bool = False  # it matches, and another role is on it
+
+
+def misses(plan: Plan, role: str, entry: Candidate | Rejection) -> list[Miss]:
+    """Return the rules before the first that holds for the device. A pinned role has none."""
+    own = entry.rule if isinstance(entry, Candidate) else None
+    if plan[role].is_pinned:
+        return []
+    found = []
+    for rule in plan.policy.roles[role].rules:
+        if rule.name == own:
+            break
+        if reasons := rule.match.failures(entry.facts):
+            found.append(Miss(rule.name, reasons))
+            continue
+        there = [
+            other.name
+            for other in rule.apart_from
+            if any(c.facts.hardware == entry.facts.hardware for c in plan[other.name].chosen)
+        ]
+        if there:
+            found.append(Miss(rule.name, [f"apart_from {series(there)}, placed here"], True))
+        elif own is None:
+            break
+    return found

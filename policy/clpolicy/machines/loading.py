@@ -31,7 +31,6 @@ from .clinfo.text_dump import read_text_dump
 from .deriving import complete
 from .machine import Machine
 from .machine_file import MOST_DEVICES, TOO_MANY_DEVICES, read_machine_file
-from .other_programs import other_program_of
 
 if TYPE_CHECKING:
     from importlib.abc import Traversable
@@ -40,6 +39,20 @@ _MOST_LINES = 500_000
 _LIST_OF_NAMES = re.compile(  # plain, raw and as JSON
     r'(?m)^\W{0,20}(Platform|Device) #[0-9]+: |^[0-9]+\.[0-9]+: \S|"online"\s*:\s*\[\s*"'
 )
+
+
+# Users paste the output of these programs too, taking it for clinfo's.
+_SIGNS = {
+    "rocminfo": r"HSA (System Attributes|Agents)|Agent [0-9]+ *$|Marketing Name:",
+    "hashcat": r"(OpenCL|CUDA|HIP|Metal) (API \(|Info:)|\* Device #[0-9]+:|Backend Device ID #",
+    "clpeak": r"Platform: .*\n[ \t>]*Device: |Global memory bandwidth \(GBPS\)",
+    "darktable": r"([0-9.,]+ )?\[(dt_opencl_device_init|opencl_init)\]",
+    "sycl-ls": r"\[(opencl|(ext_oneapi_)?(level_zero|cuda|hip)):(gpu|cpu|acc|fpga)",
+    "nvidia-smi": r"\| NVIDIA-SMI [0-9]|GPU [0-9]+: .* \(UUID: ",
+    "vulkaninfo": r"VULKANINFO *$",
+}
+_OF_CLINFO = r"Number of (platforms|devices)|Device Name\b|Max compute units|.*CL_DEVICE_NAME"
+_OF_A_MACHINE_FILE = r"""\{? *["']?devices["']? *:"""
 
 
 def load_machine(path: str | os.PathLike[str] | Mapping[str, Any]) -> Machine:
@@ -117,7 +130,7 @@ def is_meant_as_a_machine(path: Path) -> bool:
 
 
 def _dump_in(text: str, path: str) -> Dump | None:
-    if program := other_program_of(text):
+    if program := _other_program_of(text):
         message = f"this is the output of {program}, which lacks most of a device's facts"
         help = "ask for the output of clinfo: clinfo > clinfo.txt"
         return refusal(Position(path, 1, 1).error("clinfo", message, help))
@@ -153,3 +166,13 @@ def _without_surroundings(text: str) -> str:
     lines = text[start.start() : end].split("\n")
     body = "\n".join(line.removeprefix(start[1]) for line in lines)
     return "\n" * text.count("\n", 0, start.start()) + body + "\n}"
+
+
+def _other_program_of(text: str) -> str | None:
+    """Return the program that wrote the text, if it is a known one and none of it is ours."""
+
+    def has_a_line(pattern: str) -> bool:
+        return bool(re.search(rf"(?m)^[ \t>`]{{0,40}}(?:{pattern})", text))
+
+    found = next((name for name, sign in _SIGNS.items() if has_a_line(sign)), None)
+    return None if not found or has_a_line(f"{_OF_CLINFO}|{_OF_A_MACHINE_FILE}") else found

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from pyopencl.array import Array
     from pyopencl.tools import MemoryPool
 
-    from ..programs.building import BuiltProgram
+    from ..mapping.lanes import Lane
     from ..programs.library import Library
 
 
@@ -150,20 +150,15 @@ class Binding:
         and outputs start as zeros. It writes to the outputs, or returns an array for each.
         `progress(done, total)` counts rows. `timeline` names a file for Perfetto.
         """
-        from ..mapping.run import MapDevice, run_map
+        from ..mapping.run import run_map
 
-        devices = [
-            MapDevice(m.facts, m._shared, m.queues.finish, m._borrowed_lane, m._helper_program)
-            for m in self.members
-        ]
-        run_map(devices, work, inputs, outputs, chunk_rows, progress, timeline)
-
-    def _helper_program(self, source: str) -> cl.Program | None:
-        return self._library().helper(source)
+        run_map(self.members, work, inputs, outputs, chunk_rows, progress, timeline)
 
     @contextmanager
     def _borrowed_lane(self) -> Iterator[Lane]:
         """Give an idle lane, or a new one. One that met an error is not used again."""
+        from ..mapping.lanes import Lane
+
         lane = self._spares.idle_lane() or Lane(self.context, self.device)
         lane._member = self
         with queue_count(self.context).one_more():
@@ -212,35 +207,6 @@ class Spares:
         self._lanes.clear()
         for pool in self._pools.values():
             pool.free_held()
-
-
-class Lane:
-    """What `work` launches with in `map`. `rows` is the slice of the chunk in hand."""
-
-    def __init__(self, context: cl.Context, device: cl.Device) -> None:
-        from ..mapping.channels import LaneBuffers
-
-        self.context, self.queue = context, cl.CommandQueue(context, device)
-        self.rows = slice(0, 0)
-        self.buffers = LaneBuffers()
-        self._member: Binding | None = None
-        self._kernels: dict[tuple[BuiltProgram, str], cl.Kernel] = {}
-
-    @property
-    def member(self) -> Binding:
-        """The binding of this lane's device, for its facts, settings and programs."""
-        assert self._member is not None, "a lane is valid only inside `work`"
-        return self._member
-
-    def kernel(self, name: str) -> cl.Kernel:
-        """Return that kernel of the role's programs, for this lane alone."""
-        key = self.member._library().program_with(name), name
-        if key not in self._kernels:
-            self._kernels[key] = key[0].new_kernel(name)
-        return self._kernels[key]
-
-    def __repr__(self) -> str:
-        return f"<Lane at rows {self.rows.start}:{self.rows.stop}>"
 
 
 @contextmanager

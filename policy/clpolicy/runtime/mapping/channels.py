@@ -18,8 +18,7 @@ driver runs one blocking copy at a time, so that uploads and downloads would no 
 from __future__ import annotations
 
 import ctypes
-from dataclasses import dataclass, field
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -29,6 +28,7 @@ from ...facts.table import Facts
 from ..opencl.kernels import making_kernels
 from .arrays import native, pinned_bytes
 from .job import Operand
+from .lanes import Lane
 
 _ZEROS = np.zeros(4, np.uint32)  # Drivers fill a buffer faster with a wide pattern.
 _BYTES_OF_A_WORK_ITEM = 2**17
@@ -56,24 +56,6 @@ kernel void copy_and_zero(global uchar *to, global uchar *from, ulong size) {
 }
 """
 )
-
-
-@dataclass
-class LaneBuffers:
-    """What a lane keeps from one call of `map` to the next. The keys are positions of operands."""
-
-    on_device: dict[int, cl.Buffer] = field(default_factory=dict)
-    stages: dict[int, NDArray[np.uint8]] = field(default_factory=dict)
-    copy_kernels: dict[str, cl.Kernel] = field(default_factory=dict)  # These are by name.
-
-
-class Lane(Protocol):
-    """A queue with its buffers, through which one thread sends one chunk at a time."""
-
-    context: cl.Context
-    queue: cl.CommandQueue
-    rows: slice
-    buffers: LaneBuffers
 
 
 class Channel:

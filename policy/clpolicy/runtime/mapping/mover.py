@@ -15,9 +15,10 @@ from pyopencl.array import Array
 
 from ...facts.table import Facts
 from ..opencl.watching import raise_if_failed
-from .channels import Lane, channel_for
+from .channels import channel_for
 from .chunks import Chunk, PureOutput, chunk_over
 from .job import Argument, Job
+from .lanes import Lane
 from .timeline import ChunkTiming
 
 Launch = Callable[[list[Array], list[Array]], list[cl.Event]]

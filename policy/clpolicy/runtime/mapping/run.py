@@ -11,10 +11,10 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyopencl as cl
 from numpy.typing import NDArray
@@ -23,34 +23,28 @@ from pyopencl.array import Array
 from ...errors import warn
 from ...facts.table import Facts
 from ...text import printable
-from ..opencl.process import SharedContext, refuse_if_forked
+from ..opencl.process import refuse_if_forked
 from ..opencl.watching import Watch, events_in, parts_of, raise_if_failed
 from .arrays import ArrayError
-from .channels import COPY_SOURCE, Lane
+from .channels import COPY_SOURCE
 from .job import Job, job_of
+from .lanes import Lane
 from .mover import ChunkMover
 from .results import store_results
 from .schedule import ChunkSizing, Schedule
 from .sizing import gains_by_copy_kernels, sizings_of
 from .timeline import Timeline
 
+if TYPE_CHECKING:
+    from ..binding.binding import Binding
+
 Progress = Callable[[int, int], object]
-
-
-class MapDevice(NamedTuple):
-    """One of the devices that a call of `map` runs on."""
-
-    facts: Facts
-    shared: SharedContext
-    finish_queues: Callable[[], None]  # These are the role's queues, and not the lanes'.
-    borrow_lane: Callable[[], AbstractContextManager[Lane]]
-    build: Callable[[str], cl.Program | None]  # It gives None if it cannot build the source.
 
 
 class _Seat(NamedTuple):
     """What one lane works with."""
 
-    member: MapDevice
+    member: Binding
     sizing: ChunkSizing
     copier: cl.Program | None  # See `channel_for`.
     device_number: int  # This and the next number are the lane's place in the timeline.
@@ -58,7 +52,7 @@ class _Seat(NamedTuple):
 
 
 def run_map(
-    members: Sequence[MapDevice],
+    members: Sequence[Binding],
     work: Callable[..., object],
     inputs: Sequence[NDArray[Any]],
     outputs: Sequence[NDArray[Any]],
@@ -87,7 +81,7 @@ class _Run:
 
     def __init__(
         self,
-        members: Sequence[MapDevice],
+        members: Sequence[Binding],
         work: Callable[..., object],
         job: Job,
         progress: Progress | None,
@@ -104,7 +98,7 @@ class _Run:
         # `work` may use what the caller has put on any member's queues.
         for member in self._members:
             with suppress(cl.Error):  # The member's own lanes will meet the error.
-                member.finish_queues()
+                member.queues.finish()
         self._run_all(self._seats(chunk_rows))
         if self._schedule.error is not None:
             raise self._schedule.error
@@ -151,9 +145,9 @@ class _Run:
         member, sizing, schedule = seat.member, seat.sizing, self._schedule
         unfinished = slice(0, 0)
         try:
-            with member.borrow_lane() as lane, _using(lane, is_profiling=bool(self._timeline)):
+            with member._borrowed_lane() as lane, _using(lane, is_profiling=bool(self._timeline)):
                 mover = ChunkMover(lane, member.facts, self._job, sizing.most, seat.copier)
-                launch = partial(self._launch, member, lane, Watch(member.shared.arguments_lock))
+                launch = partial(self._launch, member, lane, Watch(member._shared.arguments_lock))
                 while rows := schedule.take(sizing):
                     unfinished = rows
                     timing = mover.move(rows, launch, schedule.must_spare_the_host(sizing))
@@ -169,7 +163,7 @@ class _Run:
             schedule.stop(error)
 
     def _launch(
-        self, member: MapDevice, lane: Lane, watch: Watch, inputs: list[Array], outputs: list[Array]
+        self, member: Binding, lane: Lane, watch: Watch, inputs: list[Array], outputs: list[Array]
     ) -> list[cl.Event]:
         """Call `work`, and wait for all that it has enqueued anywhere but on the lane's queue."""
         try:
@@ -185,13 +179,13 @@ class _Run:
         raise_if_failed([event for event in events if event.command_queue != lane.queue])
         return events + store_results(returned, outputs, lane.queue)
 
-    def _finish_queues_in_reach(self, member: MapDevice) -> None:
+    def _finish_queues_in_reach(self, member: Binding) -> None:
         """Finish the role's queues in this member's context, since `work` may have used any."""
         for other in self._members:
-            if other is not member and other.shared is member.shared:
+            if other is not member and other._shared is member._shared:
                 with suppress(cl.Error):  # The other's own lanes will meet the error.
-                    other.finish_queues()
-        member.finish_queues()
+                    other.queues.finish()
+        member.queues.finish()
 
     def _report(self, rows: int) -> None:
         if self._progress:
@@ -203,10 +197,10 @@ class _Run:
                     self._schedule.stop(error)
 
 
-def _copier_for(member: MapDevice, job: Job) -> cl.Program | None:
+def _copier_for(member: Binding, job: Job) -> cl.Program | None:
     """Return the program with which the member copies its chunks, or None if it needs none."""
     if gains_by_copy_kernels(member.facts, job):
-        return member.build(COPY_SOURCE)
+        return member._library().helper(COPY_SOURCE)
     return None
 
 
