@@ -32,10 +32,12 @@ for _ in sys.stdin:
 # Each forked child takes a place in the queue as a waiter does, without importing anything again.
 QUEUE = """
 import os, sys
+from clpolicy.runtime.choosing.commands import whole_machine
 from clpolicy.runtime.drivers.probe import probe
 from clpolicy.runtime.environment import read_environment
 from clpolicy.runtime.leases.holder import LeaseHolder, shared_devices
-devices = probe(environment := read_environment()).devices
+live, _ = whole_machine(probe(environment := read_environment()))
+devices = {id: device.lease_keys for id, device in live.devices.items()}
 for _ in range(200):
     if not os.fork():
         holder, shared = LeaseHolder(), shared_devices(devices, environment)

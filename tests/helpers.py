@@ -7,6 +7,7 @@ import textwrap
 import time
 import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -120,3 +121,17 @@ def names(plan):
 
 def unwrapped(text):
     return " ".join(text.split())
+
+
+def measured(device, store):
+    """Return the device with the measurements that a bind would find for it in this store."""
+    from clpolicy.errors import warn
+    from clpolicy.runtime.drivers.measurements import with_measurements
+    from clpolicy.runtime.environment import read_environment
+    from clpolicy.runtime.observing.observer import Observer
+
+    read = partial(with_measurements, device, str(store.folder))
+    device, damage = Observer(read_environment()).complete(read)
+    for warning in damage:
+        warn(warning)
+    return device

@@ -30,6 +30,7 @@ LAYERS = {
         {"opencl"},
         {"environment"},
         {"leases"},
+        {"observing"},
         {"drivers"},
         {"programs", "mapping"},
         {"choosing"},

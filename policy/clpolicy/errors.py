@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+from contextlib import suppress
 from types import FrameType
 
 
@@ -34,3 +35,10 @@ def warn(message: str) -> None:
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "clpolicy":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, PolicyWarning, stacklevel=level)
+
+
+def show(text: str) -> None:
+    """Write a text to standard error, unless the program has none that works."""
+    if sys.stderr:
+        with suppress(OSError, ValueError):
+            print(text, file=sys.stderr, flush=True)

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from .language.loading import Source
     from .language.model import Policy
     from .runtime.binding.binding import Binding
-    from .runtime.drivers.probe import LiveMachine
+    from .runtime.drivers.records import Runtime
 
-_MACHINE: pytest.StashKey[LiveMachine] = pytest.StashKey()
+_RUNTIME: pytest.StashKey[Runtime] = pytest.StashKey()
 _WHY_NONE: pytest.StashKey[str] = pytest.StashKey()
 
 
@@ -96,30 +96,36 @@ def _do_without_a_device(request: pytest.FixtureRequest, why: str, must_fail: bo
 
 
 def _choices(config: pytest.Config, role: str, policy: Source | None = None) -> list[_Choice]:
+    from .documents.disk import DISK
     from .evaluation.variables import variables_read_by
     from .evaluation.variants import expected_variants
     from .language.layers import require_role
     from .language.loading import DEFAULT_FILE, default_policy_in, policy_in_force
     from .language.rewriting import role_alone
     from .runtime.choosing.commands import broken_checks
-    from .runtime.choosing.loop import Chooser
-    from .runtime.choosing.request import Request
+    from .runtime.choosing.loop import new_chooser
+    from .runtime.choosing.observation import request_for
+    from .runtime.choosing.situation import with_sites
     from .runtime.drivers.probe import probe
     from .runtime.environment import read_environment
+    from .runtime.observing.observer import Observer
 
     named = policy or config.getini("clpolicy_file") or default_policy_in(config.rootpath)
     whole = policy_in_force(named or DEFAULT_FILE, os.environ, config.rootpath)
     require_role(whole, role)
     alone = role_alone(whole, role)
     environment = read_environment()
-    if _MACHINE not in config.stash:
-        config.stash[_MACHINE] = probe(environment)
-    others = frozenset(variables_read_by(whole))
-    request = Request(alone, environment, config.rootpath, foreign=others)
-    chooser = Chooser(request, alone, config.stash[_MACHINE], is_building=True)
+    if _RUNTIME not in config.stash:
+        config.stash[_RUNTIME] = probe(environment)
+    request = request_for(alone, environment)._replace(
+        folder=config.rootpath, foreign=list(variables_read_by(whole)), is_building=True
+    )
+    policies = with_sites(alone, request, DISK)
+    chooser = new_chooser(request, policies, config.stash[_RUNTIME], Observer(environment))
     if broken := broken_checks(chooser, role):
         return [_Choice(alone, role, None, "\n".join(broken), is_broken=True)]
-    plan = chooser.evaluator.run().plan
+    chooser.begin(ignores_leases=True)  # A test waits for a leased device when its turn comes.
+    plan = chooser.outcome_as_known().plan
     devices = [candidate.facts for candidate in plan[role].candidates]
     ids = sorted(d.id for d in devices if all(expected_variants(plan.policy, role, d).values()))
     choices = [_Choice(alone, role, id, needs_several=whole.roles[role].devices > 1) for id in ids]

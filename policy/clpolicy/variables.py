@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from .errors import PolicyError
-from .text import printable, quote
-from .typos import meant_by
 
 PREFIX = "CLPOLICY_"
 
@@ -28,12 +26,43 @@ GENERAL_VARIABLES = (
 )
 """The variables whose names do not depend on the name of a policy or of a role."""
 
+# `run` sets these for its command, so they are no attempt to pin a role of such a name.
+SET_BY_RUN = ("CLPOLICY_DRIVERS", "CLPOLICY_RUN", "CLPOLICY_VISIBLE")
+
+# Launchers nest, and the innermost knows best. So those that others start come first.
+RANK_VARIABLES = (
+    "CLPOLICY_LOCAL_RANK",
+    "LOCAL_RANK",  # torchrun
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MV2_COMM_WORLD_LOCAL_RANK",
+    "MVP_COMM_WORLD_LOCAL_RANK",  # MVAPICH 3 and later
+    "MPI_LOCALRANKID",  # Hydra, of MPICH and Intel MPI
+    "PALS_LOCAL_RANKID",
+    "PMI_LOCAL_RANK",  # Cray's PMI
+    "JSM_NAMESPACE_LOCAL_RANK",
+    "FLUX_TASK_LOCAL_ID",
+    "SLURM_LOCALID",
+)
+
+
+def choosing_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that can bear on a choice. A bind shows no others to a policy."""
+    chosen = {}
+    for name, value in environ.items():
+        is_ours = name.startswith(PREFIX) and name not in SET_BY_RUN
+        if is_ours or name in RANK_VARIABLES or name == "PYOPENCL_CTX":
+            chosen[name] = value
+    return chosen
+
 
 def refuse_mistyped_variables(environ: Mapping[str, str], known: Collection[str]) -> None:
     """Raise PolicyError if a variable that is set is one typing mistake from a known one."""
     for name, value in environ.items():
-        if not name.startswith(PREFIX) or not value.strip():
+        if not name.startswith(PREFIX) or name in known or not value.strip():
             continue
+        from .text import printable, quote  # Most starts never get here.
+        from .typos import meant_by
+
         if meant := meant_by(name, known):
             message = f"{name} has no effect; did you mean {quote(meant)}?"
             raise PolicyError(printable(message))

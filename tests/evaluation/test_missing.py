@@ -4,9 +4,10 @@ from dataclasses import replace
 import pytest
 
 from clpolicy import NoDeviceError, evaluate, load_machine, load_policy
+from clpolicy.evaluation.arguments import Arguments
 from clpolicy.evaluation.corrections import under_sites
 from clpolicy.evaluation.evaluator import Evaluator
-from clpolicy.evaluation.overrides import Arguments, read_overrides
+from clpolicy.evaluation.overrides import read_overrides
 from clpolicy.machines.machine import machine_data, replay_data
 from clpolicy.machines.missing import Cause, MissingGpu
 from tests.helpers import cpu, gpu, machine_of, policy_of

@@ -3,8 +3,9 @@
 import pytest
 
 from clpolicy import PolicyError, PolicyWarning, evaluate, load_machine, load_policy
+from clpolicy.evaluation.arguments import Arguments
 from clpolicy.evaluation.evaluator import Evaluator
-from clpolicy.evaluation.overrides import Arguments, read_overrides
+from clpolicy.evaluation.overrides import read_overrides
 from tests.helpers import cpu, gpu, names, policy_of
 
 DEVICES = [gpu("A", 30, id="a"), gpu("B", 20, id="b"), gpu("E", 1, id="e", emulated=True)]

@@ -7,15 +7,13 @@ import numpy as np
 import pytest
 
 from clpolicy import evaluate, load_machine, load_policy
-from clpolicy.documents.trees import tree_of
 from clpolicy.evaluation.corrections import under_sites
 from clpolicy.language.site import load_site
+from clpolicy.language.snapshots import with_snapshots
 from clpolicy.machines.machine import machine_data
 from clpolicy.runtime.binding.tunings import TuningTask
-from clpolicy.runtime.drivers.measurements import with_measurements
-from clpolicy.runtime.programs.snapshots import with_snapshots
 from clpolicy.runtime.store import Store
-from tests.helpers import gpu, machine_of, policy_of
+from tests.helpers import gpu, machine_of, measured, policy_of
 
 V1 = Path(__file__).with_name("v1")
 
@@ -46,7 +44,7 @@ def test_ids_are_those_of_the_first_release():
 
 
 def test_ids_and_measurements_are_found_again():
-    device = with_measurements(load_machine(V1 / "machine.yaml").devices[0], Store(str(V1)))
+    device = measured(load_machine(V1 / "machine.yaml").devices[0], Store(str(V1)))
     assert (device.measured_gflops, device.measured_bandwidth, device.measured_host_bandwidth) == (
         3,
         2,
@@ -81,6 +79,6 @@ def test_a_tuning_is_found_again():
 
 
 def test_a_sites_file_denies_and_corrects():
-    machine = under_sites([load_site(V1 / "site.yaml", tree_of)], load_machine(V1 / "machine.yaml"))
+    machine = under_sites([load_site(V1 / "site.yaml")], load_machine(V1 / "machine.yaml"))
     tesla, apu, _ = machine.devices
     assert (tesla.available, apu.global_memory) == (False, 8 * 2**30)

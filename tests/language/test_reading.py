@@ -4,10 +4,9 @@ import pytest
 import yaml
 
 from clpolicy import InvalidPolicyError, PolicyError, evaluate, load_policy
-from clpolicy.documents.trees import tree_of
-from clpolicy.language.defaults import policy_or_default, role_in
 from clpolicy.language.includes import included_folders
-from clpolicy.language.loading import policy_in_force
+from clpolicy.language.layers import role_in
+from clpolicy.language.loading import policy_for_a_command
 from clpolicy.language.model import checks_named, facts_named, variants_in
 from clpolicy.language.routes import routed_role
 from clpolicy.language.selectors import parse_selector, pyopencl_ctx
@@ -120,9 +119,9 @@ def test_the_mistakes_of_all_layers_come_at_once():
 
 def test_a_route_by_name_goes_before_a_pattern():
     policy = load_policy(policy_of("{a: , b: }", routes={"fft*": "a", "fft2": ["b", "a"]}))
-    assert routed_role(policy, "fft1", placed="ab") == "a"
-    assert routed_role(policy, "fft2", placed="ab") == "b"
-    assert routed_role(policy, "fft2", placed="a") == "a"
+    assert routed_role(policy.roles_by_route, "fft1", placed="ab") == "a"
+    assert routed_role(policy.roles_by_route, "fft2", placed="ab") == "b"
+    assert routed_role(policy.roles_by_route, "fft2", placed="a") == "a"
 
 
 @pytest.mark.parametrize(
@@ -135,7 +134,7 @@ def test_a_command_takes_the_shipped_policy_only_where_the_folder_has_none(
     monkeypatch.chdir(tmp_path)
     if text:
         write("policy.yaml", text)
-    policy, stands_in = policy_or_default(None, {}, lambda source: policy_in_force(source, {}))
+    policy, stands_in = policy_for_a_command(None, {})
     assert stands_in == is_shipped
     assert ("mine" in policy.roles) != is_shipped
 
@@ -144,7 +143,7 @@ def test_a_command_never_falls_back_from_a_policy_with_a_mistake(tmp_path, monke
     monkeypatch.chdir(tmp_path)
     write("policy.yaml", "version: 1\nroles: {a: {count: 0}}")
     with pytest.raises(InvalidPolicyError, match="count"):
-        policy_or_default(None, {}, lambda source: policy_in_force(source, {}))
+        policy_for_a_command(None, {})
 
 
 def test_a_command_takes_the_first_role_unless_one_is_named():
@@ -182,7 +181,7 @@ def test_pyopencl_is_told_only_of_the_first_devices_platform():
 )
 def test_a_sites_file_with_a_mistake_is_refused(tmp_path, text, message):
     with pytest.raises(InvalidPolicyError, match=message) as caught:
-        load_site(write(tmp_path / "site.yaml", f"version: 1\n{text}"), tree_of)
+        load_site(write(tmp_path / "site.yaml", f"version: 1\n{text}"))
     assert len(caught.value.findings) == 1
 
 

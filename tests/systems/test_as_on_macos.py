@@ -6,7 +6,7 @@ from tests.helpers import python, slow, unwrapped
 
 PRELUDE = """
 from clpolicy.runtime.system import icd
-icd.CAN_CHOOSE_DRIVERS, icd.INTELS_CPU_DRIVER = False, "none"
+icd.INTELS_CPU_DRIVER = "none"
 icd.registered_drivers = lambda environ: []
 import sys, clpolicy, clpolicy.cli
 """

@@ -10,11 +10,15 @@ from ..evaluation.evaluator import evaluate
 from ..evaluation.plan import NoDeviceError
 from ..facts.table import Facts
 from ..progress import progress_bar
-from ..runtime.choosing.sites import under_live_sites
+from ..runtime.choosing.commands import under_live_sites
+from ..runtime.drivers.live import observe_live_machine
 from ..runtime.drivers.measurements import MEASURED, measure, store_measurements
-from ..runtime.drivers.probe import LiveMachine, probe
+from ..runtime.drivers.probe import probe
+from ..runtime.drivers.records import Runtime
 from ..runtime.environment import read_environment
 from ..runtime.leases.holder import leased_for_a_while
+from ..runtime.observing.observer import Observer
+from ..runtime.opencl.devices import Device
 from ..text import aligned, printable, to_json
 from .output import complain, drivers_printing_to_stderr
 
@@ -50,7 +54,8 @@ def run(options: Namespace) -> bool:
 
 def _measure_all(selector: str) -> tuple[dict[Facts, Mapping[str, float]], bool]:
     environment = read_environment()
-    live = probe(environment)
+    runtime = probe(environment)
+    live = observe_live_machine(runtime, Observer(environment))
     for problem in live.machine.problems:
         complain("warning", problem)
     machine, _ = under_live_sites(live.machine, environment)
@@ -63,18 +68,18 @@ def _measure_all(selector: str) -> tuple[dict[Facts, Mapping[str, float]], bool]
     for device in devices:
         try:
             with leased_for_a_while(live.devices[device.id], environment):
-                results[device] = _measured(device, live)
+                results[device] = _measured(device, live.devices[device.id], runtime)
             store_measurements(device, results[device], environment.store)
         except PolicyError as error:
             complain("error", printable(f"{device.name} could not be measured: {error}"))
     return results, len(results) == len(devices)
 
 
-def _measured(device: Facts, live: LiveMachine) -> Mapping[str, float]:
+def _measured(device: Facts, listed: Device, runtime: Runtime) -> Mapping[str, float]:
     with progress_bar(len(MEASURED)) as show:
 
         def on_figure(fact: str) -> None:
             show(MEASURED.index(fact) + 1, device.name)
 
         show(0, device.name)
-        return measure(device, live.devices[device.id], live.trials, on_figure)
+        return measure(device, listed, runtime, on_figure)

@@ -7,6 +7,9 @@ import sys
 from argparse import Namespace
 
 from ..runtime.choosing.commands import CommandOptions
+from ..runtime.drivers.probe import Probe
+from ..runtime.environment import read_environment
+from ..runtime.opencl.loader import Variables
 from ..runtime.run.commands import variables_for
 from ..runtime.run.variables import variables_to_restore
 from ..text import to_json
@@ -18,7 +21,7 @@ def run(options: Namespace) -> bool:
     choice = CommandOptions(options.policies, options.role, options.device, options.count)
     try:
         with drivers_printing_to_stderr():
-            variables = variables_to_restore() if options.unset else variables_for(choice)
+            variables = variables_to_restore() if options.unset else _variables(choice)
         if options.format == "json":
             print(to_json(variables))
             return True
@@ -29,3 +32,9 @@ def run(options: Namespace) -> bool:
         raise
     sys.stdout.buffer.write(os.fsencode("\n".join([*lines, ""])))  # a path need not be UTF-8
     return True
+
+
+def _variables(choice: CommandOptions) -> Variables:
+    environment = read_environment()
+    with Probe(environment) as probe:
+        return variables_for(choice, environment, probe)

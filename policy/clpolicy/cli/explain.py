@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 import sys
 from argparse import Namespace
-from functools import partial
 from pathlib import Path
 
 from ..errors import PolicyError
+from ..evaluation.arguments import Arguments
 from ..evaluation.evaluator import Evaluator
 from ..evaluation.explanation import explanation
-from ..evaluation.overrides import Arguments, Overrides, read_overrides
+from ..evaluation.overrides import Overrides, read_overrides
 from ..evaluation.plan import Plan
 from ..evaluation.report import report
 from ..evaluation.summaries import explanation_data
-from ..language.defaults import policy_or_default, role_in
-from ..language.loading import policy_in_force
+from ..language.layers import role_in
+from ..language.loading import policy_for_a_command
 from ..language.model import Policy
 from ..language.rewriting import for_a_command
 from ..machines.fleet import Source, sources_in
@@ -36,8 +36,7 @@ def run(options: Namespace) -> bool:
         if outcome.awaited and not outcome.plan.ok:
             complain("note", "binding would wait for a lease")
         return _show(outcome.plan, options.format)
-    read = partial(policy_in_force, environ=os.environ)
-    policy, _ = policy_or_default(options.policies or None, os.environ, read)
+    policy, _ = policy_for_a_command(options.policies or None, os.environ)
     role = role_in(policy, None)
     policy = for_a_command(policy, role, options.count, None)
     device = (role, options.device) if options.device else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -49,7 +50,7 @@ def _write_new(path: Path, content: bytes) -> None:
         raise
 
 
-def _summaries(files: dict[str, Traversable]) -> list[str]:
+def _summaries(files: Mapping[str, Traversable]) -> list[str]:
     """Each file's first line is a comment that sums it up."""
     firsts = {name: path.read_text("utf-8").partition("\n")[0] for name, path in files.items()}
     return aligned([["", name, first.removeprefix("# ")] for name, first in firsts.items()])

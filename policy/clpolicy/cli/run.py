@@ -6,9 +6,8 @@ import sys
 from argparse import Namespace
 from typing import NoReturn
 
-from ..runtime.choosing.commands import CommandOptions
-from ..runtime.run.commands import environment_for
-from ..runtime.system.commands import exec_command
+from ..runtime.drivers.probe import Probe
+from ..runtime.environment import read_environment
 from ..text import quote
 from .output import complain
 
@@ -16,8 +15,16 @@ _CANNOT_BE_RUN, _NOT_FOUND = 126, 127
 
 
 def run(options: Namespace) -> NoReturn:
-    choice = options.policies, options.role, options.device, options.count
-    environ = environment_for(CommandOptions(*choice, options.wait, options.timeout))
+    environment = read_environment()
+    with Probe(environment) as probe:
+        # These take as long to import as the probe's child takes to load the drivers.
+        from ..runtime.choosing.commands import CommandOptions
+        from ..runtime.run.commands import environment_for
+        from ..runtime.system.commands import exec_command
+
+        choice = options.policies, options.role, options.device, options.count
+        wanted = CommandOptions(*choice, options.wait, options.timeout)
+        environ = environment_for(wanted, environment, probe)
     try:
         exec_command(options.words, environ)
     except OSError as error:

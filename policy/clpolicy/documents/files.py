@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from functools import cache
 from importlib.resources import files
@@ -49,8 +48,8 @@ def read_bytes(path: Traversable, limit: int) -> bytes:
         raise unreadable(str(path), error) from None
 
 
-def unreadable(name: str, error: Exception) -> UnreadableError:
-    reason = (getattr(error, "strerror", None) or str(error)).lower()
+def unreadable(name: str, cause: Exception | str) -> UnreadableError:
+    reason = (getattr(cause, "strerror", None) or str(cause)).lower()
     return UnreadableError(Position(name).error("unreadable", f"cannot read the file: {reason}"))
 
 
@@ -60,9 +59,13 @@ def read_stream(stream: IO[bytes], name: str, limit: int, errors: str = "strict"
 
 def _at_most(limit: int, stream: IO[bytes], name: str) -> bytes:
     try:
-        data = stream.read(limit + 1)
+        return within_limit(stream.read(limit + 1), limit, name)
     except OSError as error:
         raise unreadable(name, error) from None
+
+
+def within_limit(data: bytes, limit: int, name: str) -> bytes:
+    """Return a file's content. Raises `UnreadableError` if it has over `limit` bytes."""
     if len(data) > limit:
         message = f"the file is larger than the limit of {limit // MIB} MiB"
         raise UnreadableError(Position(name, 1, 1).error("limit", message))
@@ -83,15 +86,6 @@ def decoded(data: bytes, name: str, errors: str = "strict") -> str:
 def _not_text(name: str, line: int) -> UnreadableError:
     message, help = "this line is not UTF-8 text", "save the file as UTF-8"
     return UnreadableError(Position(name, line, 1).error("encoding", message, help))
-
-
-def yaml_file_in(folder: Path, stem: str) -> Path | None:
-    """Return the folder's `STEM.yaml` or `STEM.yml`. Raises `UnreadableError` if it has both."""
-    found = [p for p in (folder / f"{stem}.yaml", folder / f"{stem}.yml") if os.path.lexists(p)]
-    if len(found) > 1:
-        at, message = Position(str(found[0])), f"`{found[1].name}` lies beside this file"
-        raise UnreadableError(at.error("conflict", message, "keep one of the two"))
-    return found[0] if found else None
 
 
 @cache

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 from zipimport import zipimporter
 
 from ..text import quote
+from . import looks
+from .disk import Disk
 from .files import read_stream, unreadable
 from .findings import Position, UnreadableError
 
@@ -24,30 +26,37 @@ _PYTHONS_OWN = (".py", ".pyc", ".pyi", ".so", ".pyd")
 _unpacked: dict[str, Path] = {}
 
 
-def file_of_package(package: str, file: str) -> Traversable:
-    """Find the file that `PACKAGE:FILE` names.
+def file_of_package(package: str, file: str, disk: Disk) -> Traversable:
+    """Find the file that `PACKAGE:FILE` names. Raises `UnreadableError` if there is none.
 
     The package is not imported, since the reason to ask may be that importing it fails.
     """
     top, *inner = package.split(".")
-    at, parts = Position(f"{package}:{file}"), [*inner, *file.split("/")]
-    try:
-        spec = find_spec(top)
-    except (ImportError, ValueError):
-        spec = None
-    if not spec or not spec.submodule_search_locations:
+    at = Position(f"{package}:{file}")
+    parts = [*inner, *file.split("/")]
+    folders = disk.look(looks.package_folders, top)
+    if not folders:
         message = f"there is no such file, and this Python has no package {quote(top)}"
         help = "run clpolicy with the package's own Python, as in: python -m clpolicy"
         raise UnreadableError(at.error("unreadable", message, help))
-    folders: list[Traversable] = [*map(Path, spec.submodule_search_locations)]
-    if isinstance(spec.loader, zipimporter) and (reader := spec.loader.get_resource_reader(top)):
-        folders = [reader.files()]
+
     for folder in folders:
-        with suppress(OSError, ValueError):
-            if (found := reduce(lambda parent, name: parent / name, parts, folder)).is_file():
-                return found
+        if disk.is_file(path := Path(folder, *parts)):
+            return path
+    disk.note_other_input()
+    if in_a_zip := _file_in_a_zip(top, parts):
+        return in_a_zip
     message = f"the package {quote(package)} has no file {quote(file)}"
     raise UnreadableError(at.error("unreadable", message))
+
+
+def _file_in_a_zip(package: str, parts: list[str]) -> Traversable | None:
+    loader = getattr(find_spec(package), "loader", None)
+    if isinstance(loader, zipimporter) and (reader := loader.get_resource_reader(package)):
+        with suppress(OSError, ValueError):
+            found: Traversable = reduce(lambda parent, name: parent / name, parts, reader.files())
+            return found if found.is_file() else None
+    return None
 
 
 def text_of(resource: Any, limit: int) -> str:

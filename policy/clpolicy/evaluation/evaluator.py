@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..errors import warn
 from ..facts.table import Facts
 from ..language.conditions import both
-from ..language.layers import by_role, role_names, with_only
+from ..language.layers import with_only
 from ..language.loading import Source, policy_in_force
 from ..language.model import Policy, rule_label
 from ..language.names import with_names_resolved
@@ -18,15 +18,16 @@ from ..language.selectors import Selector
 from ..machines.machine import ExcludedDevices, Machine
 from ..machines.missing import MissingGpu
 from ..text import printable, quote, series
+from .arguments import checked_arguments
 from .candidates import Rejection, RolePlan
 from .corrections import with_corrections
 from .demands import NO_CHANGES, Changes, Demands
 from .denials import undecided_denials
-from .leasing import UNOCCUPIED, LeaseLimits, Occupancy, as_if_idle, lease_limits
+from .leasing import LeaseLimits, as_if_idle, lease_limits
 from .missing import Contest
+from .occupancy import UNOCCUPIED, Occupancy
 from .overrides import (
     NO_OVERRIDES,
-    Arguments,
     Overrides,
     named_to_pyopencl,
     pin_of,
@@ -57,13 +58,8 @@ def evaluate(
     A role without a device is no error here: see `plan.ok`.
     """
     environ = environ or {}
-    arguments = Arguments(
-        pins=by_role(pins, "pins"),
-        prefer=by_role(prefer, "prefer"),
-        devices=devices,
-        local_rank=local_rank,
-        only=role_names(only),
-        require=by_role(require, "require"),
+    arguments = checked_arguments(
+        pins=pins, prefer=prefer, require=require, devices=devices, local_rank=local_rank, only=only
     )
     in_force = with_only(policy_in_force(policy, environ), arguments.only)
     overrides = read_overrides(in_force, environ, arguments)

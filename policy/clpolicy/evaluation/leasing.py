@@ -11,33 +11,9 @@ from ..frozen import EMPTY
 from ..language.model import Lease, Role
 from ..machines.machine import ExcludedDevices
 from .demands import Demands
+from .occupancy import Reservation
 from .placement import place
 from .ranking import Option
-
-
-class Occupancy(NamedTuple):
-    """What other processes are doing with the devices, by id."""
-
-    leased: Mapping[str, str] = EMPTY  # who holds it, in words
-    users: Mapping[str, float] = EMPTY  # how many are spread on it
-    holds_a_lease: bool = False  # whether this process does
-
-
-UNOCCUPIED = Occupancy()
-
-
-class Reservation(NamedTuple):
-    """The ids that each role leases, and those on which it counts as spread."""
-
-    leased: Mapping[str, Sequence[str]] = EMPTY
-    used: Mapping[str, Sequence[str]] = EMPTY
-
-    @property
-    def leased_ids(self) -> set[str]:
-        return {id for ids in self.leased.values() for id in ids}
-
-
-NOTHING_RESERVED = Reservation()
 
 
 def reservation_for(

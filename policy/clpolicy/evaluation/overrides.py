@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..documents.findings import InvalidPolicyError
 from ..errors import PolicyError
@@ -18,54 +18,9 @@ from ..language.selection import Selection, resolve
 from ..language.selectors import ParsedSelector, Selector, off, parse_selector
 from ..machines.machine import Machine
 from ..text import literal, quote, series, shorten
+from ..variables import RANK_VARIABLES
+from .arguments import NO_ARGUMENTS, Arguments
 from .variables import check_variables, devices_variables, ignored_plain_variables
-
-# Launchers nest, and the innermost knows best. So those that others start come first.
-_RANK_VARIABLES = (
-    "CLPOLICY_LOCAL_RANK",
-    "LOCAL_RANK",  # torchrun
-    "OMPI_COMM_WORLD_LOCAL_RANK",
-    "MV2_COMM_WORLD_LOCAL_RANK",
-    "MVP_COMM_WORLD_LOCAL_RANK",  # MVAPICH 3 and later
-    "MPI_LOCALRANKID",  # Hydra, of MPICH and Intel MPI
-    "PALS_LOCAL_RANKID",
-    "PMI_LOCAL_RANK",  # Cray's PMI
-    "JSM_NAMESPACE_LOCAL_RANK",
-    "FLUX_TASK_LOCAL_ID",
-    "SLURM_LOCALID",
-)
-
-
-class Arguments(NamedTuple):
-    """What the caller of `bind_roles` or `evaluate` says, or a command's options."""
-
-    pins: Mapping[str, Selector] = EMPTY
-    prefer: Mapping[str, Selector | None] = EMPTY
-    devices: Selector | None = None
-    local_rank: int | None = None
-    only: tuple[str, ...] | None = None
-    device_option: tuple[str, str] | None = None  # a role, and what `--device` pins it to
-    require: Mapping[str, Selector] = EMPTY
-
-    def with_selectors(self, convert: Callable[[Any], Any]) -> Arguments:
-        return self._replace(
-            pins={role: convert(pin) for role, pin in self.pins.items()},
-            prefer={role: convert(choice) for role, choice in self.prefer.items()},
-            devices=convert(self.devices),
-            require={role: convert(condition) for role, condition in self.require.items()},
-        )
-
-    def for_roles(self, roles: Container[str]) -> Arguments:
-        """Return the arguments less what they say of other roles."""
-        return self._replace(
-            pins={role: pin for role, pin in self.pins.items() if role in roles},
-            prefer={role: choice for role, choice in self.prefer.items() if role in roles},
-            require={role: each for role, each in self.require.items() if role in roles},
-            only=self.only and tuple(role for role in self.only if role in roles),
-        )
-
-
-NO_ARGUMENTS = Arguments()
 
 
 class Overrides(NamedTuple):
@@ -206,7 +161,7 @@ def _local_rank(variables: Mapping[str, str], given: int | None) -> tuple[int, s
     texts = {}
     if given is not None:
         texts["local_rank="] = literal(given) if type(given) is int else str(given)
-    texts |= {name: variables[name].strip() for name in _RANK_VARIABLES if name in variables}
+    texts |= {name: variables[name].strip() for name in RANK_VARIABLES if name in variables}
     origin, text = next(iter(texts.items()), (None, "0"))
     if not (text.isascii() and text.isdigit() and len(text) < 19):
         raise PolicyError(f"{origin} must be a whole number from 0, not {quote(text)}")

@@ -15,10 +15,8 @@ from ..language.loading import role_variable, variable_prefix
 from ..language.model import Policy, variable_form
 from ..text import printable, quote
 from ..typos import did_you_mean, meant_by
-from ..variables import GENERAL_VARIABLES, PREFIX, refuse_mistyped_variables
+from ..variables import GENERAL_VARIABLES, PREFIX, SET_BY_RUN, refuse_mistyped_variables
 
-# `run` sets these for its command, so they are no attempt to pin a role of such a name.
-_SET_BY_RUN = ("CLPOLICY_DRIVERS", "CLPOLICY_RUN", "CLPOLICY_VISIBLE")
 _OF_SOME_POLICY = r"CLPOLICY_(\w+_(FILE|DEVICES)|(\w+_)?ROLE_\w+)"
 
 
@@ -47,7 +45,7 @@ def check_variables(
     roles = [role_variable(policy, role) for role in policy.roles]
     warnings = []
     for name, value in variables.items():
-        if not name.startswith(PREFIX) or name in known or name in _SET_BY_RUN:
+        if not name.startswith(PREFIX) or name in known or name in SET_BY_RUN:
             continue
         # Whoever has also set the right variable has not mistyped it.
         is_deliberate = name in foreign or meant_by(name, known) in variables

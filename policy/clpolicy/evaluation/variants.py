@@ -18,7 +18,6 @@ from ..language.forms import (
     PTX_TARGET,
     SPIRV_MAGIC,
     Form,
-    form_and_head_of,
     form_of_variant,
     owner_of,
 )
@@ -41,8 +40,8 @@ _READ_ONLY_THEIR_OWN = (POCL_PLATFORM, NVIDIA_PLATFORM)
 
 def obstacles(variant: Variant, device: Facts) -> list[str]:
     """Return the reasons why the device cannot take this variant; none if it can be tried."""
-    form, head = form_and_head_of(variant)
-    return variant.match.failures(device) or list(_OBSTACLES[form](head, device))
+    of_its_form = _OBSTACLES[form_of_variant(variant)]
+    return variant.match.failures(device) or list(of_its_form(variant.head, device))
 
 
 def unusable_programs(

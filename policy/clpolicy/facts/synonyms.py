@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 from ..text import quote
 from ..typos import did_you_mean
+from .queries import QUERY_OF_FACT
 from .table import FACTS
 
 _WORDS = {
@@ -45,7 +46,7 @@ _OPPOSITES = {
     "embedded_profile": "full_profile",
     "uniform_work_groups": "non_uniform_work_groups",
 }
-_QUERIES = {fact.query.name.lower(): name for name, fact in FACTS.items() if fact.query}
+_QUERIES = {query.name.lower(): fact for fact, query in QUERY_OF_FACT.items()}
 _FACTS = _QUERIES | {word: name for name, words in _WORDS.items() for word in words.split()}
 
 

@@ -2,17 +2,20 @@
 
 The *form* of a file is told from its suffix and its *head*, which is its first bytes. The reader
 needs it to refuse a setting for a file that is already compiled, and `evaluation/variants.py` to
-decide which devices can take the file.
+decide which devices can take the file. Loading a policy puts each head into its `Variant`, so that
+evaluating the policy opens no file.
 """
 
 from __future__ import annotations
 
 import re
 from enum import Enum
+from functools import partial
 from pathlib import Path
 
+from ..documents.disk import DISK, Disk
 from ..facts.vendors import POCL_PLATFORM
-from .model import Variant
+from .model import Policy, Variant, with_variants_changed
 
 SPIRV_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
 PTX_TARGET = (
@@ -23,7 +26,7 @@ PTX_TARGET = (
 NVIDIA_PLATFORM = "NVIDIA"
 
 _SOURCE_SUFFIXES = (".cl", ".clh", ".ocl", ".opencl", ".clcpp", ".c", ".h")
-_HEAD = 2**16  # This is enough for any header, and for the comments above PTX's.
+HEAD_SIZE = 2**16  # This is enough for any header, and for the comments above PTX's.
 
 # The start of a binary, with the platform that reads it. ELF names its processor at byte 18.
 _OWNERS = {
@@ -43,15 +46,18 @@ class Form(Enum):
     BINARY = "a native binary"
 
 
-def head_of(path: Path) -> bytes:
-    """Return the head of a file, or nothing if it cannot be read, which building reports."""
-    try:
-        if not path.is_file():  # Opening a named pipe would wait for a writer.
-            return b""
-        with path.open("rb") as file:
-            return file.read(_HEAD)
-    except (OSError, ValueError):
-        return b""
+def with_heads(policy: Policy, disk: Disk) -> Policy:
+    """Return the policy with the head of each variant, as it is now."""
+    if not policy.programs and not policy.checks:
+        return policy
+    return with_variants_changed(policy, partial(with_head, disk=disk))
+
+
+def with_head(variant: Variant, disk: Disk = DISK) -> Variant:
+    """Return the variant with its head. A file that cannot be read has none; building says why."""
+    if variant.source is not None:
+        return variant
+    return variant._replace(head=disk.read_head(variant.files[0], HEAD_SIZE))
 
 
 def form_of(path: Path, head: bytes) -> Form:
@@ -65,9 +71,9 @@ def form_of(path: Path, head: bytes) -> Form:
     return Form.SOURCE if suffix in _SOURCE_SUFFIXES or is_text else Form.BINARY
 
 
-def is_compiled(path: Path) -> bool:
+def is_compiled(path: Path, disk: Disk) -> bool:
     """Return True if a file is surely not source. Of a missing file, only the suffix can say so."""
-    head = head_of(path)
+    head = disk.read_head(path, HEAD_SIZE)
     form = form_of(path, head)
     if form is Form.BINARY and not head:
         return path.suffix.lower() == ".bin"
@@ -75,16 +81,10 @@ def is_compiled(path: Path) -> bool:
 
 
 def form_of_variant(variant: Variant) -> Form:
-    return form_and_head_of(variant)[0]
-
-
-def form_and_head_of(variant: Variant) -> tuple[Form, bytes]:
-    """Return the form and the head of the variant's first file, as a bind has read it."""
+    """Return the form of the variant's first file, by the head that the variant holds."""
     if variant.source is not None:
-        return Form.SOURCE, b""
-    first = variant.files[0]
-    head = head_of(first) if variant.snapshot is None else variant.snapshot.get(first, b"")[:_HEAD]
-    return form_of(first, head), head
+        return Form.SOURCE
+    return form_of(variant.files[0], variant.head)
 
 
 def owner_of(head: bytes) -> str | None:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from ..documents.findings import Finding, InvalidPolicyError, errors_in
 from ..errors import PolicyError
@@ -14,8 +13,6 @@ from ..typos import did_you_mean
 from .conditions import both
 from .model import Policy, Role
 from .references import check_references
-
-_T = TypeVar("_T")
 
 # The keys that an extending role simply replaces, each with the fields that it is read into.
 _REPLACED = {
@@ -101,20 +98,13 @@ def roles_to_place(policy: Policy, names: Iterable[str]) -> set[str]:
     return found
 
 
-def role_names(argument: Iterable[str] | None) -> tuple[str, ...] | None:
-    """Return the argument `only`, which may also be one name."""
-    if argument is not None and not isinstance(argument, Iterable):
-        raise PolicyError("`only` is a list of roles, as in ['compute']")
-    return None if argument is None else (argument,) if isinstance(argument, str) else (*argument,)
-
-
-def by_role(argument: Mapping[str, _T] | None, name: str) -> dict[str, _T]:
-    """Return a copy of an argument that maps roles to selectors."""
-    try:
-        return dict(argument or {})
-    except (TypeError, ValueError):
-        example = "{'compute': 'gpu'}"
-        raise PolicyError(f"`{name}` maps roles to selectors, as in {example}") from None
+def role_in(policy: Policy, named: str | None) -> str:
+    """Return the role that a command is for: the one that was named, or else the first."""
+    if named is None and not policy.roles:
+        raise PolicyError("the policy has no role")
+    role = next(iter(policy.roles)) if named is None else named
+    require_role(policy, role)
+    return role
 
 
 def require_role(policy: Policy, name: str) -> None:

@@ -6,21 +6,22 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..documents.disk import DISK, Disk
 from ..documents.files import (
     POLICY_LIMITS,
     Resource,
-    read_text,
     shipped,
-    yaml_file_in,
     yaml_files_in,
 )
 from ..documents.findings import Finding, InvalidPolicyError, Position, UnreadableError, errors_in
 from ..documents.nodes import from_data
-from ..documents.trees import Tree, Trees, tree_of
+from ..documents.trees import Tree
 from ..typos import did_you_mean
+from .forms import with_heads
 from .layers import checked, merge, with_roles
 from .model import Policy, variable_form, variants_in
 from .reader import read_policy
@@ -42,14 +43,14 @@ def load_policy(source: Source) -> Policy:
     Each is a path, a shipped policy's name, `PACKAGE:FILE`, a resource, a mapping or a `Policy`.
     Raises `InvalidPolicyError` with every mistake. Needs no driver.
     """
-    return _load(source, Path(), tree_of)
+    return _load(source, Path(), DISK)
 
 
 def policy_in_force(
     source: Source | None,
     environ: Mapping[str, str],
     folder: Path = Path(),
-    trees: Trees = tree_of,
+    disk: Disk = DISK,
 ) -> Policy:
     """Return the program's policy, with the user's `CLPOLICY_FILE` laid over it.
 
@@ -58,44 +59,60 @@ def policy_in_force(
     """
     environ = {name: value for name, value in environ.items() if value.strip()}
     if source is None:
-        source = default_policy_in(folder)
+        source = default_policy_in(folder, disk)
         if "CLPOLICY_FILE" in environ:
-            own = _load_if_ours(source, folder, trees) if source else None
-            source = own or with_roles(_load(environ.pop("CLPOLICY_FILE"), folder, trees))
+            own = _load_if_ours(source, folder, disk) if source else None
+            source = own or with_roles(_load(environ.pop("CLPOLICY_FILE"), folder, disk))
     if source is None:
         at = Position(str(folder / DEFAULT_FILE))
         help = "name a policy, or run `clpolicy init`"
         raise InvalidPolicyError([at.error("unreadable", "there is no such file", help)])
-    policy = _load(source, folder, trees)
+    policy = _load(source, folder, disk)
 
     if users_file := environ.get(variable_prefix(policy) + "FILE"):
         # The name decides which variables are read, so the user's layer cannot give one.
-        layer = replace(_load(users_file, folder, trees), name=None)
+        layer = replace(_load(users_file, folder, disk), name=None)
         policy = merge([policy, layer])
     return checked(policy) if policy.layer else policy
 
 
-def is_another_tools(path: Path) -> bool:
+def policy_for_a_command(
+    source: Source | None, environ: Mapping[str, str], disk: Disk = DISK
+) -> tuple[Policy, bool]:
+    """Return the policy, and whether it is the shipped one that stands in where there is none."""
+    if source or environ.get("CLPOLICY_FILE", "").strip():
+        return with_roles(policy_in_force(source, environ, disk=disk)), False
+    if found := default_policy_in(Path(), disk):
+        try:
+            return with_roles(policy_in_force(None, environ, disk=disk)), False
+        except InvalidPolicyError:
+            if not _is_another_tools(Path(found), disk):
+                raise
+    return policy_in_force(shipped_policies()[DEFAULT_TEMPLATE], environ, disk=disk), True
+
+
+def _is_another_tools(path: Path, disk: Disk) -> bool:
     """Return True if a file that failed to load is another tool's, and not a damaged policy."""
     from ..documents.kinds import FileKind, kind_of_file  # It needs PyYAML, which is slow.
 
+    disk.note_other_input()
     return kind_of_file(path) is FileKind.OTHER
 
 
-def _load_if_ours(name: str, folder: Path, trees: Trees) -> Policy | None:
+def _load_if_ours(name: str, folder: Path, disk: Disk) -> Policy | None:
     """Return the policy in a file, or None if another tool has a file of that name."""
     try:
-        return _load(name, folder, trees)
+        return _load(name, folder, disk)
     except InvalidPolicyError:
-        if is_another_tools(folder / name):
+        if _is_another_tools(folder / name, disk):
             return None
         raise
 
 
-def default_policy_in(folder: Path) -> str | None:
+def default_policy_in(folder: Path, disk: Disk = DISK) -> str | None:
     """Return the name of the folder's `policy.yaml` or `policy.yml`, if it has one."""
     try:
-        path = yaml_file_in(folder, "policy")
+        path = disk.yaml_file_in(folder, "policy")
     except UnreadableError as error:
         raise InvalidPolicyError([error.finding]) from None
     return path.name if path else None
@@ -114,12 +131,12 @@ def _layers_of(source: Source) -> list[Layer]:
     return [source] if isinstance(source, str) or not isinstance(source, Sequence) else list(source)
 
 
-def _load(source: Source, folder: Path, trees: Trees) -> Policy:
+def _load(source: Source, folder: Path, disk: Disk) -> Policy:
     policies: list[Policy] = []
     errors: list[Finding] = []
     for layer in _layers_of(source):
         try:
-            policies.append(layer if isinstance(layer, Policy) else _read(layer, folder, trees))
+            policies.append(layer if isinstance(layer, Policy) else _read(layer, folder, disk))
         except UnreadableError as error:
             errors.append(error.finding)
         except InvalidPolicyError as error:
@@ -128,37 +145,39 @@ def _load(source: Source, folder: Path, trees: Trees) -> Policy:
         errors.append(Position("<list>").error("invalid-value", "the list of policies is empty"))
     if errors:
         raise InvalidPolicyError(errors)
-    return policies[0] if len(policies) == 1 else merge(policies)
+    return with_heads(policies[0] if len(policies) == 1 else merge(policies), disk)
 
 
-def _read(layer: _Unread, folder: Path, trees: Trees) -> Policy:
+def _read(layer: _Unread, folder: Path, disk: Disk) -> Policy:
     if isinstance(layer, Mapping):
-        return _valid(
-            trees(from_data(layer, "<mapping>", POLICY_LIMITS), "<mapping>"), "<mapping>", folder
-        )
+        name = "<mapping>"
+        tree = disk.tree(from_data(layer, name, POLICY_LIMITS), name)
+        return _valid(tree, name, folder, disk)
     if isinstance(layer, str | os.PathLike):
-        layer = locate_policy(layer, folder)
+        layer = locate_policy(layer, folder, disk)
+    name = str(layer)
     if isinstance(layer, Path):
-        name = str(layer)
-        return _valid(trees(read_text(layer, POLICY_LIMITS.size), name), name, layer.parent)
+        tree = disk.tree(disk.read_text(layer, POLICY_LIMITS.size), name)
+        return _valid(tree, name, layer.parent, disk)
     from ..documents.resources import text_of, unpacked_folder_of
 
-    name = str(layer)
-    tree = trees(text_of(layer, POLICY_LIMITS.size), name)
-    policy = _valid(tree, name, folder)
-    # A compiler can include only real files.
-    return _valid(tree, name, unpacked_folder_of(layer)) if any(variants_in(policy)) else policy
+    disk.note_other_input()
+    tree = disk.tree(text_of(layer, POLICY_LIMITS.size), name)
+    policy = _valid(tree, name, folder, disk)
+    if any(variants_in(policy)):  # A compiler can include only real files.
+        return _valid(tree, name, unpacked_folder_of(layer), disk)
+    return policy
 
 
-def locate_policy(name: str | os.PathLike[str], folder: Path) -> Traversable:
+def locate_policy(name: str | os.PathLike[str], folder: Path, disk: Disk = DISK) -> Traversable:
     """A file of that name goes before a shipped policy, and before `PACKAGE:FILE`."""
     in_package = isinstance(name, str) and re.fullmatch(r"([^\W\d][\w.]*):([^/\\].*)", name)
-    if in_package and not os.path.lexists(folder / name):
+    if in_package and not disk.exists(folder / name):
         from ..documents.resources import file_of_package
 
-        return file_of_package(*in_package.groups())
+        return file_of_package(in_package[1], in_package[2], disk)
     is_name = isinstance(name, str) and re.fullmatch(r"[\w-]{1,100}", name)
-    if is_name and not (folder / name).is_file():
+    if is_name and not disk.is_file(folder / name):
         policies = shipped_policies()
         if (shipped_name := str(name).lower()) in policies:
             return policies[shipped_name]
@@ -167,12 +186,13 @@ def locate_policy(name: str | os.PathLike[str], folder: Path) -> Traversable:
     return folder / name
 
 
-def shipped_policies() -> dict[str, Traversable]:
+@cache
+def shipped_policies() -> Mapping[str, Traversable]:
     return yaml_files_in(shipped("policies"))
 
 
-def _valid(tree: Tree, name: str, folder: Path) -> Policy:
-    policy, findings = read_policy(tree, name, folder.absolute())
+def _valid(tree: Tree, name: str, folder: Path, disk: Disk) -> Policy:
+    policy, findings = read_policy(tree, name, disk.absolute(folder), disk)
     if findings:
         raise InvalidPolicyError(errors_in(findings))
     return policy

@@ -74,6 +74,7 @@ class Variant(NamedTuple):
     at: Position = Position()
     options_at: Position = Position()
     source: str | None = None
+    head: bytes = b""  # the start of its first file, as loading has read it; see `forms.py`
     snapshot: Mapping[Path, bytes] | None = None  # its files and headers, as a bind has read them
 
 
@@ -174,6 +175,11 @@ class Policy:
         return {correction.values.get("vendor") for correction in self.corrections}
 
     @property
+    def roles_by_route(self) -> dict[str, list[str]]:
+        """The names of the roles on each route, in the order in which they are tried."""
+        return {name: [role.name for role in roles] for name, roles in self.routes.items()}
+
+    @property
     def shares_hardware(self) -> bool:
         """Whether any role's choice depends on what other processes are using."""
         return any(
@@ -236,6 +242,15 @@ def with_conditions_changed(policy: Policy, change: Callable[[Condition], Condit
         corrections=changed(policy.corrections),
         programs={name: changed(variants) for name, variants in policy.programs.items()},
     )
+
+
+def with_variants_changed(policy: Policy, change: Callable[[Variant], Variant]) -> Policy:
+    """Return the policy with ``change`` applied to all that `variants_in` yields."""
+    programs = {name: tuple(map(change, variants)) for name, variants in policy.programs.items()}
+    checks = {}
+    for name, check in policy.checks.items():
+        checks[name] = check._replace(kernel=change(check.kernel))
+    return replace(policy, programs=programs, checks=checks)
 
 
 def policy_tests(policy: Policy) -> Iterator[FactTest]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..documents.disk import DISK, Disk
 from ..documents.findings import Finding
 from ..documents.nodes import Node
 from ..documents.schema import combine
@@ -21,6 +22,7 @@ from .condition_reader import optional_condition
 from .conditions import ALWAYS
 from .forms import is_compiled
 from .guesses import with_better_help
+from .includes import with_folders_changed
 from .model import (
     FACT_IN_OPTIONS,
     INLINE_FILE,
@@ -49,11 +51,13 @@ MOST_WEIGHT = 10**9
 SCORABLE = [name for name, fact in FACTS.items() if fact.is_ordered]
 
 
-def read_policy(tree: Tree, source: str, folder: Path) -> tuple[Policy, list[Finding]]:
+def read_policy(
+    tree: Tree, source: str, folder: Path, disk: Disk = DISK
+) -> tuple[Policy, list[Finding]]:
     """The one validator. The policy is sound only if there are no findings."""
     if tree.root is None:
         return Policy(), tree.yaml_errors
-    reader = _Reader(folder)
+    reader = _Reader(folder, disk)
     policy = reader.policy(tree.root, source)
     if not policy.layer:
         reader.findings += check_references(policy)
@@ -95,9 +99,10 @@ def _queues(node: Node) -> tuple[Queue, ...]:
 
 
 class _Reader:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, disk: Disk) -> None:
         self.findings: list[Finding] = []
         self._folder = folder
+        self._disk = disk
 
     def _invalid(self, node: Node, message: str, help: str | None = None) -> None:
         self.findings.append(node.at.error("invalid-value", message, help))
@@ -159,7 +164,7 @@ class _Reader:
         words = shlex.shlex(node["options"].text or "", posix=True)
         words.whitespace_split, words.commenters, words.escape = True, "", ""  # Windows paths
         try:
-            options = tuple(self._with_folders(list(words)))
+            options = with_folders_changed(list(words), self._in_the_policys_folder)
         except ValueError:
             options = ()
             self._invalid(node["options"], "a quote in `options` is never closed")
@@ -182,7 +187,7 @@ class _Reader:
     ) -> None:
         """A driver accepts `-D` for a compiled file, and computes with the value from back then."""
         setting = SETTING_IN_OPTIONS.search(" ".join(options))
-        if setting and files and is_compiled(files[0]):
+        if setting and files and is_compiled(files[0], self._disk):
             message = f"{quote(files[0].name)} is already compiled, so it cannot take a setting"
             help = (
                 "if the kernel depends on the setting, use its source in place of this variant; "
@@ -190,15 +195,9 @@ class _Reader:
             )
             self._invalid(node, message, help)
 
-    def _with_folders(self, words: list[str]) -> Iterator[str]:
+    def _in_the_policys_folder(self, path: str) -> str:
         """Like every path in a policy, one after `-I` starts at the policy's folder."""
-        for previous, word in zip(["", *words], words, strict=False):
-            if previous == "-I":
-                yield (self._folder / word).as_posix()
-            elif word.startswith("-I") and word != "-I":
-                yield "-I" + (self._folder / word[2:]).as_posix()
-            else:
-                yield word
+        return (self._folder / path).as_posix()
 
     def _role(self, roles: Node, name: str) -> Role:
         node, at = roles[name], roles.key_at(name)

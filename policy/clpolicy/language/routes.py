@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Mapping, Sequence
 
 from ..errors import PolicyError
 from ..text import quote, series
 from ..typos import did_you_mean
-from .model import Policy
 from .patterns import matches
 
 
-def routed_role(policy: Policy, name: str, placed: Container[str]) -> str:
-    routes = policy.routes
+def routed_role(routes: Mapping[str, Sequence[str]], name: str, placed: Container[str]) -> str:
+    """Return the first placed role on the name's route. Raises `PolicyError` if there is none."""
     key = name if name in routes else next((p for p in routes if matches(p, name)), None)
     if key is None:
         hint = did_you_mean(name, routes) or 'add it to `routes`, or a route for "*"'
         raise PolicyError(f"there is no route for {quote(name)}; {hint}")
-    roles = [target.name for target in routes[key]]
+    roles = routes[key]
     for role in roles:
         if role in placed:
             return role

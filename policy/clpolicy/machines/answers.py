@@ -11,12 +11,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from ..facts.queries import QUERY_OF_FACT
 from ..facts.table import DEVICE_TYPES, FACTS, Facts, Kind
 from ..facts.values import BadValueError, format_pci, leading_version, read_value
 
 Answers = Mapping[str, str]
 
-_DIRECT = {fact.name: fact.query.name for fact in FACTS.values() if fact.query}
+_DIRECT = {fact: query.name for fact, query in QUERY_OF_FACT.items()}
 _SYNONYMS = {
     "QUEUE_ON_HOST_PROPERTIES": "QUEUE_PROPERTIES",
     "SVM_CAPABILITIES_ARM": "SVM_CAPABILITIES",

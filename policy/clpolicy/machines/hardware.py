@@ -8,11 +8,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from ..facts.table import Facts, PlatformKey, platform_of
-from .chips import amd_chip, is_mesa, real_units
+from .chips import amd_chip, real_units
 from .names import plain_name
 
 _HOST = "host"
-_PART = "a part of "
 _NOISE = r"^mesa |^zink .*?\(|^d3d12 \(|\b(nvidia|amd|intel)\b|\(.*|\)| compute engine| series"
 
 
@@ -45,45 +44,6 @@ def hardware_of(devices: Sequence[Facts]) -> list[str]:
         taken[name] = 1
         names.update((view.device.id, name) for view in group)
     return [names[device.id] for device in devices]
-
-
-def lease_keys(devices: Sequence[Facts]) -> dict[str, tuple[str, ...]]:
-    """Return the keys under which each id is leased. Every release must give the same.
-
-    They are the UUIDs of all views of its hardware, and its address. A device that may be one of
-    several at its address has only a part of that; see `rival_keys`.
-    """
-    uuids = dict(zip((device.id for device in devices), trusted_uuids(devices), strict=True))
-    views, neighbours = defaultdict[str, list[Facts]](list), defaultdict[object, list[str]](list)
-    for device in devices:
-        views[device.hardware].append(device)
-        neighbours[platform_of(device), device.pci].append(device.id)
-    keys = {}
-    for device in devices:
-        own, beside = views[device.hardware], neighbours[platform_of(device), device.pci]
-        found = set(filter(None, (uuids[view.id] for view in own)))
-        # Mesa and layers show whole cards, under UUIDs of their own making.
-        is_part = bool(uuids[device.id]) and not (device.layered or is_mesa(device))
-        if device.pci and len(beside) > 1 and not uuids[device.id]:
-            is_part = True
-            found.add(f"{device.pci} number {beside.index(device.id)}")
-        found.update(_PART + view.pci if is_part else view.pci for view in own if view.pci)
-        if is_on_the_host(device):
-            found = {device.hardware}
-        keys[device.id] = tuple(sorted(found or (view.id for view in own)))
-    return keys
-
-
-def rival_keys(keys: Iterable[str]) -> list[str]:
-    """Return the keys of the leases that exclude one under these.
-
-    Parts at one address, such as MIG instances, exclude a lease on the whole and not each other.
-    """
-    rivals = []
-    for key in keys:
-        is_address = re.fullmatch(r"[0-9a-f]+:..:..\..", key)
-        rivals += [key, _PART + key] if is_address else [key.removeprefix(_PART)]
-    return rivals
 
 
 def is_on_the_host(device: Facts) -> bool:

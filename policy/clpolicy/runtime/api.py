@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
+from ..evaluation.arguments import checked_arguments
+from .choosing.observation import checked_timeout, request_for
 from .drivers.startup import Startup
 from .environment import read_environment
+from .observing.observer import Observer
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
     from ..language.loading import Source
-    from ..language.model import Policy
     from ..language.selectors import Selector
     from ..machines.machine import Machine
     from .binding.roles import Roles
     from .choosing.loop import LiveSelector
-    from .choosing.request import Request
-
-T = TypeVar("T")
 
 
 def bind_roles(
@@ -51,47 +48,31 @@ def bind_roles(
     Raises `InvalidPolicyError`, `NoDeviceError` or `BuildError`.
     """
     environment = read_environment(environ)
+    arguments = checked_arguments(
+        pins=pins, prefer=prefer, require=require, devices=devices, local_rank=local_rank, only=only
+    )
+    timeout = checked_timeout(timeout)
+    request = request_for(source, environment, arguments)._replace(is_building=True)
+    observer = Observer(environment)
 
-    def read_request() -> tuple[Request, Policy]:
-        from ..evaluation.overrides import Arguments
-        from ..language.layers import by_role, role_names
-        from .binding import roles  # noqa: F401  (only so that it is imported meanwhile)
-        from .choosing.request import Request, checked_timeout, current_folder
-
-        selectors: tuple[Any, Any, Any] = by_role(pins, "pins"), by_role(prefer, "prefer"), devices
-        request = Request(
-            source,
-            environment,
-            current_folder(),
-            Arguments(
-                *selectors, local_rank, role_names(only), require=by_role(require, "require")
-            ),
-            checked_timeout(timeout),
-            follows_os_environ=environ is None,
-        )
-        return request, request.read_policy()
-
-    reading = _Task(read_request)
+    policies = None
     with Startup(environment, is_running=context is not None) as startup:
-        import pyopencl  # noqa: F401  (while any children try the drivers)
+        from .binding.binder import Binder  # This imports pyopencl, while any children work.
+        from .binding.roles import Roles
+        from .binding.start import Start
+        from .opencl import patches
 
-        if startup.loads_at_once:
-            reading.start()  # drivers take long to load, and release the GIL meanwhile
-        else:
-            reading.result()  # a mistake in the policy need not wait for the children
-        try:
-            drivers = startup.finish()
-        finally:
-            reading.wait()
-    request, policy = reading.result()
+        if startup.has_children:  # Use the time, and let no mistake in the policy wait for them.
+            from .binding.placing import read_observed
 
-    from .binding.binder import Binder
-    from .binding.roles import Roles
-    from .opencl import patches
+            policies = read_observed(request, observer, environment)
+        drivers = startup.finish()
 
     if patch_pyopencl:
         patches.patch_pyopencl()
-    return Roles(Binder(drivers, context), request, policy)
+    binder = Binder(drivers, context)
+    start = Start(request, binder.list_devices(environment), observer, timeout)
+    return Roles(binder, request, start, policies, follows_os_environ=environ is None)
 
 
 def probe_machine(*, environ: Mapping[str, str] | None = None) -> Machine:
@@ -99,10 +80,11 @@ def probe_machine(*, environ: Mapping[str, str] | None = None) -> Machine:
 
     They are listed by a child process where that is possible, so the caller stays safe to fork.
     """
-    from .choosing.commands import with_known_failures
+    from .choosing.commands import whole_machine
     from .drivers.probe import probe
 
-    return with_known_failures(probe(read_environment(environ)))
+    _, machine = whole_machine(probe(read_environment(environ)))
+    return machine
 
 
 def guard_drivers() -> None:
@@ -113,37 +95,3 @@ def guard_drivers() -> None:
     from .run.guard import guard
 
     guard(read_environment())
-
-
-class _Task(Generic[T]):
-    """One call of a function: on another thread if it is started, and else when it is needed.
-
-    It is no executor's, since those refuse work once the main thread has ended.
-    """
-
-    def __init__(self, function: Callable[[], T]) -> None:
-        self._function = function
-        self._thread = threading.Thread(target=self._call, name="clpolicy-start")
-        self._outcome: list[T] | Exception | None = None
-
-    def start(self) -> None:
-        with suppress(RuntimeError):  # no thread can be had
-            self._thread.start()
-
-    def wait(self) -> None:
-        if self._thread.is_alive():
-            self._thread.join()
-
-    def result(self) -> T:
-        self.wait()
-        if self._outcome is None:
-            self._outcome = [self._function()]
-        if isinstance(self._outcome, Exception):
-            raise self._outcome
-        return self._outcome[0]
-
-    def _call(self) -> None:
-        try:
-            self._outcome = [self._function()]
-        except Exception as error:
-            self._outcome = error

@@ -12,11 +12,15 @@ import math
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import platformdirs
+
 from ..errors import PolicyError
 from ..variables import GENERAL_VARIABLES, refuse_mistyped_variables
+from .opencl import process
 from .opencl.devices import Device
 from .opencl.loader import RUN_VARIABLE
 from .store import Store
@@ -61,6 +65,12 @@ class Environment(NamedTuple):
     may_make_contexts: bool = True  # when it tries the drivers
 
     @property
+    def of_the_drivers(self) -> Mapping[str, str]:
+        """The real variables as the drivers see them. They read them once, when OpenCL starts."""
+        at_start = process.state.variables_at_start
+        return self.real if at_start is None else at_start
+
+    @property
     def lease_folder(self) -> Path | None:
         """The folder that stands for a set of leases. None stands for the whole host's."""
         named = self.given.get("CLPOLICY_LEASE_DIR")
@@ -82,6 +92,15 @@ def read_environment(environ: Mapping[str, str] | None = None) -> Environment:
     is_verbose = bool(given.get(_VERBOSE, "").strip()) and not _turned_off(_VERBOSE, given)
     timeout = _timeout(given)
     return Environment(given, real, store, outer, timeout, why_no_child, why_no_check, is_verbose)
+
+
+def config_folders() -> tuple[str, ...]:
+    """Return the folders that may hold a site's file, from the least to the most important."""
+    names = platformdirs.site_config_dir("clpolicy", False, multipath=True).split(os.pathsep)
+    names.reverse()
+    with suppress(RuntimeError, KeyError):  # The user has no home.
+        names.append(platformdirs.user_config_dir("clpolicy", False))
+    return tuple(str(path) for path in map(Path, names) if path.is_absolute())
 
 
 def why_no_child_here() -> str | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +15,7 @@ import platformdirs
 from .system.host import make_own_folder, replace_file, temporary_folders
 
 T = TypeVar("T")
-_FORMAT = 5  # of what `remember` writes; records of another format are simply found out again
+_FORMAT = 6  # of what `remember` writes; records of another format are simply found out again
 _MOST_RECORDS = 1000  # in one subfolder
 
 
@@ -44,14 +43,10 @@ class Store:
     def read(self, subfolder: str, key: str) -> dict[str, Any] | None:
         """Return the record, or None if there is none. Raises `ValueError` for a damaged one."""
         try:
-            record = json.loads(self.path(subfolder, key).read_bytes())
+            content = self.path(subfolder, key).read_bytes()
         except OSError:
             return None
-        except RecursionError:
-            record = None
-        if not isinstance(record, dict):
-            raise ValueError("not a JSON object")
-        return record
+        return record_in(content)
 
     def write(self, subfolder: str, key: str, record: dict[str, Any]) -> None:
         """Raises `OSError`."""
@@ -83,6 +78,17 @@ class Store:
             self.path(subfolder, key).unlink()
 
 
+def record_in(content: bytes) -> dict[str, Any]:
+    """Return the record that a file of the cache holds. Raises `ValueError` for a damaged one."""
+    try:
+        record = json.loads(content)
+    except RecursionError:
+        record = None
+    if not isinstance(record, dict):
+        raise ValueError("not a JSON object")
+    return record
+
+
 def in_a_lasting_folder(
     name: str, fill: Callable[[Path], T], cache: Store, outlasts_the_cache: bool = True
 ) -> T:
@@ -107,6 +113,8 @@ def in_a_lasting_folder(
 @contextmanager
 def replacing(path: Path, mode: int = 0o600) -> Iterator[Path]:
     """Give a draft that then takes the file's place, so that no reader sees half of it."""
+    import tempfile  # It is slow to import, and a warm start writes no file.
+
     file, name = tempfile.mkstemp(".tmp", dir=path.parent)
     os.close(file)
     try:

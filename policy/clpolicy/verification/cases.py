@@ -20,7 +20,7 @@ from ..documents.parser import parse
 from ..documents.schema import check_shape, combine
 from ..documents.trees import tree_of
 from ..errors import PolicyError
-from ..evaluation.overrides import Arguments
+from ..evaluation.arguments import Arguments
 from ..language.condition_reader import read_condition
 from ..language.conditions import ALWAYS, Condition
 from ..language.guesses import expectation_helps, with_helps

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from ..documents.files import read_text
+from ..documents.disk import DISK
 from ..documents.findings import Finding, Severity, UnreadableError
-from ..language.forms import Form, form_of_variant
-from ..language.includes import INCLUDE, LARGEST_SOURCE, header_folders
+from ..language.forms import Form, form_of_variant, with_head
+from ..language.includes import (
+    INCLUDE,
+    LARGEST_SOURCE,
+    header_folders,
+    header_named,
+    headers_of,
+    source_text,
+)
 from ..language.model import Variant
 from ..text import quote
 
@@ -22,21 +27,24 @@ _DIRECTIVE = re.compile(r"\s*#\s*(\w+)\s*(\w*)")
 
 def check_headers(variant: Variant) -> Iterator[Finding]:
     """A missing header is an error, or a note if only some compilers would reach it."""
-    if form_of_variant(variant) is not Form.SOURCE:
+    if form_of_variant(with_head(variant)) is not Form.SOURCE:
         return
-    folders, seen = header_folders(variant), set[str]()
-    pending = [(file, variant.source, True) for file in variant.files]
+    sources = {file: variant.source or _text_of(file) for file in variant.files}
+    folders = header_folders(variant, DISK)
+    headers = headers_of(list(map(_without_comments, sources.values())), folders, DISK)
+
+    # Each entry is a file, its text, and whether every compiler reaches it.
+    pending = [(file, text, True) for file, text in sources.items()]
+    seen = set()
     while pending:
         file, text, is_reached = pending.pop()
-        with suppress(UnreadableError):  # which another check reports
-            text = text or read_text(file, LARGEST_SOURCE, "replace")
-        for name, line, is_sure in _includes(text or ""):
-            places = (folder / name for folder in (file.parent, *folders))
-            if header := next(filter(os.path.isfile, places), None):
-                if (real := os.path.realpath(header)) not in seen:
-                    seen.add(real)
-                    pending.append((header, None, is_reached and is_sure))
-            elif not Path(name).name.startswith(_SUPPLIED):
+        for name, line, is_sure in _includes(text):
+            places = [file.parent, *folders]
+            header = header_named(name, places, headers)
+            if header and header not in seen:
+                seen.add(header)
+                pending.append((header, source_text(headers[header]), is_reached and is_sure))
+            elif not header and _is_missing(name, places):
                 message = (
                     f"line {line} of {quote(file.name)} includes {quote(name)}, which is missing"
                 )
@@ -45,9 +53,26 @@ def check_headers(variant: Variant) -> Iterator[Finding]:
                 yield variant.at.finding(severity, "missing-file", message, help)
 
 
+def _text_of(file: Path) -> str:
+    try:
+        return source_text(DISK.read_bytes(file, LARGEST_SOURCE))
+    except UnreadableError:  # Another check reports it.
+        return ""
+
+
+def _is_missing(name: str, folders: list[Path]) -> bool:
+    """Tell a header that is not there from one that is supplied, or that only cannot be read."""
+    is_supplied = Path(name).name.startswith(_SUPPLIED)
+    return not is_supplied and not any(DISK.is_file(folder / name) for folder in folders)
+
+
+def _without_comments(text: str) -> str:
+    return _COMMENT_OR_TEXT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+
+
 def _includes(text: str) -> Iterator[tuple[str, int, bool]]:
     """Yield each header's name, its line, and whether it stands under no `#if` but a guard."""
-    lines = _COMMENT_OR_TEXT.sub(lambda m: m[1] or "\n" * m[0].count("\n"), text).split("\n")
+    lines = _without_comments(text).split("\n")
     is_open: list[bool] = []  # for each `#if` around this line, whether it surely holds
     tested = None  # by the `#ifndef` on the line before
     for number, line in enumerate(lines, start=1):

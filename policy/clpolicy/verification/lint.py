@@ -6,7 +6,8 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..documents.files import MACHINE_LIMITS, POLICY_LIMITS, read_text, yaml_file_in
+from ..documents.disk import DISK
+from ..documents.files import MACHINE_LIMITS, POLICY_LIMITS, read_text
 from ..documents.findings import Finding, UnreadableError, ignore_comment_in, in_order, is_ignored
 from ..documents.kinds import FileKind, kind_of, kind_of_file
 from ..documents.nodes import Node
@@ -81,7 +82,7 @@ def _twin_of(path: Path) -> list[Finding]:
     """Binding refuses a folder that holds both `policy.yaml` and `policy.yml`."""
     try:
         if path.name in ("policy.yaml", "site.yaml"):
-            yaml_file_in(path.parent, path.stem)
+            DISK.yaml_file_in(path.parent, path.stem)
     except UnreadableError as error:
         return [error.finding]
     return []

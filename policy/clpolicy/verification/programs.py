@@ -6,9 +6,10 @@ import os
 import re
 from collections.abc import Iterator
 
+from ..documents.disk import DISK
 from ..documents.findings import Finding
 from ..language.conditions import Not
-from ..language.forms import Form, form_of, head_of
+from ..language.forms import HEAD_SIZE, Form, form_of
 from ..language.model import FACT_IN_OPTIONS, SETTING_IN_OPTIONS, Policy, Role, Variant
 from ..text import quote
 from ..typos import did_you_mean
@@ -41,7 +42,10 @@ def _check_files(variant: Variant) -> Iterator[Finding]:
             )
             help = did_you_mean(file.name, neighbours) or "paths start at the policy's folder"
             yield variant.at.error("missing-file", f"there is no file {quote(file.name)}", help)
-        elif len(variant.files) > 1 and form_of(file, head_of(file)) is not Form.SOURCE:
+        elif (
+            len(variant.files) > 1
+            and form_of(file, DISK.read_head(file, HEAD_SIZE)) is not Form.SOURCE
+        ):
             message = f"only sources can be joined, and {quote(file.name)} is none"
             yield variant.at.error("invalid-value", message, "make it a variant of its own")
 

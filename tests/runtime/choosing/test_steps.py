@@ -5,12 +5,13 @@ import math
 import pytest
 
 from clpolicy import load_policy
-from clpolicy.evaluation.evaluator import Evaluator
-from clpolicy.evaluation.leasing import Occupancy, Reservation
-from clpolicy.runtime.choosing.findings import DeviceFindings
+from clpolicy.evaluation.occupancy import Occupancy, Reservation
+from clpolicy.runtime.choosing.findings import DeviceFindings, Evaluators
 from clpolicy.runtime.choosing.steps import (
+    BackOff,
     CheckHealth,
     Finish,
+    LookForMissing,
     Reserve,
     RetryBusy,
     RunChecks,
@@ -41,7 +42,7 @@ def state(checked="", faults=(), checks=(), leased="", holds_a_lease=False, rese
     findings = DeviceFindings(MACHINE, problems, frozenset("abc"), frozenset(checked), dict(checks))
     occupancy = Occupancy(dict.fromkeys(leased, "leased"), {}, holds_a_lease)
     fields = {"deadline": math.inf, "reserved": leasing(reserved)} | fields
-    return State(findings, NOW, occupancy=occupancy, **fields)
+    return State(None, findings, now=NOW, occupancy=occupancy, **fields)
 
 
 def holder(**keys):
@@ -56,7 +57,7 @@ def step_for(roles, known):
     """Return the step; for the last one, the role's ids and the plan's warnings."""
     checks = {"x": {"source": "k"}, "unused": {"source": "k"}} if "passes" in roles else {}
     policy = load_policy(policy_of(roles, checks=checks))
-    step = next_step(known, lambda findings: Evaluator(policy, findings.machine(policy)))
+    step = next_step(known._replace(evaluators=Evaluators(policy)))
     if not isinstance(step, Finish):
         return type(step), step
     plan = step.outcome.plan
@@ -82,6 +83,11 @@ CASES = {
     "a reserved device is checked": (SKIP, holder(reserved="a"), CheckHealth(["a"])),
     "a broken one's lease is swapped": (
         SKIP, holder(reserved="a", faults={"a": CRASH}), Reserve(leasing("b")),
+    ),
+    "after a collision it sleeps": (SKIP, holder(has_collided=True), BackOff(0.06)),
+    "beside a GPU none is looked for": (PLAIN, state("a", may_miss_a_gpu=True), "a"),
+    "on the CPU a missing GPU is looked for, once the CPU is checked": (
+        PLAIN, state("c", dict.fromkeys("ab", CRASH), may_miss_a_gpu=True), LookForMissing(),
     ),
     "skip falls to another rule": (SKIP, holder(leased="ab"), Reserve(leasing("c"))),
     "skip never waits": (SKIP, holder(leased="abc"), ""),
@@ -126,7 +132,7 @@ def test_the_next_step(case):
 @pytest.mark.parametrize(("utilization", "expected"), [(100, [1, 1, 0]), (0, [1, 0, 0])])
 def test_a_busy_card_counts_as_leased_for_a_moment_after_each_lease(utilization, expected):
     known, now, seen = (
-        State(DeviceFindings(machine_of(gpu("A", id="a", utilization=utilization)))),
+        State(None, DeviceFindings(machine_of(gpu("A", id="a", utilization=utilization)))),
         0,
         [],
     )

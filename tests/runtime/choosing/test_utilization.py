@@ -2,7 +2,7 @@
 
 from clpolicy import evaluate, load_policy
 from clpolicy.evaluation.evaluator import Evaluator
-from clpolicy.evaluation.leasing import Occupancy
+from clpolicy.evaluation.occupancy import Occupancy
 from clpolicy.runtime.choosing import utilization
 from clpolicy.runtime.opencl.devices import Device
 from clpolicy.runtime.system.gpus import Usage

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from clpolicy import PolicyWarning, bind_roles, probe_machine
-from clpolicy.runtime.drivers.measurements import MEASURED, store_measurements, with_measurements
+from clpolicy.runtime.drivers.measurements import MEASURED, store_measurements
 from clpolicy.runtime.store import Store
-from tests.helpers import cpu, machine_of, policy_of, python
+from tests.helpers import cpu, machine_of, measured, policy_of, python
 
 pytestmark = pytest.mark.health
 
@@ -89,7 +89,7 @@ def test_hosts_that_share_a_home_share_only_measurements_of_like_devices(tmp_pat
     large, small = (machine_of(cpu(compute_units=units)).devices[0] for units in (64, 8))
     store_measurements(large, dict.fromkeys(MEASURED, 5), store)
     assert large.id == small.id
-    assert [with_measurements(device, store).measured_gflops for device in (large, small)] == [
+    assert [measured(device, store).measured_gflops for device in (large, small)] == [
         5,
         None,
     ]

@@ -7,8 +7,9 @@ from itertools import combinations
 
 import pytest
 
-from clpolicy.machines.hardware import lease_keys, rival_keys
 from clpolicy.runtime.drivers import facts
+from clpolicy.runtime.drivers.facts import lease_keys
+from clpolicy.runtime.drivers.records import Host
 from clpolicy.runtime.leases.holder import occupancy_of
 from clpolicy.runtime.leases.layout import (
     Claim,
@@ -19,6 +20,7 @@ from clpolicy.runtime.leases.layout import (
     age_of_pulse,
     as_pulse,
     offsets_of,
+    rival_keys,
     value_of,
 )
 from clpolicy.runtime.leases.table import Row, table_at
@@ -98,15 +100,12 @@ def test_parts_at_one_address_exclude_the_whole_and_not_each_other():
         ([], {}, 2, ["0000:02:00.0"] * 2),
     ],
 )
-def test_amds_cards_that_differ_only_in_their_domain(
-    monkeypatch, known, environ, listed, addresses
-):
+def test_amds_cards_that_differ_only_in_their_domain(known, environ, listed, addresses):
     answers = {"NAME": "gfx942", "TYPE": "GPU", "TOPOLOGY_AMD": "02:00.0"}
     listing = [Platform(1, "AMD", "", (), (Device(0, 0, answers=answers),) * listed)]
-    monkeypatch.setattr(facts, "amd_addresses", list)
-    ids = [found.id for found, _ in facts.identified(listing, environ)]
-    monkeypatch.setattr(facts, "amd_addresses", lambda: known)
-    found = facts.identified(listing, environ)
+    host = Host(amd_filters=list(environ.values()))
+    ids = [found.id for found, _ in facts.identified(listing, host)]
+    found = facts.identified(listing, host._replace(amd_addresses=known))
     assert [(f.id, f.pci) for f, _ in found] == list(zip(ids, addresses, strict=True))
     assert excluding_pairs([device.lease_keys for _, device in found]) == []
     assert addresses != [None] or list(found[0][1].lease_keys) == known

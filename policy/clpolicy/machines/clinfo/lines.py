@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ...facts.table import QUERIES
+from ...facts.queries import QUERIES
 from ..answers import query_name
 from .wrapping import Unwrapped, unwrapped
 

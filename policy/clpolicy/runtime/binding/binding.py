@@ -6,15 +6,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pyopencl as cl
 
 from ...errors import PolicyError
-from ...facts.table import Facts
-from ...language.selectors import pyopencl_ctx
-from ..choosing.request import checked_timeout
+from ..choosing.observation import checked_timeout
 from ..opencl import process
 from ..opencl.patches import lock_kernel_calls
 from .queues import Queues, owner_of, queue_count
@@ -26,11 +25,12 @@ if TYPE_CHECKING:
     from pyopencl.array import Array
     from pyopencl.tools import MemoryPool
 
+    from ...facts.table import Facts
     from ..mapping.lanes import Lane
     from ..programs.library import Library
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Binding:
     """What `roles[name]` gives. It never changes, and stays usable after the role has moved.
 
@@ -39,7 +39,6 @@ class Binding:
     """
 
     name: str
-    facts: Facts
     rule: str
     settings: Mapping[str, Any]
     device: cl.Device
@@ -47,10 +46,18 @@ class Binding:
     queue: cl.CommandQueue
     queues: Queues
     variants: Mapping[str, Path]
+    _facts: Mapping[str, Any]
     _shared: process.SharedContext
     _library: Callable[[], Library]  # made on first use
     _spares: Spares  # owned by the `Resources` of its `Roles`
     _members: tuple[Binding, ...] = ()
+
+    @cached_property
+    def facts(self) -> Facts:
+        """The device's facts, after corrections."""
+        from ...facts.table import Facts  # It is slow to import, and many programs never ask.
+
+        return Facts(**self._facts)
 
     @property
     def members(self) -> tuple[Binding, ...]:
@@ -72,6 +79,8 @@ class Binding:
     @property
     def pyopencl_ctx(self) -> str:
         """The text for `PYOPENCL_CTX`. It names the role's devices on the first one's platform."""
+        from ...language.selectors import pyopencl_ctx
+
         return pyopencl_ctx([member.indices for member in self.members])
 
     @property

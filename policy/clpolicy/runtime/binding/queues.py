@@ -13,7 +13,7 @@ from weakref import WeakSet, WeakValueDictionary
 
 import pyopencl as cl
 
-from ...language.model import Queue
+from ..choosing.decision import QueueOptions
 
 _OWNERS: WeakValueDictionary[int, Queues] = WeakValueDictionary()  # by a queue's handle
 _COUNTS: WeakValueDictionary[int, QueueCount] = WeakValueDictionary()  # by a context's handle
@@ -23,12 +23,14 @@ _making_a_count = threading.Lock()
 class Queues(Mapping[str | int, cl.CommandQueue]):
     """A role's queues, by name and by position. Unnamed ones have their positions as keys."""
 
-    def __init__(self, context: cl.Context, device: cl.Device, wanted: Sequence[Queue]) -> None:
+    def __init__(
+        self, context: cl.Context, device: cl.Device, wanted: Sequence[QueueOptions]
+    ) -> None:
         self._in_order: list[cl.CommandQueue] = []
         self._by_key: dict[str | int, cl.CommandQueue] = {}
-        for position, options in enumerate(wanted):
-            queue = cl.CommandQueue(context, device, _properties(options))
-            key = position if options.name == str(position) else options.name
+        for position, (name, profiling, out_of_order) in enumerate(wanted):
+            queue = cl.CommandQueue(context, device, _properties(profiling, out_of_order))
+            key = position if name == str(position) else name
             self._in_order.append(queue)
             self._by_key[key] = queue
             _OWNERS[queue.int_ptr] = self
@@ -59,12 +61,9 @@ def owner_of(queue: cl.CommandQueue) -> Queues | None:
     return _OWNERS.get(queue.int_ptr)
 
 
-def _properties(queue: Queue) -> Any:
+def _properties(profiling: bool, out_of_order: bool) -> Any:
     bits = cl.command_queue_properties
-    return (
-        queue.profiling * bits.PROFILING_ENABLE
-        | queue.out_of_order * bits.OUT_OF_ORDER_EXEC_MODE_ENABLE
-    )
+    return profiling * bits.PROFILING_ENABLE | out_of_order * bits.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
 
 class QueueCount:

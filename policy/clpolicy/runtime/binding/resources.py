@@ -8,79 +8,83 @@ from functools import cache, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from ...evaluation.ranking import Option
-from ...language.model import Policy, Role
-from ..choosing.loop import Chooser
-from ..drivers.trials import Trial
+from ..choosing.decision import Decision, Member
+from ..observing.crash_markers import crash_marker
 from ..opencl.process import SharedContext
 from .binding import Binding, Spares
 from .queues import Queues
 
 if TYPE_CHECKING:
     from ..leases.holder import LeaseHolder
-    from ..programs.library import Library
+    from ..programs.library import Library, Programs
+    from .start import Start
 
 
 class Resources:
     """Leases, queues, lanes, and the bindings that are made of them.
 
     Each is made once and kept, so that switching back to a device creates nothing. Queues and
-    lanes outlast a reload. Bindings belong to one chooser, which stands for one reading of the
+    lanes outlast a reload. Bindings belong to one start, which stands for one reading of the
     policy, so that edited files are built again.
     """
 
     def __init__(self) -> None:
         self._queues: dict[Hashable, tuple[Queues, Spares]] = {}
-        self._bindings: dict[tuple[Chooser, Hashable], Binding] = {}
-        self._libraries: dict[tuple[Chooser, Hashable], Callable[[], Library]] = {}
+        self._bindings: dict[tuple[Start, Hashable], Binding] = {}
+        self._libraries: dict[tuple[Start, Hashable], Callable[[], Library]] = {}
+        self._programs: dict[Start, Callable[[], Programs]] = {}
         self._lease_holder: LeaseHolder | None = None
 
-    def lease_holder_for(self, policy: Policy) -> LeaseHolder | None:
-        if policy.shares_hardware and not self._lease_holder:
-            from ..leases.holder import LeaseHolder
+    @property
+    def lease_holder(self) -> LeaseHolder:
+        if not self._lease_holder:
+            from ..leases.holder import LeaseHolder  # Most policies take no lease.
 
             self._lease_holder = LeaseHolder()
         return self._lease_holder
 
     def member(
-        self, chooser: Chooser, role: Role, option: Option, shared: SharedContext
+        self, start: Start, decision: Decision, name: str, member: Member, shared: SharedContext
     ) -> Binding:
-        """Return the role's binding on one device. Raises pyopencl's errors and `BuildError`."""
-        rule, device = option.rule, chooser.live.devices[option.device.id]
-        place, settings = (role.name, shared, device.handle, role.queues), _identity(rule.settings)
-        key = chooser, (place, settings, rule.name)
+        """Return a role's binding on one device. Raises pyopencl's errors and `BuildError`."""
+        role = decision.roles[name]
+        device = shared.devices[start.runtime.device(member.key).handle]
+        place = name, shared, device.int_ptr, role.queues
+        settings = _identity(member.settings)
+        key = start, (place, settings, member.rule)
         if key in self._bindings:
             return self._bindings[key]
 
         if place not in self._queues:
-            with chooser.live.trials.crash_marker(Trial(device)):
-                queues = Queues(shared.context, shared.devices[device.handle], role.queues)
-            self._queues[place] = queues, Spares()
+            with crash_marker(start.runtime.environment.store, member.marker_key):
+                self._queues[place] = Queues(shared.context, device, role.queues), Spares()
         queues, spares = self._queues[place]
-        library = self._libraries.setdefault(
-            (chooser, (place, settings)), cache(partial(_library, chooser, role, option, shared))
-        )
+
+        # Both of these are made on first use, since many roles have no program.
+        programs = self._programs.setdefault(start, cache(partial(_programs, start, decision)))
+        make_library = partial(_library, start, programs, role.programs, member, shared)
+        library = self._libraries.setdefault((start, (place, settings)), cache(make_library))
         self._bindings[key] = Binding(
-            name=role.name,
-            facts=option.device,
-            rule=rule.name,
-            settings=rule.settings,
-            device=shared.devices[device.handle],
+            name=name,
+            rule=member.rule,
+            settings=member.settings,
+            device=device,
             context=shared.context,
             queue=queues[0],
             queues=queues,
             variants=MappingProxyType(library().paths if role.programs else {}),
+            _facts=member.facts,
             _shared=shared,
             _library=library,
             _spares=spares,
         )
         return self._bindings[key]
 
-    def joined(self, chooser: Chooser, members: Sequence[Binding]) -> Binding:
+    def joined(self, start: Start, members: Sequence[Binding]) -> Binding:
         """Return the binding of a role whose devices have these bindings."""
         if len(members) == 1:
             return members[0]
-        key = chooser, tuple(members)
+        key = start, tuple(members)
         if key not in self._bindings:
             from .settings import common_settings  # Most roles have one device.
 
@@ -94,12 +98,13 @@ class Resources:
         if self._lease_holder:
             self._lease_holder.keep()
 
-    def roll_back(self, chooser: Chooser | None) -> None:
-        """Give back leases that were only reserved, and what belongs to any other chooser."""
+    def roll_back(self, start: Start | None) -> None:
+        """Give back leases that were only reserved, and what belongs to any other start."""
         if self._lease_holder:
             self._lease_holder.abandon()
-        self._libraries = {key: it for key, it in self._libraries.items() if key[0] is chooser}
-        self._bindings = {key: it for key, it in self._bindings.items() if key[0] is chooser}
+        self._programs = {key: it for key, it in self._programs.items() if key is start}
+        self._libraries = {key: it for key, it in self._libraries.items() if key[0] is start}
+        self._bindings = {key: it for key, it in self._bindings.items() if key[0] is start}
 
     def close(self) -> None:
         """Finish the queues, free spare buffers, and end the leases. Bindings stay usable."""
@@ -112,13 +117,27 @@ class Resources:
                 self._lease_holder.keep(roles=())
 
 
-def _library(chooser: Chooser, role: Role, option: Option, shared: SharedContext) -> Library:
-    from ..programs.building import Target  # many roles have no program
+def _programs(start: Start, decision: Decision) -> Programs:
+    from ..programs.library import programs_as_observed
+
+    listed = {name for role in decision.roles.values() for name in role.programs}
+    return programs_as_observed(decision.programs, listed, start.disk)
+
+
+def _library(
+    start: Start,
+    programs: Callable[[], Programs],
+    listed: Sequence[str],
+    member: Member,
+    shared: SharedContext,
+) -> Library:
+    from ...facts.table import Facts
+    from ..programs.building import Target
     from ..programs.library import Library
 
-    live, listed = chooser.live, [program.name for program in role.programs]
-    target = Target(shared, live.devices[option.device.id], option.device, live.trials)
-    return Library(chooser.policy.programs, listed, target, option.rule.settings)
+    runtime = start.runtime
+    target = Target(shared, runtime.device(member.key), Facts(**member.facts), runtime)
+    return Library(programs(), member.mismatches, listed, target, member.settings)
 
 
 def _identity(value: object) -> Hashable:

@@ -1,4 +1,8 @@
-"""The bound roles of a running program."""
+"""The bound roles of a running program.
+
+After a warm start a `Roles` has only bindings and the stored decision. Whatever needs a plan goes
+through `_Snapshot.placed`, which loads the engine. That is why this module imports so late.
+"""
 
 from __future__ import annotations
 
@@ -7,24 +11,25 @@ import threading
 from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...errors import PolicyError, warn
-from ...evaluation.demands import Changes
-from ...evaluation.overrides import pin_of, select
-from ...evaluation.plan import Plan
-from ...language.layers import require_role
-from ...language.loading import Source
-from ...language.model import Policy
-from ...language.routes import routed_role
-from ...text import literal, quote
-from ..choosing.request import Request
+from ...documents.looks import current_folder
+from ...errors import show, warn
+from ..choosing.observation import Request
+from ..environment import read_environment
 from ..opencl import process
-from .binder import Binder, BindResult
+from .binder import Binder, Bound
 from .binding import Binding
+from .start import Start
 
 if TYPE_CHECKING:
+    from ...evaluation.demands import Changes
+    from ...evaluation.plan import Plan
+    from ...language.loading import Source
     from ..choosing.loop import LiveSelector
+    from ..choosing.situation import Policies
+    from .placing import Placed
 
 _LOGGER = logging.getLogger("clpolicy")
 _MOST_REMEMBERED_ROUTES = 10_000
@@ -33,11 +38,26 @@ _MOST_REMEMBERED_ROUTES = 10_000
 class _Snapshot:
     """The bindings of one moment. A change replaces it whole, so readers need no lock."""
 
-    __slots__ = ("bindings", "result", "routes")
+    __slots__ = ("_placed", "_resuming", "bindings", "bound", "routes")
 
-    def __init__(self, result: BindResult) -> None:
-        self.result, self.bindings = result, result.bindings
+    def __init__(self, bound: Bound, placed: Placed | None = None) -> None:
+        self.bound = bound
+        self.bindings = bound.bindings
         self.routes: dict[str, Binding] = {}
+        self._placed = placed
+        self._resuming = threading.Lock()
+
+    @property
+    def placed(self) -> Placed:
+        """The bindings with their plan, which a warm start makes only now."""
+        if self._placed is None:
+            from .placing import Placed, resume
+
+            with self._resuming:
+                if self._placed is None:
+                    chooser, outcome = resume(self.bound.start)
+                    self._placed = Placed(self.bound, chooser, chooser.changes, outcome)
+        return self._placed
 
 
 class Roles(Mapping[str, Binding]):
@@ -46,11 +66,21 @@ class Roles(Mapping[str, Binding]):
     `switch`, `fail`, `reload` and `tune` change all that they must or, if they raise, nothing.
     """
 
-    def __init__(self, binder: Binder, request: Request, policy: Policy) -> None:
+    def __init__(
+        self,
+        binder: Binder,
+        request: Request,
+        start: Start,
+        policies: Policies | None,
+        follows_os_environ: bool,
+    ) -> None:
         self._binder = binder
         self._changing = threading.RLock()
+        # `reload` asks again with the caller's own objects, and from the folder of this moment.
+        self._request = request._replace(folder=Path(current_folder()))
+        self._follows_os_environ = follows_os_environ
         try:
-            self._commit(binder.bind_afresh(request, policy))
+            self._announce_and_commit(self._bind_as_stored(start) or self._bind(start, policies))
         except BaseException:
             binder.resources.roll_back(None)
             raise
@@ -93,7 +123,7 @@ class Roles(Mapping[str, Binding]):
 
     @property
     def plan(self) -> Plan:
-        return self._now.result.outcome.plan
+        return self._now.placed.outcome.plan
 
     def route(self, name: str) -> Binding:
         """Return the binding that the policy's `routes` give this kernel or stage."""
@@ -101,7 +131,9 @@ class Roles(Mapping[str, Binding]):
             return self._now.routes[name]
         except KeyError:
             now = self._now
-        binding = now.bindings[routed_role(now.result.chooser.policy, name, now.bindings)]
+        from ...language.routes import routed_role
+
+        binding = now.bindings[routed_role(now.bound.decision.routes, name, now.bindings)]
         if len(now.routes) < _MOST_REMEMBERED_ROUTES:
             now.routes[name] = binding
         return binding
@@ -110,33 +142,27 @@ class Roles(Mapping[str, Binding]):
         """Say who got what, and why every other device lost."""
         from ...evaluation.explanation import explanation
 
-        result = self._now.result
-        members = (member for binding in result.bindings.values() for member in binding.members)
+        now = self._now
+        members = (member for binding in now.bindings.values() for member in binding.members)
         loaded = {(member.name, member.facts.id): member.variants for member in members}
-        return explanation(result.outcome.plan, loaded=loaded)
+        return explanation(now.placed.outcome.plan, loaded=loaded)
 
     def report(self) -> str:
         """Return JSON for a bug report. It is also a machine file, which replays the choice."""
         from ...evaluation.report import report
 
-        result = self._now.result
+        placed = self._now.placed
         with self._changing:
-            result.chooser.look_for_missing()
-        plan, missing = result.outcome.plan, result.chooser.findings.listed.missing
+            placed.chooser.look_for_missing()
+        plan, missing = placed.outcome.plan, placed.chooser.findings.listed.missing
         return report(replace(plan, machine=replace(plan.machine, missing=missing)))
 
     def switch(self, role: str, selector: LiveSelector | None) -> Binding | None:
         """Pin the role to a selector, or with None take that pin back. Returns its new binding."""
+        from .placing import changes_to_switch
+
         with self._change() as now:
-            chooser = now.chooser
-            require_role(chooser.policy, role)
-            pins = {name: pin for name, pin in now.changes.pins.items() if name != role}
-            if selector is not None:
-                plain = chooser.as_plain_selector(selector)
-                parsed = chooser.read_selector(plain, f"switch({role!r}, {literal(plain)})")
-                pins[role] = pin_of(chooser.policy, role, parsed, chooser.evaluator.corrected)
-            unpinned = role if selector is None else None
-            return self._move(role, now.changes._replace(pins=pins, unpinned=unpinned))
+            return self._move(role, changes_to_switch(now, role, selector))
 
     def fail(
         self, role: str, reason: str = "", *, device: LiveSelector | None = None
@@ -145,29 +171,24 @@ class Roles(Mapping[str, Binding]):
 
         `device` is a selector, to strike off only some members of the role.
         """
+        from .placing import changes_to_fail
+
         with self._change() as now:
-            require_role(now.chooser.policy, role)
-            machine = now.chooser.evaluator.corrected
-            failed = [chosen.facts for chosen in self.plan[role].chosen]
-            if device is not None:
-                parsed = now.chooser.read_selector(
-                    now.chooser.as_plain_selector(device), f"device={literal(device)}"
-                )
-                selection = select(now.chooser.policy, parsed, machine)
-                failed = list(filter(selection.condition.holds, failed))
-            if not failed:
-                raise PolicyError(f"role {quote(role)} has no such device to fail")
-            hardware = {facts.hardware for facts in failed}
-            ids = (view.id for view in machine.devices if view.hardware in hardware)
-            reasons = dict.fromkeys(ids, f"failed: {reason}" if reason else "failed")
-            return self._move(role, now.changes.excluding({role: reasons})._replace(unpinned=None))
+            return self._move(role, changes_to_fail(now, role, reason, device))
 
     def reload(self, source: Source | None = None) -> None:
         """Read the policy again, or another in its place, and place all roles anew. Pins stay."""
+        from .placing import bind_again
+
         with self._change() as now:
-            request, policy = now.chooser.request.again(source)
-            switched = {role: pin for role, pin in now.changes.pins.items() if role in policy.roles}
-            self._commit(self._binder.bind_afresh(request, policy, Changes(switched)))
+            request, environment = self._request, now.bound.start.runtime.environment
+            if self._follows_os_environ:
+                environment = read_environment()
+            if source is not None:
+                request = request._replace(source=source, folder=Path(current_folder()))
+            request, placed = bind_again(self._binder, now, request, environment)
+            self._announce_and_commit(_Snapshot(placed.bound, placed))
+            self._request = request
 
     def tune(
         self,
@@ -184,55 +205,81 @@ class Roles(Mapping[str, Binding]):
         stored, so that a later call runs nothing; `again=True` measures anew. A setting that a
         quirk fixes on a device keeps its value there.
         """
+        from .placing import changes_for_one_role
         from .tuner import Tuner
 
         with self._change() as now:
-            require_role(now.chooser.policy, role)
-            changes = self._alone(role, now.changes._replace(unpinned=None))
+            changes = changes_for_one_role(now, role, now.changes._replace(unpinned=None))
             tuner = Tuner(
                 self._binder, now._replace(changes=changes), role, work, key, settings or {}
             )
             self._commit_change((None if again else tuner.recall()) or tuner.measure())
             return self[role]
 
+    def _bind_as_stored(self, start: Start) -> _Snapshot | None:
+        """Bind the stored decision. Returns None if there is none for this start."""
+        decision = start.recall(self._binder.resources)
+        if not decision:
+            return None
+        for warning in decision.warnings:
+            warn(warning)
+        result = self._binder.carry_out(decision, start)
+        if isinstance(result, Bound):
+            return _Snapshot(result)
+        from .placing import bind, resume
+
+        chooser, _ = resume(start)
+        placed = bind(self._binder, start, chooser, failure=result)
+        return _Snapshot(placed.bound, placed)
+
+    def _bind(self, start: Start, policies: Policies | None) -> _Snapshot:
+        """Have the engine choose, and store a decision for the next start."""
+        from ..choosing.situation import read_policies
+        from .placing import bind_afresh, remember
+
+        policies = policies or read_policies(start.observation.request, start.disk)
+        placed = bind_afresh(self._binder, start, policies)
+        remember(start, policies)
+        return _Snapshot(placed.bound, placed)
+
     def _move(self, role: str, changes: Changes) -> Binding | None:
-        now = self._now.result
-        self._commit_change(
-            self._binder.bind(now.chooser, self._alone(role, changes), now.contexts)
-        )
+        from .placing import bind, changes_for_one_role
+
+        now = self._now.placed
+        changes = changes_for_one_role(now, role, changes)
+        start, contexts = now.bound.start, now.bound.contexts
+        self._commit_change(bind(self._binder, start, now.chooser, changes, contexts))
         return self.get(role)
 
-    def _commit_change(self, result: BindResult) -> None:
+    def _announce_and_commit(self, snapshot: _Snapshot) -> None:
+        """Put the result of a start in force, once its warnings have not raised."""
+        if snapshot.bound.start.runtime.environment.is_verbose:
+            show(snapshot.placed.outcome.plan.explain())
+        for caution in snapshot.bound.decision.cautions:
+            warn(caution)
+        self._commit(snapshot)
+
+    def _commit_change(self, placed: Placed) -> None:
         told = self.plan.cautions()
-        for warning in result.outcome.plan.cautions():
+        for warning in placed.outcome.plan.cautions():
             if warning not in told:
                 warn(warning)
-        self._commit(result, self._now.bindings)
+        self._commit(_Snapshot(placed.bound, placed), self._now.bindings)
 
-    def _alone(self, role: str, changes: Changes) -> Changes:
-        """Return the changes under which this role chooses anew, and others stay if they can."""
-        now = self._now.result
-        now.chooser.retry_busy_devices()
-        staying = {name: chosen for name, chosen in now.outcome.chosen.items() if name != role}
-        return changes._replace(staying=staying).tuning(role, None)
-
-    def _commit(self, result: BindResult, before: Mapping[str, Binding] | None = None) -> None:
-        """Put the result in force, and log each role; with `before`, each that has moved."""
-        self._now = _Snapshot(result)
+    def _commit(self, snapshot: _Snapshot, before: Mapping[str, Binding] | None = None) -> None:
+        """Put the snapshot in force, and log each role; with `before`, each that has moved."""
+        self._now = snapshot
         self._binder.resources.commit()
-        if _LOGGER.isEnabledFor(logging.INFO):
-            from ...evaluation.summaries import log_line
-
-            for name, role in self.plan.items():
-                if before is None or before.get(name) is not self.get(name):
-                    _LOGGER.info("%s", log_line(role))
+        for name, role in snapshot.bound.decision.roles.items():
+            if before is None or before.get(name) is not self.get(name):
+                _LOGGER.info("%s", role.log_line)
 
     @contextmanager
-    def _change(self) -> Iterator[BindResult]:
+    def _change(self) -> Iterator[Placed]:
         """Give the state to change. What a change took is given back unless it was committed."""
         process.refuse_if_forked()
         with self._changing:
             try:
-                yield self._now.result
+                yield self._now.placed
             finally:
-                self._binder.resources.roll_back(self._now.result.chooser)
+                self._binder.resources.roll_back(self._now.bound.start)

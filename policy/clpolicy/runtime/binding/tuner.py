@@ -18,13 +18,14 @@ import pyopencl as cl
 
 from ...errors import BuildError, PolicyError, warn
 from ...evaluation.candidates import Candidate
-from ...evaluation.demands import Tuning
+from ...evaluation.demands import Changes, Tuning
 from ...evaluation.plan import NoDeviceError
 from ...progress import progress_bar
 from ...text import printable, quote
 from ..opencl.watching import Watch, events_in, parts_of, raise_if_failed
-from .binder import Binder, BindResult
+from .binder import Binder
 from .binding import Binding
+from .placing import Placed, bind
 from .tunings import Timing, TuningTask
 
 Work = Callable[[Binding], object]
@@ -43,7 +44,7 @@ class Tuner:
     def __init__(
         self,
         binder: Binder,
-        now: BindResult,
+        now: Placed,
         role: str,
         work: Work,
         key: object,
@@ -56,18 +57,18 @@ class Tuner:
         self._binder, self._now, self._role, self._work = binder, now, role, work
         self._combinations = _combinations(settings)
         self._task = TuningTask(now.chooser.policy, role, key, self._combinations)
-        self._store = now.chooser.request.environment.store
+        self._store = now.chooser.runtime.environment.store
         self._leased = now.chooser.leased_by_others()
         self._errors: dict[tuple[str, int], Exception] = {}  # of the tries that were dropped
 
-    def recall(self) -> BindResult | None:
+    def recall(self) -> Placed | None:
         """Bind the stored winner, if there is one and it can still be bound."""
         if timings := self._task.stored_timings(self._candidates(), self._store):
             with suppress(NoDeviceError, *_DROPPING):
                 return self._bind(timings[0].id, timings[0].combination, timings)
         return None
 
-    def measure(self) -> BindResult:
+    def measure(self) -> Placed:
         """Time everything, store the times, and bind the winner."""
         key_before = self._task.record_key(self._candidates())
         timings = self._timings()
@@ -78,7 +79,7 @@ class Tuner:
                     printable(f"`tune` leaves {device.name} alone: it is {self._leased[device.id]}")
                 )
         if not timings and not self._errors and role.chosen and self._leased:
-            return self._binder.bind(self._now.chooser, self._now.changes, self._now.contexts)
+            return self._bind_under(self._now.changes, falls_back=True)
         if not timings:
             unbound = (
                 error for error in self._errors.values() if not isinstance(error, NoDeviceError)
@@ -125,11 +126,11 @@ class Tuner:
             return
         hopeless = _HOPELESS * min(seconds.values(), default=math.inf)
         try:
-            bound = self._bind(*pair)
+            placed = self._bind(*pair)
             # A quirk can depend on a check, so only binding the device shows what is fixed on it.
-            if self._repeats_another(pair[1], bound.outcome.plan[self._role].chosen[0]):
+            if self._repeats_another(pair[1], placed.outcome.plan[self._role].chosen[0]):
                 return
-            work, binding = self._work, bound.bindings[self._role]
+            work, binding = self._work, placed.bound.bindings[self._role]
             _run(work, binding)  # which pays for compiling, and for waking the device
             times = [_run(work, binding)]
             while len(times) < _MOST_RUNS and (
@@ -149,12 +150,20 @@ class Tuner:
         # Values such as arrays cannot be compared, but all combinations share the same objects.
         return any(values[name] is not first[name] for name in fixed)
 
-    def _bind(self, id: str, combination: int, timings: Sequence[Timing] = ()) -> BindResult:
+    def _bind(self, id: str, combination: int, timings: Sequence[Timing] = ()) -> Placed:
         tuning = Tuning(
             id, self._combinations[combination], self._notes(timings) if timings else ()
         )
         changes = self._now.changes.tuning(self._role, tuning)
-        return self._binder.bind(self._now.chooser, changes, self._now.contexts, falls_back=False)
+        return self._bind_under(changes, falls_back=False)
+
+    def _bind_under(self, changes: Changes, falls_back: bool) -> Placed:
+        chooser, start, contexts = (
+            self._now.chooser,
+            self._now.bound.start,
+            self._now.bound.contexts,
+        )
+        return bind(self._binder, start, chooser, changes, contexts, falls_back=falls_back)
 
     def _notes(self, timings: Sequence[Timing]) -> list[str]:
         fixed = {candidate.facts.id: candidate.fixed_settings for candidate in self._candidates()}

@@ -12,8 +12,8 @@ from ...language.forms import Form, form_of_variant
 from ...language.model import Policy, Variant
 from ...machines.ids import stored_id
 from ..drivers.measurements import measurement_key
+from ..programs.copies import as_it_was_read, with_late_head
 from ..programs.options import without_folders
-from ..programs.snapshots import as_it_was_read
 from ..programs.sources import content_of, source_of
 from ..store import Store, digest
 from .fingerprints import lasting_name
@@ -91,6 +91,7 @@ class TuningTask(NamedTuple):
 
 def _content_of(variant: Variant, candidates: Sequence[Candidate]) -> str | bytes:
     """Return what stands for a variant's files and headers; nothing if they cannot be read."""
+    variant = with_late_head(variant)
     with suppress(BuildError, OSError, IndexError):
         if form_of_variant(variant) is not Form.SOURCE:
             return content_of(variant, variant.files[0])

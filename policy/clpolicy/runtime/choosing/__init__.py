@@ -1,1 +1,1 @@
-"""Choosing devices on the live machine: the loop, and all that it learns."""
+"""Choosing devices on the live machine: observing, deciding, and the steps between the two."""

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
+from ...evaluation.arguments import Arguments
+from ...evaluation.corrections import under_sites
+from ...evaluation.denials import absent_cards
 from ...evaluation.evaluator import Evaluator, Outcome
-from ...evaluation.overrides import Arguments
-from ...language.defaults import policy_or_default, role_in
-from ...language.layers import roles_to_place
-from ...language.model import Lease, Policy, checks_named
-from ...language.rewriting import (
-    for_a_command,
-    says_nothing_of_leases,
-    with_leases_only_for,
-)
+from ...language.layers import role_in, roles_to_place
+from ...language.loading import policy_for_a_command
+from ...language.model import Lease, checks_named, facts_tested
+from ...language.rewriting import for_a_command, says_nothing_of_leases, with_leases_only_for
+from ...language.site import sites_in_force
 from ...machines.machine import Machine
-from ..drivers.probe import LiveMachine, probe, with_missing
-from ..environment import Environment, read_environment
-from .health import HealthChecks
-from .loop import Chooser
-from .request import Request, checked_timeout, current_folder
-from .sites import sites_in_force
+from ..drivers.live import LiveMachine, observe_live_machine, with_addresses, with_missing
+from ..drivers.probe import Probe
+from ..drivers.records import Runtime
+from ..environment import Environment, config_folders, read_environment
+from ..observing.observed_disk import ObservedDisk
+from ..observing.observer import Observer
+from .findings import known_health
+from .loop import Chooser, new_chooser
+from .observation import request_for
+from .situation import Policies, with_sites
 
 
 class CommandOptions(NamedTuple):
@@ -37,46 +42,73 @@ class CommandOptions(NamedTuple):
 
 def live_outcome(options: CommandOptions) -> Outcome:
     """Choose as binding would, or with no policy as `run` would, but take no lease."""
-    request, policy, _ = read_command(options, read_environment(), runs=False)
-    return Chooser(request, policy, with_missing(probe(request.environment))).outcome()
+    environment = read_environment()
+    with Probe(environment) as probe:
+        chooser, _ = chooser_for(options, environment, probe, runs=False)
+    chooser.look_for_missing()
+    return chooser.ask()
 
 
-def read_command(
-    options: CommandOptions, environment: Environment, runs: bool
-) -> tuple[Request, Policy, str]:
-    """Return the request, its policy under the options, and the role that those are for."""
-    request = Request(
-        list(options.policies) or None,
-        environment,
-        current_folder(),
-        timeout=checked_timeout(options.timeout),
-        foreign=frozenset(environment.given if runs else ()),  # a command may have its own policy
-    )
-    policy, is_default = policy_or_default(request.source, environment.given, request.reading)
+def chooser_for(
+    options: CommandOptions, environment: Environment, probe: Probe, runs: bool
+) -> tuple[Chooser, str]:
+    """Return a chooser for a command's policy under its options, and the role that those are for.
+
+    The policy is read while the probe's child lists the devices. ``runs`` says that another program
+    will be started on the choice.
+    """
+    observer = Observer(environment)
+    disk = ObservedDisk(observer, environment.store)
+    request = request_for(list(options.policies) or None, environment)
+    policy, is_default = policy_for_a_command(request.source, request.variables, disk)
     role = role_in(policy, options.role)
+    policy, sites = with_sites(policy, request, disk)
+
     lease = Lease.WAIT if options.wait else None
     if not lease and (runs or is_default) and says_nothing_of_leases(policy.roles[role]):
-        for site in sites_in_force(environment, request.folder):
+        for site in sites:
             lease = site.default_lease or lease
-    if runs:  # the command will not use the other roles, so it must not wait for their devices
+    if runs:
+        # The program will not use the other roles, so it must not wait for their devices.
         policy = with_leases_only_for(policy, roles_to_place(policy, [role]))
+        request = request._replace(foreign=list(request.variables))  # It may have its own policy.
+    policy = for_a_command(policy, role, options.devices, lease)
     if options.device:
         request = request._replace(arguments=Arguments(device_option=(role, options.device)))
-    return request, for_a_command(policy, role, options.devices, lease), role
+    return new_chooser(request, Policies(policy, sites), probe.finish(), observer), role
 
 
-def with_known_failures(live: LiveMachine) -> Machine:
-    """Return the machine with each device unavailable that is known to fail. Runs no check."""
-    live = with_missing(live)
-    return live.machine.without(HealthChecks(live).known(live.machine).reasons)
+def whole_machine(runtime: Runtime) -> tuple[LiveMachine, Machine]:
+    """Return the live machine with its missing GPUs, for a caller that has no policy.
+
+    In the second result, each device that is known to fail is unavailable. No check is run.
+    """
+    observer = Observer(runtime.environment)
+    live = observer.complete(partial(with_missing, observe_live_machine(runtime, observer)))
+    findings = observer.complete(partial(known_health, live, live.machine))
+    return live, live.machine.without(findings.reasons)
+
+
+def under_live_sites(machine: Machine, environment: Environment) -> tuple[Machine, list[str]]:
+    """Return the machine under the site's files, for a command that has no policy.
+
+    The second result holds a note on each denial that names a card which is not there.
+    """
+    observer = Observer(environment)
+    disk = ObservedDisk(observer, environment.store)
+    sites = sites_in_force(config_folders(), environment.given, Path(), disk)
+    if any("pci" in facts_tested(site) for site in sites):
+        machine = observer.complete(partial(with_addresses, machine))
+    machine = under_sites(sites, machine)
+    return machine, [note for site in sites for note in absent_cards(site.deny, machine)]
 
 
 def broken_checks(chooser: Chooser, role: str) -> list[str]:
     """Say which of the checks that the policy tests cannot be read, or build on no device."""
-    if not chooser.checks:
+    names = sorted(checks_named(chooser.policy))
+    if not names:
         return []
-    policy, overrides = chooser.policy, chooser.evaluator.overrides
-    names = checks_named(policy)
-    if_all_pass = Evaluator(policy, chooser.findings.listed, overrides).run().plan
+    overrides = chooser.evaluator.overrides
+    if_all_pass = Evaluator(chooser.policy, chooser.findings.listed, overrides).run().plan
     ids = [candidate.facts.id for candidate in if_all_pass[role].candidates]
-    return [why for name in sorted(names) if (why := chooser.checks.why_broken(name, ids))]
+    return [why for name in names if (why := chooser.why_check_is_broken(name, ids))]

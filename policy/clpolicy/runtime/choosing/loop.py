@@ -1,339 +1,324 @@
 """The one loop that places a policy's roles on devices that are free and known to work.
 
-It observes the machine, asks `steps.py` what to do, does that, and goes round with what it has
-learnt. It makes no context itself, so binding and the commands that only choose share it.
+In each round it looks at the table of leases, asks `steps.py` what to do, and does that. It decides
+nothing itself. It makes no context either, so binding and the commands that only choose share it.
 """
 
 from __future__ import annotations
 
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, cast
 
 from ...errors import PolicyError, warn
-from ...evaluation.corrections import under_sites, with_corrections
 from ...evaluation.demands import NO_CHANGES, Changes
 from ...evaluation.evaluator import Evaluator, Outcome
-from ...evaluation.leasing import UNOCCUPIED, Occupancy
-from ...evaluation.overrides import read_overrides
-from ...facts.table import GAUGES, Facts
-from ...language.model import Policy, facts_named
-from ...language.names import with_names_resolved
+from ...evaluation.occupancy import UNOCCUPIED, Occupancy, Reservation
+from ...facts.table import GAUGES
+from ...language.model import Policy
 from ...language.selectors import ParsedSelector, Selector, parse_selector
-from ...machines.machine import Machine
 from ...text import printable, quote
-from ..drivers.probe import LiveMachine, with_addresses, with_missing
+from ..drivers.live import LiveMachine, observe_live_machine, with_handles
+from ..drivers.records import Runtime
+from ..drivers.trials import Trial
+from ..observing.observer import OCCUPANCY, VERDICT, Observer
+from ..opencl.devices import lease_keys_of
 from ..opencl.faults import Fault
-from .findings import DeviceFindings
-from .health import HealthChecks
-from .request import Request
-from .sites import sites_in_force
+from .deciding import first_state, policy_checks, relisted
+from .findings import DeviceFindings, problem_of
+from .health import check_health
+from .observation import Request
+from .situation import Policies, Situation, situation_of
 from .steps import (
+    BackOff,
     CheckHealth,
     Finish,
+    LookForMissing,
     Reserve,
     RetryBusy,
     RunChecks,
     State,
     Step,
     Wait,
+    after_failure,
+    after_learning,
     after_looking,
     after_waiting,
+    lease_question,
     next_step,
-    passed_over,
+    warnings_at_the_end,
+    warnings_of_devices,
 )
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
     from ..leases.holder import LeaseHolder, SharedDevices
-    from .checks import PolicyChecks
 
     LiveSelector = Selector | cl.Device | Sequence[Selector | cl.Device]
 
-T = TypeVar("T")
 
-_LONGEST_BACK_OFF_SECONDS = 0.06
-
-
-class DeviceFailedError(Exception):
-    """Tells the loop that a role's context, queue or program could not be made on a device."""
-
-    def __init__(
-        self, role: str, device: Facts, reason: str, refusal: int | Fault | None = None
-    ) -> None:
-        self.role, self.device, self.reason = role, device, reason
-        self.refusal = refusal  # of a context of its own: OpenCL's error code, or a child's fault
+def new_chooser(
+    request: Request, policies: Policies, runtime: Runtime, observer: Observer
+) -> Chooser:
+    """Return a chooser that knows only what earlier processes have left in the cache."""
+    live = observe_live_machine(runtime, observer)
+    arguments = request.arguments.with_selectors(partial(plain_selector, live=live))
+    request = request._replace(arguments=arguments)
+    situation = observer.complete(partial(situation_of, request, policies, live))
+    situation = _with_fresh_gauges(situation, observer)
+    state = observer.complete(partial(first_state, situation))
+    return Chooser(situation, state, runtime, observer)
 
 
 class Chooser:
     """Chooses for one reading of a policy on one listing of the machine, as often as asked.
 
-    `is_building` says that the caller builds the roles' programs. With `sees_all=False`, the
-    devices are an application's own: none gets the health check, and no other GPU is missed.
+    A *call* is one wish for a placement. It starts with `begin`. Then `choose` gives an outcome,
+    and if a device fails as that is carried out, `leave_out` and `choose` give the next.
     """
 
     def __init__(
-        self,
-        request: Request,
-        policy: Policy,
-        live: LiveMachine,
-        *,
-        is_building: bool = False,
-        sees_all: bool = True,
+        self, situation: Situation, state: State, runtime: Runtime, observer: Observer
     ) -> None:
-        self.request = request
-        self._is_building, environment = is_building, request.environment
-        self._sees_all = sees_all
-        # A driver's problem may only be the sign of a card that is hidden or closed.
-        self.live = with_missing(live) if sees_all and live.machine.problems else live
-        self._sites = sites_in_force(environment, request.folder)
-        arguments = request.arguments.with_selectors(self.as_plain_selector)
-        # A variable that an enclosing `run` has obeyed is no typo, whatever this policy's roles.
-        foreign = request.foreign.union(environment.outer.obeyed if environment.outer else ())
-        self._overrides = read_overrides(policy, environment.given, arguments, foreign)
-        named = self._overrides.facts.union(*map(facts_named, (policy, *self._sites)))
-        self._reads_utilization = bool(named & GAUGES)
-        self._reads_addresses = "pci" in named
-
-        listed = self._listed()
-        corrected = with_corrections(policy, listed)
-        self.policy = with_names_resolved(policy, corrected.whole)  # for the programs' variants
-        self._health = HealthChecks(live) if sees_all else None
-        findings = self._health.known(listed) if self._health else DeviceFindings(listed)
-        self.checks: PolicyChecks | None = None
-        if policy.checks:
-            from .checks import PolicyChecks
-
-            self.checks = PolicyChecks(policy.checks, live, corrected.devices)
-            findings = findings._replace(checks=self.checks.known())
-        self.shared: SharedDevices | None = None  # the lease table, if the policy heeds it
-        if policy.shares_hardware:
-            from ..leases.holder import shared_devices
-
-            self.shared = shared_devices(live.devices, environment)
-            findings = findings.without_busy()  # what was busy may only have been leased
-
-        self._state, self._ignores_leases = State(findings), False
-        self._last_evaluator: tuple[DeviceFindings, Evaluator] | None = None
-        self._warned_of: set[object] = set()  # the ids of devices, and the checks
-
-    def choose(
-        self,
-        use: Callable[[Outcome, Changes], T],
-        changes: Changes = NO_CHANGES,
-        *,
-        holder: LeaseHolder | None = None,
-        deadline: float = 0,
-        falls_back: bool = True,
-        only_asks: bool = False,
-    ) -> T:
-        """Place the roles, and return what `use` makes of the outcome, whether or not it is ok.
-
-        If `use` raises `DeviceFailedError`, the roles are placed again without that device; with
-        `falls_back=False`, its cause comes out. A holder takes the leases, and waits for them
-        until `deadline`, a monotonic time. With none, leased devices are only avoided.
-        For a caller that `only_asks`, no check is run on a device that another has leased.
-        """
-        holder = holder if self.shared else None
-        self._state = self._state.for_a_call(changes, bool(holder), deadline, only_asks)
-        try:
-            while True:
-                step = self._decide_and_claim(holder) if holder else self._decide()
-                if not isinstance(step, Finish):
-                    self._take(step, holder)
-                    continue
-                if (
-                    step.outcome.lacks_a_gpu or not step.outcome.plan.ok
-                ) and self.look_for_missing():
-                    continue
-                self._warn_of_what_was_passed_over(step.outcome)
-                try:
-                    return use(step.outcome, self._state.changes)
-                except DeviceFailedError as failure:
-                    self._leave_out(failure, falls_back)
-        finally:
-            if holder:
-                holder.leave_the_queue()
-
-    def outcome(self) -> Outcome:
-        """Choose for a command that takes no lease and makes no context."""
-        return self.choose(lambda outcome, _: outcome, only_asks=True)
-
-    def outcome_as_known(self, changes: Changes = NO_CHANGES) -> Outcome:
-        """Place the roles by what is known so far, with no new check and no lease."""
-        self._observe()
-        return self.evaluator.run(changes, self._state.occupancy)
+        self.runtime = runtime
+        self._observer = observer
+        self._situation = situation._replace(live=with_handles(situation.live, runtime))
+        self._state = state
+        self._holder: LeaseHolder | None = None
+        self._turn: ExitStack | None = None
 
     @property
-    def evaluator(self) -> Evaluator:
-        return self._evaluator_for(self._state.findings)
+    def policy(self) -> Policy:
+        return self._state.evaluators.policy
+
+    @property
+    def live(self) -> LiveMachine:
+        return self._situation.live
 
     @property
     def findings(self) -> DeviceFindings:
         return self._state.findings
 
-    def look_for_missing(self) -> bool:
-        """Ask the system for GPUs that OpenCL does not list. Returns whether that found more."""
-        before = self.live.machine.missing
-        self.live = with_missing(self.live) if self._sees_all else self.live
-        if self.live.machine.missing != before:
-            self._learn(self.findings._replace(listed=self._listed()))
-        return self.live.machine.missing != before
+    @property
+    def evaluator(self) -> Evaluator:
+        return self._state.evaluator
+
+    @property
+    def changes(self) -> Changes:
+        """What the present call must respect, with the devices that it has struck off."""
+        return self._state.changes
+
+    @cached_property
+    def shared(self) -> SharedDevices:
+        """The table of leases, for a policy that shares hardware. Raises `PolicyError`."""
+        from ..leases.holder import shared_devices
+
+        return shared_devices(lease_keys_of(self.live.devices), self.runtime.environment)
+
+    def begin(
+        self,
+        changes: Changes = NO_CHANGES,
+        holder: LeaseHolder | None = None,
+        deadline: float = 0,
+        *,
+        only_asks: bool = False,
+        ignores_leases: bool = False,
+    ) -> None:
+        """Start a call. A ``holder`` takes the leases, and waits for them until ``deadline``.
+
+        With no holder, leased devices are only avoided. For a caller that ``only_asks``, no check
+        is run on a device that another process has leased.
+        """
+        self._holder = holder if self.policy.shares_hardware else None
+        self._state = self._state.for_a_call(
+            changes,
+            deadline,
+            takes_leases=bool(self._holder),
+            only_asks=only_asks,
+            ignores_leases=ignores_leases,
+        )
+
+    def choose(self) -> Outcome:
+        """Take steps until nothing more can be learnt. The outcome's plan may not be ok."""
+        try:
+            while not isinstance(step := self._next_step(), Finish):
+                self._take(step)
+        finally:
+            self._end_the_turn()
+            if self._holder:
+                self._holder.leave_the_queue()
+        self._warn(warnings_at_the_end(self._state, step.outcome))
+        return step.outcome
+
+    def leave_out(self, role: str, id: str, reason: str, fault: Fault | None) -> None:
+        """Take note that a role could not use a device. With a ``fault``, no role can use it."""
+        problem = problem_of(self.live, id, fault) if fault else None
+        state = self._state._replace(now=time.monotonic())
+        self._state = after_failure(state, role, id, reason, problem)
+        if not problem:
+            name = next(each.name for each in self.evaluator.corrected.devices if each.id == id)
+            subject = printable(f"{name} ({id})")
+            warn(f"{subject} is struck off for role {quote(role)}: {reason}")
+
+    def ask(self, ignores_leases: bool = False) -> Outcome:
+        """Choose for a command that takes no lease and makes no context."""
+        self.begin(only_asks=True, ignores_leases=ignores_leases)
+        return self.choose()
+
+    def outcome_as_known(self, changes: Changes = NO_CHANGES) -> Outcome:
+        """Place the roles by what is known so far, with no new check and no lease."""
+        self._look_at_leases()
+        return self.evaluator.run(changes, self._state.occupancy)
+
+    def look_for_missing(self) -> None:
+        """Ask the system for GPUs that OpenCL does not list, unless that has been done."""
+        self._relist(self._observer.complete(self._situation.with_missing))
 
     def retry_busy_devices(self) -> None:
         """Give the devices that were busy another chance, and warn anew if they still are."""
-        self._warned_of.difference_update(self.findings.busy)
+        warned_of = self._state.warned_of.difference(self.findings.busy)
+        self._state = self._state._replace(warned_of=warned_of)
         self._learn(self.findings.without_busy())
-
-    def ignore_leases(self) -> None:
-        self.shared, self._ignores_leases = None, True
 
     def leased_by_others(self) -> Mapping[str, str]:
         from ..leases.holder import leased_by_others
 
-        return leased_by_others(self.live.devices, self.request.environment)
-
-    def as_plain_selector(self, selector: LiveSelector) -> Selector:
-        """Return a selector that the pure code can read: for pyopencl's device, its id."""
-        if isinstance(selector, list | tuple):
-            return [self._as_id(item) for item in selector]
-        return self._as_id(selector)
-
-    def _as_id(self, selector: Any) -> Selector:
-        if not hasattr(selector, "int_ptr"):
-            return cast("Selector", selector)
-        for id, device in self.live.devices.items():
-            if device.handle == selector.int_ptr:
-                return id
-        raise PolicyError(printable(f"{selector!r} is none of the devices that the roles can see"))
+        return leased_by_others(lease_keys_of(self.live.devices), self.runtime.environment)
 
     def read_selector(self, selector: Selector, origin: str) -> ParsedSelector:
-        """Parse a selector that comes after the bind, and read the facts that it needs."""
+        """Parse a selector that comes after the bind, and find out the facts that it needs."""
         parsed = parse_selector(selector, origin)
         if parsed.facts & {*GAUGES, "pci"}:
-            self._reads_utilization |= bool(parsed.facts & GAUGES)
-            self._reads_addresses |= "pci" in parsed.facts
-            self._learn(self.findings._replace(listed=self._listed()))
+            needed = self._situation.facts_needed | parsed.facts
+            situation = self._situation._replace(facts_needed=needed)
+            self._relist(_with_fresh_gauges(situation, self._observer))
         return parsed
+
+    def why_check_is_broken(self, name: str, candidates: Sequence[str]) -> str | None:
+        checks = policy_checks(self._situation, self.findings)
+        return checks.why_broken(name, candidates, self.runtime)
 
     # Observing.
 
-    def _observe(self, ticket: int | None = None) -> None:
-        occupancy = self.shared.occupancy(ticket) if self.shared else UNOCCUPIED
-        if not self.shared and self._must_know_of_leases():
-            occupancy = Occupancy(self.leased_by_others())
+    def _next_step(self) -> Step:
+        if self._holder and not self._turn:
+            # No other process may come between this look and the lease or ticket that follows.
+            self._turn = ExitStack()
+            self._turn.enter_context(self.shared.table.turn(self._state.deadline))
+        self._look_at_leases()
+        return next_step(self._state)
+
+    def _end_the_turn(self) -> None:
+        turn, self._turn = self._turn, None
+        if turn:
+            turn.close()
+
+    def _look_at_leases(self) -> None:
+        occupancy = UNOCCUPIED
+        if question := lease_question(self._state, lease_keys_of(self.live.devices)):
+            if question[0] == OCCUPANCY:
+                occupancy = self.shared.occupancy(self._holder.ticket if self._holder else None)
+            else:
+                occupancy = Occupancy(self.leased_by_others())
+            # The observation keeps the first look. Later ones show this process's own leases.
+            self._observer.answers.setdefault(question, occupancy)
+
         has_one_ended = self._state.occupancy.leased.keys() - occupancy.leased.keys()
-        if has_one_ended and self._reads_utilization:
-            self._learn(self.findings._replace(listed=self._listed()))
+        if has_one_ended and self._situation.needs_gauges:
+            self._relist(_with_fresh_gauges(self._situation, self._observer))
         self._state = after_looking(self._state, time.monotonic(), occupancy)
 
-    def _must_know_of_leases(self) -> bool:
-        """Whether others' leases matter to a policy that takes none, as they seldom do."""
-        may_check = self._state.only_asks or self.checks is not None
-        return not self._ignores_leases and (may_check or self.evaluator.has_ties)
+    def _relist(self, situation: Situation) -> None:
+        self._state = self._observer.complete(partial(relisted, self._state, situation))
+        self._situation = situation
 
-    def _listed(self) -> Machine:
-        machine = self.live.machine
-        if self._reads_addresses:
-            machine = with_addresses(machine, self.request.environment)
-        if self._reads_utilization:
-            from .utilization import with_utilization
+    # Taking a step.
 
-            machine = with_utilization(machine, self.live.devices)
-        return under_sites(self._sites, machine)
-
-    def _evaluator_for(self, findings: DeviceFindings) -> Evaluator:
-        findings = findings._replace(checked=frozenset())  # a check that passed changes nothing
-        if not self._last_evaluator or self._last_evaluator[0] != findings:
-            machine = findings.machine(self.policy)
-            evaluator = Evaluator(self.policy, machine, self._overrides, self._is_building)
-            self._last_evaluator = findings, evaluator
-        return self._last_evaluator[1]
-
-    # Deciding on a step, and taking it.
-
-    def _decide(self, ticket: int | None = None) -> Step:
-        self._observe(ticket)
-        return next_step(self._state, self._evaluator_for)
-
-    def _decide_and_claim(self, holder: LeaseHolder) -> Step:
-        """Decide, and take the leases or the place in the queue, with no other process between.
-
-        Returns `Reserve` only if another process has got there first all the same.
-        """
-        assert self.shared
-        with self.shared.table.turn(self._state.deadline):
-            while isinstance(step := self._decide(holder.ticket), Reserve):
-                if not holder.reserve(self.shared, step.reservation):
-                    self._state = self._state._replace(reserved=None)
-                    return step
-                self._state = self._state._replace(reserved=step.reservation, awaited=frozenset())
-            if isinstance(step, Wait):
-                holder.queue_up(self.shared, step.ids)
-                self._state = self._state._replace(awaited=step.ids)
-        return step
-
-    def _take(self, step: Step, holder: LeaseHolder | None) -> None:
+    def _take(self, step: Step) -> None:
+        if not isinstance(step, Reserve | Wait):  # Only these two write to the table.
+            self._end_the_turn()
         match step:
-            case CheckHealth(ids):
-                assert self._health
-                self._learn(self._health.run(self.findings, ids))
-                self._warn_of({id for id in ids if not self._state.is_in_handover(id)})
-            case RunChecks(pairs):
-                assert self.checks
-                results = {**self.findings.checks, **self.checks.run(pairs)}
-                self._learn(self.findings._replace(checks=results))
+            case Reserve(reservation):
+                self._reserve(reservation)
+            case Wait(ids, seconds):
+                self._wait(ids, seconds)
+            case BackOff(most_seconds):
+                # The ranks of one job often seed the shared generator alike.
+                time.sleep(random.SystemRandom().uniform(0, most_seconds))
+                self._state = self._state._replace(has_collided=False)
             case RetryBusy(seconds):
                 time.sleep(seconds)
                 self._learn(self.findings.without_busy())
-            case Reserve():
-                # Or the two meet again. The shared generator is the program's, and may be seeded.
-                time.sleep(random.SystemRandom().uniform(0, _LONGEST_BACK_OFF_SECONDS))
-            case Wait(ids, seconds):
-                assert self.shared and holder
-                is_free = {id: id not in self._state.held_by_others for id in ids}
-                has_changed = holder.wait(self.shared, is_free, seconds)
-                self._state = after_waiting(self._state, has_changed)
+            case CheckHealth(ids):
+                self._check_health(ids)
+            case RunChecks(pairs):
+                results = policy_checks(self._situation, self.findings).run(pairs, self.runtime)
+                self._learn(self.findings._replace(checks={**self.findings.checks, **results}))
+                self._observer.forget(VERDICT)
+            case LookForMissing():
+                self.look_for_missing()
 
-    def _leave_out(self, failure: DeviceFailedError, falls_back: bool) -> None:
-        """Leave a busy or broken device out, and strike any other off for the role."""
-        role, device, cause = failure.role, failure.device, failure.__cause__
-        problem = self._health and self._health.problem_of(device.id, failure.refusal, str(cause))
-        if problem:
-            self._learn(self.findings.with_problem(device.id, problem))
-        if not falls_back:
-            raise cause or failure from None
-        if not problem:
-            summary = failure.reason.partition("\n")[0].rstrip(":")
-            changes = self._state.changes.excluding({role: {device.id: summary}})
-            self._state = self._state._replace(changes=changes)
-            subject = printable(f"{device.name} ({device.id})")
-            warn(f"{subject} is struck off for role {quote(role)}: {failure.reason}")
+    def _reserve(self, reservation: Reservation) -> None:
+        assert self._holder
+        if self._holder.reserve(self.shared, reservation):
+            self._state = self._state._replace(reserved=reservation, awaited=frozenset())
+        else:
+            self._state = self._state._replace(reserved=None, has_collided=True)
+
+    def _wait(self, ids: frozenset[str], seconds: float) -> None:
+        assert self._holder
+        self._holder.queue_up(self.shared, ids)
+        self._end_the_turn()
+        is_free = {id: id not in self._state.held_by_others for id in ids}
+        has_changed = self._holder.wait(self.shared, is_free, seconds)
+        self._state = after_waiting(self._state._replace(awaited=ids), has_changed)
+
+    def _check_health(self, ids: Sequence[str]) -> None:
+        self._learn(check_health(ids, self.findings, self.live, self.runtime))
+        # The check may have left new verdicts, and has cleared these devices' crash markers.
+        self._observer.forget(VERDICT)
+        for id in ids:
+            trial = Trial(self.live.devices[id])
+            self._observer.note(trial.crash_question(self.live.observed.trial_setting), [])
+        settled = {id for id in ids if not self._state.is_in_handover(id)}
+        self._warn(warnings_of_devices(self._state, settled))
 
     def _learn(self, findings: DeviceFindings) -> None:
-        if set(findings.busy) - set(self.findings.busy):
-            self._state = self._state._replace(busy_at=time.monotonic())
-        self._state = self._state._replace(findings=findings)
+        self._state = after_learning(self._state._replace(now=time.monotonic()), findings)
 
-    # Warning, once of each thing.
+    def _warn(self, by_subject: Mapping[object, str]) -> None:
+        self._state = self._state._replace(warned_of=self._state.warned_of.union(by_subject))
+        for warning in by_subject.values():
+            warn(warning)
 
-    def _warn_of_what_was_passed_over(self, outcome: Outcome) -> None:
-        if self.checks:
-            from .checks import why_it_never_builds
 
-            for name in self.policy.checks:
-                why = why_it_never_builds(name, self.findings.checks)
-                if why and ("check", name) not in self._warned_of:
-                    self._warned_of.add(("check", name))
-                    warn(why)
-        if self.findings.problems.keys() - self._warned_of:
-            self._warn_of(passed_over(self._state, outcome, self._evaluator_for))
+def plain_selector(selector: LiveSelector, live: LiveMachine) -> Selector:
+    """Return a selector that the pure code can read: for pyopencl's device, its id."""
+    if isinstance(selector, list | tuple):
+        return [_as_id(item, live) for item in selector]
+    return _as_id(selector, live)
 
-    def _warn_of(self, ids: set[str]) -> None:
-        reasons = {id: why for id, why in self.findings.reasons.items() if id in ids}
-        new = {id: why for id, why in reasons.items() if id not in self._warned_of}
-        self._warned_of.update(new)
-        for problem in self.live.machine.problems_of(new):
-            warn(problem)
+
+def _as_id(selector: Any, live: LiveMachine) -> Selector:
+    if not hasattr(selector, "int_ptr"):
+        return cast("Selector", selector)
+    for id, device in live.devices.items():
+        if device.handle == selector.int_ptr:
+            return id
+    raise PolicyError(printable(f"{selector!r} is none of the devices that the roles can see"))
+
+
+def _with_fresh_gauges(situation: Situation, observer: Observer) -> Situation:
+    if not situation.needs_gauges:
+        return situation
+    from .utilization import with_utilization
+
+    machine = with_utilization(observer.complete(situation.addressed), situation.live.devices)
+    gauges = {}
+    for device in machine.devices:
+        gauges[device.id] = {name: getattr(device, name) for name in GAUGES}
+    return situation._replace(gauges=gauges)

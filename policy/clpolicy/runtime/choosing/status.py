@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 from ...errors import PolicyError
@@ -13,8 +12,8 @@ from ..drivers.probe import probe
 from ..environment import read_environment
 from ..leases.holder import shared_devices
 from ..leases.jobs import Job, holders_of, waiters
-from .commands import with_known_failures
-from .sites import under_live_sites
+from ..opencl.devices import lease_keys_of
+from .commands import under_live_sites, whole_machine
 from .utilization import with_utilization
 
 
@@ -29,16 +28,19 @@ class Status(NamedTuple):
 
 
 def status(is_a_glance: bool) -> Status:
-    """A glance adds the queue and the site's denials, and tries no driver with a context."""
+    """Return the devices and their holders.
+
+    For `clpolicy status`, which is a glance, add the waiters and the site's denials, and make no
+    context.
+    """
     environment = read_environment()._replace(may_make_contexts=not is_a_glance)
-    live = probe(environment)
-    found = Status(with_utilization(with_known_failures(live), live.devices), {}, [])
+    live, machine = whole_machine(probe(environment))
+    found = Status(with_utilization(machine, live.devices), {}, [])
     with suppress(PolicyError):  # then nobody can hold one
-        table, keys, _ = shared_devices(live.devices, environment, only_to_look=True)
+        table, keys, _ = shared_devices(lease_keys_of(live.devices), environment, only_to_look=True)
         holders = {id: jobs for id in live.devices if (jobs := holders_of(table, keys[id]))}
         found = found._replace(holders=holders, waiting=waiters(table) if is_a_glance else [])
     if is_a_glance:
-        listed = replace(live.machine, missing=found.machine.missing)
-        denying, notes = under_live_sites(listed, environment)
+        denying, notes = under_live_sites(live.machine, environment)
         found = found._replace(denied=frozenset(denying.state.unavailable), notes=notes)
     return found

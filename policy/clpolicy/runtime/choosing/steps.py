@@ -1,30 +1,25 @@
 """What to do next in choosing devices, given all that is known. This module is pure.
 
-`loop.py` observes the machine, asks `next_step`, takes that step, and goes round again.
+`loop.py` looks at the table of leases, asks `next_step`, takes that step, and goes round again. A
+function named `after_...` gives the state that follows from something that the loop has seen.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ...evaluation.demands import NO_CHANGES, Changes
 from ...evaluation.evaluator import Evaluator, Outcome
-from ...evaluation.leasing import (
-    NOTHING_RESERVED,
-    UNOCCUPIED,
-    Occupancy,
-    Reservation,
-    is_idle,
-    reservation_for,
-)
+from ...evaluation.leasing import is_idle, reservation_for
+from ...evaluation.occupancy import NOTHING_RESERVED, UNOCCUPIED, Occupancy, Reservation
 from ...evaluation.variants import needs_compiler
 from ...frozen import EMPTY
-from .findings import DeviceFindings
-
-EvaluatorFor = Callable[[DeviceFindings], Evaluator]
+from ..drivers.problems import Problem
+from ..observing.observer import LEASED, OCCUPANCY, Question
+from .findings import DeviceFindings, Evaluators, why_it_never_builds
 
 # A card is settling while its `free_memory` and `utilization` lag behind the end of a lease.
 _SETTLING_SECONDS = 1.0
@@ -34,13 +29,18 @@ _BUSY_RETRY_SECONDS = 2.0  # of a process that is waiting for a lease anyway
 # A waiter also places the roles again now and then, since free memory changes by itself.
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 5.0
 
+_LONGEST_BACK_OFF_SECONDS = 0.06
+
 _WOULD_DEADLOCK = "this process holds a lease, so it does not wait for another: that could deadlock"
 
 
 class State(NamedTuple):
     """All that the loop knows. Times are monotonic seconds."""
 
+    evaluators: Evaluators
     findings: DeviceFindings
+    may_miss_a_gpu: bool = False  # Nobody has asked the system yet which GPUs OpenCL does not list.
+    warned_of: frozenset[object] = frozenset()  # the subjects of `warnings_at_the_end`
     now: float = 0.0
     busy_at: float = -math.inf  # when a device was last found to be busy
     occupancy: Occupancy = UNOCCUPIED
@@ -52,23 +52,40 @@ class State(NamedTuple):
     changes: Changes = NO_CHANGES
     takes_leases: bool = False
     only_asks: bool = False  # and will not use what it chooses
+    ignores_leases: bool = False
     deadline: float = 0.0  # of all waiting
     reserved: Reservation | None = None  # None until this call has made sure of it
+    has_collided: bool = False  # Another process has just taken a lease that this one tried for.
     awaited: frozenset[str] = frozenset()  # all that it has queued for since it last reserved
     pause: float = _LONGEST_PAUSE_SECONDS
 
     def for_a_call(
-        self, changes: Changes, takes_leases: bool, deadline: float, only_asks: bool = False
+        self,
+        changes: Changes,
+        deadline: float,
+        *,
+        takes_leases: bool,
+        only_asks: bool = False,
+        ignores_leases: bool = False,
     ) -> State:
         return self._replace(
-            only_asks=only_asks,
             changes=changes,
-            takes_leases=takes_leases,
             deadline=deadline,
+            takes_leases=takes_leases,
+            only_asks=only_asks,
+            ignores_leases=ignores_leases,
             reserved=None,
+            has_collided=False,
             awaited=frozenset(),
             pause=_LONGEST_PAUSE_SECONDS,
         )
+
+    @property
+    def evaluator(self) -> Evaluator:
+        return self.evaluators.under(self.findings)
+
+    def outcome_under(self, findings: DeviceFindings) -> Outcome:
+        return self.evaluators.under(findings).run(self.changes, self.occupancy)
 
     def is_in_handover(self, id: str) -> bool:
         """Whether another process's lease on the device has only just ended."""
@@ -106,23 +123,35 @@ class Wait(NamedTuple):
     seconds: float
 
 
+class BackOff(NamedTuple):
+    """Sleep for a random time, so that two processes that want one lease do not collide again."""
+
+    most_seconds: float
+
+
+class LookForMissing(NamedTuple):
+    """Ask the system for GPUs that OpenCL does not list, since one might have served a role."""
+
+
 class Finish(NamedTuple):
-    """Nothing more can be learnt. The outcome's plan says whether the roles are placed."""
+    """Carry the outcome out, if its plan is ok. If a device fails there, see `after_failure`."""
 
     outcome: Outcome
 
 
-Step = CheckHealth | RunChecks | RetryBusy | Reserve | Wait | Finish
+Step = CheckHealth | RunChecks | RetryBusy | Reserve | BackOff | Wait | LookForMissing | Finish
 
 
-def next_step(state: State, evaluator_for: EvaluatorFor) -> Step:
+def next_step(state: State) -> Step:
     """Return the step to take. Leases come before checks, which must not touch another's card."""
+    if state.has_collided:
+        return BackOff(_LONGEST_BACK_OFF_SECONDS)
     busy, since_busy = state.findings.busy, state.now - state.busy_at
     if any(map(state.is_in_handover, busy)) and state.now < state.deadline:
         return RetryBusy(max(_HANDOVER_RETRY_SECONDS - since_busy, 0))
 
-    outcome = evaluator_for(state.findings).run(state.changes, state.occupancy)
-    if state.takes_leases and (wanted := _reservation(outcome)) != state.reserved:
+    outcome = state.outcome_under(state.findings)
+    if state.takes_leases and (wanted := reservation_of(outcome)) != state.reserved:
         return Reserve(wanted)
     if state.takes_leases and outcome.awaited and not outcome.plan.ok:  # see evaluation/leasing.py
         if why := _why_not_wait(state):
@@ -139,9 +168,24 @@ def next_step(state: State, evaluator_for: EvaluatorFor) -> Step:
     # Where the roles cannot be placed, no lease is reserved, and so no card is ours to check.
     if (outcome.plan.ok or not state.takes_leases) and (ids_to_check := _unchecked(state, outcome)):
         return CheckHealth(ids_to_check)
-    if outcome.plan.policy.checks and (pairs := _deciding_checks(state, outcome, evaluator_for)):
+    if outcome.plan.policy.checks and (pairs := _deciding_checks(state, outcome)):
         return RunChecks(pairs)
+    if state.may_miss_a_gpu and (outcome.lacks_a_gpu or not outcome.plan.ok):
+        return LookForMissing()
     return Finish(outcome)
+
+
+def lease_question(state: State, keys: Mapping[str, Sequence[str]]) -> Question | None:
+    """Return what to ask the table of leases before the next step, or None if it cannot matter."""
+    policy = state.evaluators.policy
+    if state.ignores_leases:
+        return None
+    if policy.shares_hardware:
+        return OCCUPANCY, *keys.items()
+    # A policy that takes no lease still runs no check on another's card, and avoids it in a tie.
+    if state.only_asks or policy.checks or state.evaluator.has_ties:
+        return LEASED, *keys.items()
+    return None
 
 
 def after_looking(state: State, now: float, occupancy: Occupancy) -> State:
@@ -170,10 +214,45 @@ def after_waiting(state: State, has_changed: bool) -> State:
     return state._replace(pause=min(pause, _LONGEST_PAUSE_SECONDS))
 
 
-def passed_over(state: State, outcome: Outcome, evaluator_for: EvaluatorFor) -> set[str]:
+def after_learning(state: State, findings: DeviceFindings) -> State:
+    is_newly_busy = set(findings.busy) - set(state.findings.busy)
+    return state._replace(findings=findings, busy_at=state.now if is_newly_busy else state.busy_at)
+
+
+def after_failure(state: State, role: str, id: str, reason: str, problem: Problem | None) -> State:
+    """Leave a busy or broken device out for all roles. Strike any other off for this role alone."""
+    if problem:
+        return after_learning(state, state.findings.with_problem(id, problem))
+    summary = reason.partition("\n")[0].rstrip(":")
+    return state._replace(changes=state.changes.excluding({role: {id: summary}}))
+
+
+def warnings_at_the_end(state: State, outcome: Outcome) -> dict[object, str]:
+    """Return the warnings that are still due, each under its subject: a check, or a device's id."""
+    warnings: dict[object, str] = {}
+    for name in state.evaluators.policy.checks:
+        why = why_it_never_builds(name, state.findings.checks)
+        if why and ("check", name) not in state.warned_of:
+            warnings["check", name] = why
+    if state.findings.problems.keys() - state.warned_of:
+        warnings |= warnings_of_devices(state, _passed_over(state, outcome))
+    return warnings
+
+
+def warnings_of_devices(state: State, ids: Container[str]) -> dict[object, str]:
+    """Return a warning for each of these devices that has a problem, and has not had one."""
+    reasons, machine = state.findings.reasons, state.findings.listed
+    warnings: dict[object, str] = {}
+    for id in (device.id for device in machine.devices):
+        if id in ids and id in reasons and id not in state.warned_of:
+            (warnings[id],) = machine.problems_of({id: reasons[id]})
+    return warnings
+
+
+def _passed_over(state: State, outcome: Outcome) -> set[str]:
     """Return the devices that a role would have preferred, had they all worked."""
-    ids, faultless = set(), state.findings._replace(problems=EMPTY)
-    hoped = evaluator_for(faultless).run(state.changes, state.occupancy)
+    ids = set()
+    hoped = state.outcome_under(state.findings._replace(problems=EMPTY))
     for name, role in hoped.plan.items():
         placed = {option.device.id for option in outcome.chosen[name]}
         ids.update({candidate.facts.id for candidate in role.chosen} - placed)
@@ -184,7 +263,7 @@ def passed_over(state: State, outcome: Outcome, evaluator_for: EvaluatorFor) -> 
     return ids
 
 
-def _reservation(outcome: Outcome) -> Reservation:
+def reservation_of(outcome: Outcome) -> Reservation:
     """Leases are taken for all roles or for none, so that no two waiters block each other."""
     if not outcome.plan.ok:
         return NOTHING_RESERVED
@@ -209,14 +288,12 @@ def _unchecked(state: State, outcome: Outcome) -> list[str]:
     return list(dict.fromkeys(ids))
 
 
-def _deciding_checks(
-    state: State, outcome: Outcome, evaluator_for: EvaluatorFor
-) -> list[tuple[str, str]]:
+def _deciding_checks(state: State, outcome: Outcome) -> list[tuple[str, str]]:
     """Return those of the policy's checks that have not run, and could change the choice."""
     from ...evaluation.checks import can_gain_by_failing, choice_in, deciding_checks
 
     policy, findings = outcome.plan.policy, state.findings
-    evaluator = evaluator_for(findings)
+    evaluator = state.evaluator
     pins = [*evaluator.pins.values(), *evaluator.preferred.values(), *state.changes.pins.values()]
     chosen_ids = {option.device.id for chosen in outcome.chosen.values() for option in chosen}
     ids = chosen_ids.copy()
@@ -229,8 +306,7 @@ def _deciding_checks(
     for id in sorted(ids):
 
         def would_change(names: Sequence[str], id: str = id) -> bool:
-            evaluator = evaluator_for(findings.supposing_failed(id, names))
-            return choice_in(evaluator.run(state.changes, state.occupancy)) != choice
+            return choice_in(state.outcome_under(findings.supposing_failed(id, names))) != choice
 
         untried = [name for name in policy.checks if (id, name) not in findings.checks]
         pairs += [(id, name) for name in deciding_checks(untried, would_change)]

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ...facts.table import Facts, platform_of
 from ...machines.machine import Machine
+from ..drivers.records import FREE_MEMORY_QUERY
 from ..opencl.devices import Device
 from ..system.gpus import Usage, usage_from_nvml, usage_from_sysfs
 
@@ -40,6 +41,6 @@ def _with_usage(facts: Facts, device: Device, usage: Usage) -> Facts:
     # An APU can compute in far more of the host's memory than what is set aside for it.
     if free is None or (usage.total_memory or 0) < (facts.global_memory or 0) / 2:
         # AMD's driver gives kibibytes, as of when the devices were listed.
-        numbers = device.answers.get("GLOBAL_FREE_MEMORY_AMD", "").split()
+        numbers = device.answers.get(FREE_MEMORY_QUERY, "").split()
         free = int(numbers[0]) * 1024 if numbers else None
     return replace(facts, free_memory=free, utilization=usage.busy_percent)

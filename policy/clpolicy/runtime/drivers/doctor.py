@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
+from functools import partial
 from typing import Literal, NamedTuple
 
 from ...errors import PolicyError
@@ -10,16 +12,19 @@ from ...machines.machine import Machine
 from ...machines.missing import Cause, MissingGpu
 from ..environment import Environment, why_no_child_here
 from ..leases.holder import leased_by_others
+from ..observing.observer import Observer
 from ..opencl.devices import Device, Platform, devices_in
 from ..opencl.faults import Stage
 from ..opencl.loader import Driver, loader_library
-from ..system.icd import CAN_CHOOSE_DRIVERS, lacks_apples_driver
+from ..system.icd import lacks_apples_driver
 from .facts import identified
 from .jobs import Result
-from .probe import LiveMachine, live_machine_of, with_missing
+from .live import LiveMachine, observe_live_machine, with_missing
 from .problems import Layers, Problem, fix_for_driver, fix_for_empty_platform
+from .records import Runtime, WorkingDrivers, observe_host
+from .surveys import start_survey
 from .trials import Trial, Trials
-from .vetting import Vetting
+from .vetter import Vetter
 
 _NOT_APPLES = (
     "this loader does not list Apple's driver: with conda, install `ocl_icd_wrapper_apple`; "
@@ -52,23 +57,35 @@ def examine(environment: Environment) -> Examination:
     if why := why_no_child_here():
         raise PolicyError(f"drivers cannot be tried: {why}; try `clpolicy devices`")
     environment = environment._replace(why_no_child=None)  # whatever CLPOLICY_ISOLATION says
-    with Vetting(environment, ignore_kept=True) as vetting:
-        working = vetting.finish()
-        listings, trials = vetting.listings_alone(), Trials(working, environment)
-        together = [p for driver in working.drivers for p in listings[driver]]
-        if not working.why_not_isolated:
-            together = list(vetting.surveys.listing(working.settings))
-    live, found = with_missing(live_machine_of(together, trials)), []
+    with Vetter(environment, is_for_the_doctor=True) as vetter:
+        working = vetter.finish()
+    listings = {driver: vetter.listings[settings] for driver, settings in vetter.alone.items()}
+    runtime = Runtime(environment, working, _together(vetter, working, environment))
+    observer = Observer(environment)
+    live = observer.complete(partial(with_missing, observe_live_machine(runtime, observer)))
+
+    found = []
     for driver, listing in listings.items():
         problem = next((p for p in working.problems if p.subject == driver), None)
-        found.append(_beside(live.machine.missing, _examine(driver, listing, problem, trials)))
+        found.append(_beside(live.machine.missing, _examine(driver, listing, problem, runtime)))
     for problem in working.problems:
         if isinstance(problem.subject, Layers):
             layers = Driver("OpenCL's layers", problem.subject)
             found.append(DriverHealth(layers, True, [], problem, problem.fix))
-    if not CAN_CHOOSE_DRIVERS:
-        found += _of_the_loader(together, trials)
-    return _examination(live, found)
+    return _examination(live, found + _of_the_loader(runtime))
+
+
+def _together(
+    vetter: Vetter, working: WorkingDrivers, environment: Environment
+) -> Sequence[Platform]:
+    """Return the platforms as a bind would list them."""
+    if working.why_not_isolated:  # It would load the broken drivers too.
+        alone = (vetter.listings[vetter.alone[driver]] for driver in working.drivers)
+        return [platform for listing in alone for platform in listing]
+    if working.settings in vetter.listings:
+        return vetter.listings[working.settings]
+    with closing(start_survey(vetter.installation, working.settings, environment)) as lister:
+        return lister.listing()
 
 
 def _examination(live: LiveMachine, drivers: list[DriverHealth]) -> Examination:
@@ -93,28 +110,29 @@ def _beside(missing: Sequence[MissingGpu], health: DriverHealth) -> DriverHealth
     return health._replace(fix=gpu.fix)
 
 
-def _of_the_loader(listing: Sequence[Platform], trials: Trials) -> list[DriverHealth]:
+def _of_the_loader(runtime: Runtime) -> list[DriverHealth]:
     """Let the loader stand for the platforms and faults of no known driver, such as Apple's."""
-    loader = Driver(loader_library(), loader_library())
-    problem = next((p for p in trials.working.problems if p.subject == loader), None)
+    loader, listing = Driver(loader_library(), loader_library()), runtime.listing
+    problem = next((p for p in runtime.working.problems if p.subject == loader), None)
     unclaimed = [platform for platform in listing if not (platform.drivers or platform.library)]
-    health = _examine(loader, unclaimed, problem, trials)
+    health = _examine(loader, unclaimed, problem, runtime)
     if not problem and lacks_apples_driver(platform.name for platform in listing):
         return [health._replace(fix=_NOT_APPLES)]
     return [health] if unclaimed or problem else []
 
 
 def _examine(
-    driver: Driver, listing: Sequence[Platform], problem: Problem | None, trials: Trials
+    driver: Driver, listing: Sequence[Platform], problem: Problem | None, runtime: Runtime
 ) -> DriverHealth:
     devices = devices_in(listing)
     results = {fault.device: Result((fault,)) for fault in (problem.cause if problem else ())}
-    named = {device.key: device for _, device in identified(listing, trials.working.environ)}
-    spared = leased_by_others(named, trials.environment)
+    found = identified(listing, observe_host(runtime.environment))
+    keys = {device.key: device.lease_keys for _, device in found}
+    spared = leased_by_others(keys, runtime.environment)
     to_check = [
         d for d in devices if d.can_compile and d.key not in results and d.key not in spared
     ]
-    checked = trials.run(list(map(Trial, to_check)), ignore_kept=True)
+    checked = Trials(runtime).run(list(map(Trial, to_check)), ignore_kept=True)
     for device, result in zip(to_check, checked, strict=True):
         results[device.key] = result
         if result.fault:
@@ -129,7 +147,7 @@ def _examine(
         return DriverHealth(
             driver, loads, kernels, problem, fix_for_driver(driver, problem), spared
         )
-    environ = trials.environment.real
+    environ = runtime.environment.real
     fixes = (fix_for_empty_platform(platform.name, environ) for platform in listing if not devices)
     return DriverHealth(driver, True, kernels, None, next(filter(None, fixes), None), spared)
 

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...errors import PolicyError
-from ..opencl.devices import Platform
-from ..opencl.faults import Fault, FaultKind
+from ..opencl.devices import Device, Platform
+from ..opencl.faults import Fault, FaultKind, Stage
 
 BUILD_TIMEOUT_FACTOR = 6  # a build may take this many times the timeout of other steps
+
+# A verdict keeps these answers, which are enough to tell which card a device is, and of what kind.
+_KEPT_ANSWERS = (
+    *("PLATFORM_NAME", "NAME", "TYPE", "VENDOR", "BOARD_NAME_AMD", "HOST_UNIFIED_MEMORY"),
+    *("PCI_BUS_INFO_KHR", "TOPOLOGY_AMD", "PCI_DOMAIN_ID_NV", "PCI_BUS_ID_NV", "PCI_SLOT_ID_NV"),
+    *("ID_INTEL", "IP_VERSION_INTEL", "MAX_COMPUTE_UNITS"),
+)
 
 
 class NoChildError(PolicyError, OSError):
@@ -49,7 +56,6 @@ class KernelTest(NamedTuple):
     global_size: int
     expected: tuple[int, ...]
     options: str = ""
-    fingerprint: str = ""  # stands for the source and the options, whose paths can differ each run
 
 
 class ProgramLoad(NamedTuple):
@@ -95,6 +101,40 @@ class Result(NamedTuple):
     @property
     def is_busy(self) -> bool:
         return any(fault.kind is FaultKind.BUSY for fault in self.faults)
+
+    def as_data(self) -> list[Any]:
+        """Return what a verdict keeps of the result. Its listing only names the devices."""
+        faults = [[fault.kind.name, fault.stage.name, *fault[2:]] for fault in self.faults]
+        return [faults, list(map(_platform_data, self.listing)), self.printed]
+
+
+def result_from(data: list[Any] | None) -> Result | None:
+    """Return the result that `Result.as_data` stands for, or None for None."""
+    if data is None:
+        return None
+    faults, listing, printed = data
+    return Result(
+        tuple(Fault(FaultKind[kind], Stage[stage], *rest) for kind, stage, *rest in faults),
+        listing=tuple(map(_platform_from, listing)),
+        printed=printed,
+    )
+
+
+def as_kept(device: Device) -> Device:
+    """Return the device with no more than a verdict keeps of it."""
+    answers = {name: text for name, text in device.answers.items() if name in _KEPT_ANSWERS}
+    return Device(0, 0, key=device.key, answers=answers)
+
+
+def _platform_data(platform: Platform) -> list[object]:
+    devices = {device.key: as_kept(device).answers for device in platform.devices}
+    return [platform.handle, platform.name, platform.library, platform.drivers, devices]
+
+
+def _platform_from(data: list[Any]) -> Platform:
+    handle, name, library, drivers, devices = data
+    named = (Device(0, 0, key=key, answers=answers) for key, answers in devices.items())
+    return Platform(handle, name, library, tuple(drivers), tuple(named))
 
 
 _ITEMS = 64

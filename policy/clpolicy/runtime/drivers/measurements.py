@@ -7,26 +7,31 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from ...documents import looks
 from ...errors import PolicyError, warn
 from ...facts.table import Facts
 from ...machines.ids import stored_id
 from ...text import printable
+from ..observing.observer import Answers, Question
 from ..opencl.devices import Device
 from ..opencl.faults import FaultKind, Stage
-from ..store import Store, digest
+from ..store import Store, digest, record_in
+from ..system.host import missing_link_tool
 from .jobs import Benchmark
 from .problems import Problem, fix_for_device
+from .records import Runtime
 from .trials import Trial, Trials
 
 FORMAT_VERSION = 1
 _ON_EVERY_DEVICE = ("measured_gflops", "measured_bandwidth", "measured_host_bandwidth")
 MEASURED = (*_ON_EVERY_DEVICE, "measured_gflops_fp64")  # in the order of measuring
 _LARGEST_BUFFER = 512 * 2**20  # well past any cache
+_LARGEST_RECORD = 2**20
 _WIDTHS = (16, 8, 4, 2, 1)
 
 
 def measure(
-    facts: Facts, device: Device, trials: Trials, on_figure: Callable[[str], None]
+    facts: Facts, device: Device, runtime: Runtime, on_figure: Callable[[str], None]
 ) -> Mapping[str, float]:
     """Return the `measured_*` facts, with a narrower vector wherever a wider one fails.
 
@@ -37,17 +42,17 @@ def measure(
     reason, without_fp64 = "", None
     for width in (width for width in _WIDTHS if width <= (facts.vector_width or 1)):
         job = Benchmark(width, _work_items(facts), _buffer_size(facts), bool(facts.fp64))
-        if trials.environment.why_no_child:
+        if runtime.environment.why_no_child:
             result = run_here(job, device, on_figure)
         else:
-            result = trials.start(Trial(device, job), on_figure).result()
+            result = Trials(runtime).start(Trial(device, job), on_figure).result()
         if result.figures.keys() >= set(MEASURED if facts.fp64 else _ON_EVERY_DEVICE):
             return result.figures
         if result.figures.keys() >= set(_ON_EVERY_DEVICE):
             without_fp64 = without_fp64 or result.figures
         if not (fault := result.fault):
             raise PolicyError(result.why_untried)
-        reason = str(Problem(device, (fault,), fix_for_device(fault, device)))
+        reason = str(Problem(device, (fault,), fix_for_device(fault, device, missing_link_tool())))
         if fault.kind is FaultKind.HANG or fault.stage not in (Stage.BUILDING, Stage.MEASURING):
             break
     if not without_fp64:
@@ -62,17 +67,27 @@ def store_measurements(device: Facts, values: Mapping[str, float], store: Store)
     store.write("measurements", measurement_key(device), record)
 
 
-def with_measurements(device: Facts, store: Store) -> Facts:
+def measurement_questions(device: Facts, cache_folder: str) -> list[Question]:
+    """Return the questions for the files that may hold a device's measurements, the best first."""
     # Some stored records are named by the model alone.
-    for key in (measurement_key(device), _model(device)):
-        try:
-            if (record := store.read("measurements", key)) is not None:
-                return replace(device, **_values(record))
-        except ValueError as error:
-            path = store.path("measurements", key)
-            warn(printable(f"{path} is ignored: {error}; `clpolicy bench` writes it again"))
-            break
-    return device
+    keys = measurement_key(device), _model(device)
+    paths = [Store(cache_folder).path("measurements", key) for key in keys]
+    return [(looks.content.__name__, str(path), _LARGEST_RECORD) for path in paths]
+
+
+def with_measurements(
+    device: Facts, cache_folder: str, answers: Answers
+) -> tuple[Facts, list[str]]:
+    """Return the device with its stored measurements, and a warning if their file is damaged."""
+    for question in measurement_questions(device, cache_folder):
+        content = answers[question]
+        if isinstance(content, bytes):
+            try:
+                return replace(device, **_values(record_in(content))), []
+            except ValueError as error:
+                warning = f"{question[1]} is ignored: {error}; `clpolicy bench` writes it again"
+                return device, [printable(warning)]
+    return device, []
 
 
 def measurement_key(device: Facts) -> str:

@@ -1,4 +1,7 @@
-"""The live machine's GPUs that OpenCL does not list, and the drivers that might bring them back."""
+"""The live machine's GPUs that OpenCL does not list, and the drivers that might bring them back.
+
+This module is pure. It asks for the whole stack below OpenCL only if some card is not listed.
+"""
 
 from __future__ import annotations
 
@@ -9,35 +12,33 @@ from ...diagnosis.runtimes import RUNTIMES
 from ...diagnosis.system import Failure, Registration, System
 from ...facts.table import Facts
 from ...machines.missing import Cause, MissingGpu
-from ..environment import Environment
+from ..observing.observer import CARDS, GPU_STACK, Answers
 from ..opencl.faults import FaultKind
-from ..opencl.loader import Driver, conventions, icd_files, installed_drivers
-from ..system.gpu_stack import GpuStack
+from ..opencl.loader import Driver
 from .problems import Problem
-from .working import WorkingDrivers
+from .records import WorkingDrivers
 
 
 def find_missing(
     working: WorkingDrivers,
-    environment: Environment,
     devices: Sequence[Facts],
     through_added: Container[str],
+    answers: Answers,
 ) -> tuple[MissingGpu, ...]:
     """Compare the system's cards with these devices, of which some are of added drivers."""
-    stack = GpuStack(working.environ)
-    if not is_any_unlisted(stack.cards, [d for d in devices if d.id not in through_added]):
+    registered = [device for device in devices if device.id not in through_added]
+    if not is_any_unlisted(answers[CARDS,], registered):
         return ()
-    return missing_gpus(_system(stack, working, environment), devices, through_added)
+    return missing_gpus(_system(working, answers), devices, through_added)
 
 
 def unregistered_drivers(
-    working: WorkingDrivers, environment: Environment, devices: Sequence[Facts]
+    working: WorkingDrivers, devices: Sequence[Facts], answers: Answers
 ) -> list[str]:
     """Return the libraries of the missing GPUs that lack only their registration, so far."""
-    stack = GpuStack(working.environ)
-    if not is_any_unlisted(stack.cards, devices):
+    if not is_any_unlisted(answers[CARDS,], devices):
         return []
-    found = diagnoses(_system(stack, working, environment), devices).values()
+    found = diagnoses(_system(working, answers), devices).values()
     return list(dict.fromkeys(d.unregistered for d in found if d.unregistered))
 
 
@@ -54,26 +55,19 @@ def gpu_behind(problem: Problem, missing: Iterable[MissingGpu]) -> MissingGpu | 
     return None
 
 
-def _system(stack: GpuStack, working: WorkingDrivers, environment: Environment) -> System:
-    environ = working.environ
+def _system(working: WorkingDrivers, answers: Answers) -> System:
+    """Return the stack below OpenCL, with what trying the drivers has shown."""
+    tried = [*working.added, *(problem.subject for problem in working.not_added)]
+    libraries = [driver.library for driver in tried if isinstance(driver, Driver)]
+    system: System = answers[(GPU_STACK, *libraries)]
     failures = _failures((*working.problems, *working.not_added))
 
-    def registration(file: str, name: str | None, is_heeded: bool) -> Registration:
-        library = stack.library(name) if name else None
-        return Registration(file, name, library, is_heeded, failures.get(name or ""))
+    def with_failure(registration: Registration) -> Registration:
+        return registration._replace(failure=failures.get(registration.name or ""))
 
-    heeded = dict(installed_drivers(environ))
-    entries = [registration(file, name, True) for file, name in heeded.items()]
-    for file, name in icd_files(environ).items():
-        if file not in heeded and name not in heeded.values():
-            entries.append(registration(file, name, False))
-    tried = [*working.added, *(p.subject for p in working.not_added)]
-    return stack.system()._replace(
-        registrations=tuple(entries),
-        added=tuple(registration(*d, True) for d in tried if isinstance(d, Driver)),
-        loader_folder=conventions().folder,
-        is_conda_loader=conventions().is_condas,
-        is_under_run=environment.outer is not None,
+    return system._replace(
+        registrations=tuple(map(with_failure, system.registrations)),
+        added=tuple(map(with_failure, system.added)),
         printed=working.printed,
     )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from ..opencl.devices import Device
 from ..opencl.faults import Fault, FaultKind, Stage
 from ..opencl.loader import Driver
 from ..store import is_writable, user_cache_folder
+from ..system.host import missing_link_tool
 
 
 class Layers(str):
@@ -56,8 +56,8 @@ class Problem(NamedTuple):
         return f"{subject} {self.description}{'' if self.is_used else '; it is not used'}"
 
 
-def fix_for_device(fault: Fault, device: Device | None) -> str | None:
-    """Return advice only where the cause can be told."""
+def fix_for_device(fault: Fault, device: Device | None, missing: str | None) -> str | None:
+    """Return advice only where the cause can be told. ``missing`` is `missing_link_tool()`."""
     is_pocl = device is not None and device.platform_name == POCL_PLATFORM
     if fault.kind is FaultKind.HANG:
         return "if it is only slow, raise CLPOLICY_DRIVER_TIMEOUT"
@@ -70,8 +70,7 @@ def fix_for_device(fault: Fault, device: Device | None) -> str | None:
     # A compiler gives no code for this, only its log.
     if is_pocl and "unknown target CPU" in fault.log:
         return "this PoCL is too old for this CPU: install clpolicy's extra `intel-cpu`"
-    if is_pocl and fault.stage is Stage.RUNNING and not all(map(shutil.which, ("ld", "gcc"))):
-        missing = "gcc" if shutil.which("ld") else "ld"
+    if is_pocl and fault.stage is Stage.RUNNING and missing:
         return (
             "PoCL links each kernel with `ld` and gcc's libraries, and there is no "
             f"`{missing}` on the PATH: install binutils and gcc, or clpolicy's extra `intel-cpu`"
@@ -95,7 +94,8 @@ def fix_for_driver(driver: Driver, problem: Problem) -> str:
         return f"install the package that provides {fault.detail}, or {removal}"
     if problem.drivers:
         return "these drivers clash in one process: keep one of them"
-    return fix_for_device(fault, device) or f"reinstall the driver and reboot, or {removal}"
+    fix = fix_for_device(fault, device, missing_link_tool())
+    return fix or f"reinstall the driver and reboot, or {removal}"
 
 
 def fix_for_empty_platform(name: str, environ: Mapping[str, str]) -> str | None:

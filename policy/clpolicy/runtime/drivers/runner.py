@@ -15,14 +15,14 @@ from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
-from ...facts.table import QUERIES
+from ...facts.queries import QUERIES
 from ..opencl.capi import THE_LOADER, Api, PlatformSource
 from ..opencl.devices import Device, Platform
 from ..opencl.faults import Fault, FaultKind, Stage
 from ..opencl.loader import loader_library
 from ..system import processes
 from ..system.host import has_tight_limits
-from ..system.icd import CAN_CHOOSE_DRIVERS, LINKER_LINE, LINKER_TRACE, possible_files
+from ..system.icd import LINKER_LINE, LINKER_TRACE, possible_files
 from .jobs import BUILD_TIMEOUT_FACTOR, DeviceJob, Job, NoChildError, Result, StrainedHostError
 from .protocol import (
     Ended,
@@ -193,7 +193,7 @@ class Child:
         elif status is not None:
             self._add_death(FaultKind.EXIT, str(status))
         result = self._transcript.result(self._order.device)
-        if not CAN_CHOOSE_DRIVERS:  # where no linker tells what it loads
+        if not self._loaded:  # Only glibc's linker tells what it loads.
             named = [*self._device_drivers, *(p.library for p in result.listing if p.library)]
             self._loaded.update(file for name in named for file in possible_files(name, {}))
         return result._replace(

@@ -1,27 +1,30 @@
-"""Starting OpenCL in this process, once, on the drivers that are safe."""
+"""Starting OpenCL in this process, once, on the safe drivers, and listing their devices."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from typing import ClassVar
 
+from ...facts.queries import QUERIES
 from ..environment import Environment
+from ..observing.crash_markers import crash_marker
 from ..opencl import process
 from ..opencl.capi import Api, DriverError
+from ..opencl.devices import Platform
+from ..opencl.faults import Progress
+from ..opencl.listing import Lister
 from ..opencl.loader import (
     LOADER_DEFAULT,
-    also_loading,
-    embedded_drivers,
     installed_drivers,
     loader_library,
     variables_set,
 )
 from ..store import Store
 from ..system.icd import loaded_library, was_loaded_before_fork
-from .crash_markers import crash_marker
-from .vetting import Vetting
-from .working import WorkingDrivers
+from .records import Runtime, WorkingDrivers, observe_installation
+from .vetter import Vetter
 
 ALREADY_CALLED = "the program had already called OpenCL"
 
@@ -51,22 +54,22 @@ class Startup(ExitStack):
     def __init__(self, environment: Environment, is_running: bool = False) -> None:
         super().__init__()
         self._environment = environment
-        self._vetting: Vetting | None = None
+        self._vetter: Vetter | None = None
         with ExitStack() as stack:
             stack.enter_context(process.state.start_lock)
             self._is_running = has_called_opencl(environment) or is_running
             self._obstacle = ALREADY_CALLED if self._is_running else environment.why_no_child
             if not self._obstacle:
                 try:
-                    self._vetting = stack.enter_context(Vetting(environment))
+                    self._vetter = stack.enter_context(Vetter(environment))
                 except OSError as error:
                     self._obstacle = str(error)
             self.enter_context(stack.pop_all())
 
     @property
-    def loads_at_once(self) -> bool:
-        """Whether `finish` will load the drivers, and wait for no child before it does."""
-        return not self._is_running and not (self._vetting and self._vetting.surveys.children)
+    def has_children(self) -> bool:
+        """Whether `finish` will wait for a child that is trying the drivers."""
+        return self._vetter is not None and self._vetter.has_children
 
     def finish(self) -> WorkingDrivers:
         """Wait for the vetting, and load the drivers that passed it."""
@@ -76,10 +79,9 @@ class Startup(ExitStack):
             working = self._working_drivers()
             # A device that is busy now may be free for a later bind.
             lasting = tuple(problem for problem in working.problems if not problem.is_busy)
-            Startup._drivers, Startup._are_loaded = (
-                working._replace(problems=lasting),
-                self._is_running,
-            )
+            Startup._drivers = working._replace(problems=lasting)
+            Startup._are_loaded = self._is_running
+            process.state.variables_at_start = self._environment.real
             process.state.has_started = True
         if not Startup._are_loaded:
             _load(working, self._environment.store)
@@ -87,16 +89,42 @@ class Startup(ExitStack):
         return working
 
     def _working_drivers(self) -> WorkingDrivers:
-        if self._vetting:
+        if self._vetter:
             try:
-                return self._vetting.finish()
+                return self._vetter.finish()
             except OSError as error:
                 self._obstacle = str(error)
-        environ, settings = self._environment.real, LOADER_DEFAULT
+        settings = LOADER_DEFAULT
         if not self._is_running:
-            installed = installed_drivers(environ)
-            settings = also_loading(installed, embedded_drivers(installed, environ))
-        return WorkingDrivers(environ, settings, why_not_isolated=self._obstacle)
+            settings = observe_installation(self._environment).loading_all()
+        return WorkingDrivers(settings, why_not_isolated=self._obstacle)
+
+
+def list_here(
+    working: WorkingDrivers,
+    environment: Environment,
+    platform: int | None = None,
+    only: Collection[int] = (),
+) -> Runtime:
+    """List the devices in this process, which has started OpenCL.
+
+    For an application's own context, pass the handles of its platform and of its devices.
+    """
+    process.refuse_if_forked()
+    api, progress = Api(loader_library()), Progress()
+    lister = Lister(api, QUERIES, [driver.library for driver in working.drivers], progress)
+    with process.state.listing_lock, crash_marker(environment.store, working.marker_key):
+        platforms = api.platforms(working.settings.source)
+        if not platform:
+            return Runtime(environment, working, lister.list_all(platforms), True, progress.faults)
+        own = lister.list_one(platform, [*only])
+
+    # The other platforms stay in the list, though empty, since a selector may count them.
+    listing = [own if each == platform else Platform(each, "", "", (), ()) for each in platforms]
+    if platform not in platforms:
+        listing.append(own)
+    visible = [device.key for device in own.devices if device.handle in only]
+    return Runtime(environment, working, listing, True, progress.faults, visible)
 
 
 def _load(working: WorkingDrivers, store: Store) -> None:
@@ -107,6 +135,6 @@ def _load(working: WorkingDrivers, store: Store) -> None:
             platforms = api.platforms(working.settings.source)
         listed = api.platforms() if working.settings.source.asks_the_loader else ()
         process.state.unlisted_platforms = set(platforms).difference(listed)
-        for platform in platforms:  # the other slow call, which the caller's work can overlap
+        for platform in platforms:  # A driver sets its devices up in this call.
             with suppress(DriverError):
                 api.devices(platform)

@@ -8,13 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..environment import Environment
+from ..observing.crash_markers import crash_marker, earlier_crash_or_hang
+from ..observing.observer import CRASHES, VERDICT, Question
+from ..observing.verdicts import keep_verdict, recall_verdict
 from ..opencl.devices import Device
 from ..opencl.loader import changed
-from ..store import Store, replacing
+from ..store import Store, digest, replacing
+from ..system.file_locks import locked
 from ..system.processes import is_stopped
-from . import verdicts
-from .crash_markers import crash_marker, earlier_crash_or_hang
 from .jobs import (
     BUILD_TIMEOUT_FACTOR,
     HEALTH_CHECK,
@@ -24,17 +25,15 @@ from .jobs import (
     ProgramLoad,
     Result,
     StrainedHostError,
+    result_from,
 )
-from .working import WorkingDrivers
+from .records import Runtime, trial_setting
 
 if TYPE_CHECKING:
     from .runner import Child, OnFigure
 
 _SHORT_STAGES = 4  # of a job: loading, listing, a context, and running
 _POLL_SECONDS = 0.01
-_HIDING_VARIABLES = (
-    *("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CLPOLICY_DRIVERS", "OCL_ICD_PLATFORM_SORT"),
-)
 
 
 class Trial(NamedTuple):
@@ -42,17 +41,34 @@ class Trial(NamedTuple):
 
     device: Device
     job: DeviceJob = HEALTH_CHECK
+    fingerprint: str = ""  # It stands for a job whose paths can differ from one start to the next.
+
+    @property
+    def subfolder(self) -> str:
+        """Programs are many, and must not push the verdicts on drivers and devices out."""
+        return "programs" if isinstance(self.job, ProgramLoad) else "verdicts"
+
+    def key(self, setting: str) -> str:
+        """Return the key of the trial's verdict, which is also that of its crash marker."""
+        return digest(self.fingerprint or self.job, self.device.key, setting)
+
+    def verdict_question(self, setting: str) -> Question:
+        return VERDICT, self.subfolder, self.key(setting)
+
+    def crash_question(self, setting: str) -> Question:
+        return CRASHES, self.key(setting)
 
 
 class Trials:
     """Runs trials in children that load the drivers as this process loads them."""
 
-    def __init__(self, working: WorkingDrivers, environment: Environment) -> None:
-        self.working, self.environment = working, environment
-        self._environ_of_keys = _without_hiding(working.environ, environment)
+    def __init__(self, runtime: Runtime) -> None:
+        self._settings = runtime.working.settings
+        self._environment = runtime.environment
+        self._setting = trial_setting(runtime.environment)
 
     def recall(self, trial: Trial) -> Result | None:
-        return verdicts.recall(trial.job, self._key(trial), self.environment)
+        return result_from(recall_verdict(self._environment, trial.subfolder, self._key(trial)))
 
     def run(self, trials: Sequence[Trial], ignore_kept: bool = False) -> list[Result]:
         """Run the trials side by side, but for those with a verdict.
@@ -66,13 +82,13 @@ class Trials:
                 results[key] = known
             else:
                 pending[key] = trial
-        longest = self.environment.timeout * (BUILD_TIMEOUT_FACTOR + _SHORT_STAGES)
+        longest = self._environment.timeout * (BUILD_TIMEOUT_FACTOR + _SHORT_STAGES)
         deadline = time.monotonic() + longest
         while pending:
             with ExitStack() as stack:
                 ours = {}
                 for key, trial in pending.items():
-                    is_ours = stack.enter_context(_try_lock(self.environment.store, key))
+                    is_ours = stack.enter_context(_try_lock(self._environment.store, key))
                     if not (is_ours or ignore_kept or time.monotonic() > deadline):
                         continue
                     if not ignore_kept and (known := self.recall(trial)):  # from the lock's holder
@@ -88,19 +104,19 @@ class Trials:
         """Run a trial with no protection, for where no child can."""
         from .runner import run_here
 
-        result = run_here(trial.job, trial.device)
-        return verdicts.keep(trial.job, self._key(trial), result, self.environment)
+        return self._keep(trial, run_here(trial.job, trial.device))
 
     def start(self, trial: Trial, on_figure: OnFigure | None = None) -> Child:
         """Start a child whose result is not kept. Raises `OSError`."""
         from .runner import Child
 
-        if self.environment.why_no_child:
-            raise NoChildError(self.environment.why_no_child)
-        settings, timeout = self.working.settings, self.environment.timeout
+        if self._environment.why_no_child:
+            raise NoChildError(self._environment.why_no_child)
+        settings, timeout = self._settings, self._environment.timeout
         if trial.device.drivers:  # the other drivers would only take time to load
             settings = settings._replace(libraries=trial.device.drivers)
-        environ = changed(self.working.environ, settings.variables(self.environment.store))
+        variables = settings.variables(self._environment.store)
+        environ = changed(self._environment.of_the_drivers, variables)
         if isinstance(trial.job, KernelTest):
             environ["POCL_KERNEL_CACHE"] = "0"  # a cached kernel would hide a missing linker
         return Child(
@@ -114,12 +130,14 @@ class Trials:
 
     def crash_marker(self, trial: Trial) -> AbstractContextManager[None]:
         """Tell later processes if this one dies in a block that does what the trial does."""
-        return crash_marker(self.environment.store, self._key(trial))
+        return crash_marker(self._environment.store, self._key(trial))
 
     def earlier_crash_or_hang(self, trial: Trial) -> AbstractContextManager[bool]:
         """A build that another process is still at is no sign of a hang: it may just be long."""
         is_build = isinstance(trial.job, ProgramLoad)
-        return earlier_crash_or_hang(self.environment.store, self._key(trial), may_be_long=is_build)
+        return earlier_crash_or_hang(
+            self._environment.store, self._key(trial), may_be_long=is_build
+        )
 
     def _run_now(self, trials: Mapping[str, Trial], stack: ExitStack) -> dict[str, Result]:
         try:
@@ -127,49 +145,34 @@ class Trials:
             for key, trial in trials.items():
                 children[key] = self.start(trial)
                 stack.callback(children[key].close)
-            return {
-                key: verdicts.keep(trials[key].job, key, child.result(), self.environment)
-                for key, child in children.items()
-            }
+            return {key: self._keep(trials[key], child.result()) for key, child in children.items()}
         except OSError as error:
             return dict.fromkeys(trials, Result(why_untried=str(error)))
         except StrainedHostError as error:
             return dict.fromkeys(trials, Result(why_untried=error.lack, shortage=error.lack))
 
+    def _keep(self, trial: Trial, result: Result) -> Result:
+        # Nobody can say how long a user's source may take to build, so a timeout proves nothing.
+        is_source = isinstance(trial.job, ProgramLoad) and isinstance(trial.job.code, str)
+        is_final = not (is_source and result.hung_after)
+        return keep_verdict(self._environment, trial.subfolder, self._key(trial), result, is_final)
+
     def _key(self, trial: Trial) -> str:
-        """Return the key of the trial's verdict, which is also that of its crash marker."""
-        job = trial.job
-        if isinstance(job, KernelTest) and job.fingerprint:
-            job = job._replace(source="", options="")
-        return verdicts.verdict_key(job, self._environ_of_keys, trial.device.key)
-
-
-def _without_hiding(environ: Mapping[str, str], environment: Environment) -> dict[str, str]:
-    """Leave out what only hides devices, so that a verdict on one holds inside `run` and outside.
-
-    Hiding the first of two identical devices renames the second, so there the variable stays.
-    """
-    variables = {name: value for name, value in environ.items() if name not in _HIDING_VARIABLES}
-    if environment.outer and not any(device.twin for device in environment.outer.devices):
-        variables.pop("CLPOLICY_VISIBLE", None)
-    return variables
+        return trial.key(self._setting)
 
 
 @contextmanager
 def _try_lock(store: Store, key: str) -> Iterator[bool]:
     """Give False if another process is at work on this trial. Where locks fail, all go ahead."""
-    from filelock import FileLock, Timeout  # slow to import
-
     is_ours = True
     with ExitStack() as stack:
-        with suppress(OSError, NotImplementedError):
+        with suppress(OSError, ValueError):
             lock = store.subfolder("locks") / key
-            try:
-                stack.enter_context(FileLock(lock, timeout=0, mode=0o600))
-                with replacing(lock.with_suffix(".pid")) as draft:
+            owner = lock.with_suffix(".pid")
+            is_ours = stack.enter_context(locked(lock))
+            if is_ours:
+                with replacing(owner) as draft:
                     draft.write_text(str(os.getpid()), "ascii")
-            except Timeout:
-                is_ours = False
-                with suppress(ValueError):  # nobody waits for a job that is suspended
-                    is_ours = is_stopped(int(lock.with_suffix(".pid").read_bytes()))
+            else:  # Nobody waits for a job that is suspended.
+                is_ours = is_stopped(int(owner.read_bytes()))
         yield is_ours

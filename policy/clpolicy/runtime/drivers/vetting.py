@@ -1,107 +1,150 @@
-"""Finding out which of the installed drivers are safe to load together.
+"""Deciding which of the installed drivers are safe to load together. This module is pure.
 
-One child lets the loader load whatever it finds, which on a healthy machine is the whole cost.
-Only if that goes wrong, or falls silent, does each driver get a child of its own.
+A *survey* is a child process that loads some drivers, lists their devices, and makes a context on
+each. One survey lets the loader load whatever it finds, and on a healthy machine that is the whole
+cost. Only if it goes wrong, or falls silent, does each driver get a survey of its own.
+
+`vet` reads like a procedure that runs surveys, but it only looks their results up: in what this
+process has found, or else in a verdict. Where it finds neither, it returns a step. `vetter.py`
+takes that step, and calls `vet` again from the top.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from ..environment import Environment
-from ..opencl.devices import Platform, devices_in
+from ...frozen import EMPTY
+from ..observing.observer import ANY_LEASE, CARDS, CRASHES, LIBRARY, RECORD, VERDICT, Answers
+from ..opencl.devices import devices_in
 from ..opencl.faults import Fault
-from ..opencl.loader import (
-    LOADER_DEFAULT,
-    NAMING_VARIABLES,
-    Driver,
-    LoaderSettings,
-    also_loading,
-    loader_library,
-    loading_only,
-)
-from ..system.gpus import gpu_places
-from ..system.icd import CAN_CHOOSE_DRIVERS
-from .jobs import Result
+from ..opencl.loader import LOADER_DEFAULT, Driver, LoaderSettings, loading_only
+from ..store import digest
+from .jobs import Result, as_kept, result_from
 from .problems import Layers, Problem
-from .surveys import Surveys
-from .working import WorkingDrivers
+from .records import Installation, WorkingDrivers
+from .surveys import PlannedSurvey, survey_job
 
 if TYPE_CHECKING:
     from ...facts.table import Facts
 
-_SUSPICIOUS_SILENCE = 1.0
+
+class Surveyed(NamedTuple):
+    """What this process has found out with surveys of its own, and what it wants of them."""
+
+    results: Mapping[LoaderSettings, Result] = EMPTY
+    is_first_silent: bool = False  # The first survey has said nothing for suspiciously long.
+    is_for_the_doctor: bool = False  # Then no verdict counts, and each driver is tried alone too.
 
 
-class Vetting(ExitStack):
-    """Tries the drivers. It starts its first child at once, so that the caller can work meanwhile.
+class FirstSurvey(NamedTuple):
+    """Start the survey of all drivers, and wait until it ends or falls silent."""
 
-    With `ignore_kept`, no verdict of an earlier process counts.
+    survey: PlannedSurvey
 
-    Raises `OSError` where drivers cannot be tried. Leaving the `with` block ends the children.
-    """
 
-    def __init__(self, environment: Environment, ignore_kept: bool = False) -> None:
-        super().__init__()
-        self._environment, self._environ = environment, environment.real
-        self.surveys = self.enter_context(Surveys(environment, ignore_kept))
-        self._drivers = self.surveys.expected  # and, once it is seen, what else the loader loads
-        if not self._has_a_fatal_driver():
-            self.surveys.begin(LOADER_DEFAULT)
+class RunSurveys(NamedTuple):
+    """Run these surveys side by side, to their end."""
 
-    def finish(self) -> WorkingDrivers:
+    surveys: Sequence[PlannedSurvey]
+
+
+class Vetted(NamedTuple):
+    """The decision, with what is left to do about it."""
+
+    working: WorkingDrivers
+    alone: Mapping[Driver, LoaderSettings]  # how to load each driver by itself
+    crash_markers: list[str]  # These have been heeded, and can go.
+    unregistered: list[str] | None  # what to keep for later starts; see `_unregistered_drivers`
+
+
+def vet(
+    installation: Installation, surveyed: Surveyed, answers: Answers
+) -> Vetted | FirstSurvey | RunSurveys:
+    """Return the drivers to load, or the step that must come first. Raises `NotObservedError`."""
+    try:
+        return _Vetting(installation, surveyed, answers).run()
+    except _StepNeededError as needed:
+        return needed.step
+
+
+class _StepNeededError(Exception):
+    def __init__(self, step: FirstSurvey | RunSurveys) -> None:
+        self.step = step
+
+
+class _Vetting:
+    """One pass through the procedure."""
+
+    def __init__(self, installation: Installation, surveyed: Surveyed, answers: Answers) -> None:
+        self._installation = installation
+        self._surveyed = surveyed
+        self._answers = answers
+        # This grows by what else the loader is seen to load, and by what is added.
+        self._drivers = installation.expected
+        self._marker_key = self._planned(LOADER_DEFAULT).key
+        # A process has died or hung among these drivers, so their good verdicts are wrong.
+        self._crash_markers: list[str] = answers[CRASHES, self._marker_key]
+
+    def run(self) -> Vetted:
         working, survey = self._registered_drivers()
         working = working._replace(printed=survey.printed)
-        for library in self._unregistered_drivers(working, survey):
+        libraries, is_to_be_kept = self._unregistered_drivers(working, survey)
+        for library in libraries:
             working = self._adding(Driver(library, library), working)
-        return working
+        if self._surveyed.is_for_the_doctor:
+            self._each_alone()
+        alone = {driver: self._unlayered([driver]) for driver in self._drivers}
+        return Vetted(working, alone, self._crash_markers, libraries if is_to_be_kept else None)
+
+    # Which drivers to leave out.
 
     def _registered_drivers(self) -> tuple[WorkingDrivers, Result]:
         """Return the drivers that work, and how a survey of them went."""
-        child = self.surveys.children.get(LOADER_DEFAULT)
-        if child and not child.wait(min(_SUSPICIOUS_SILENCE, self._environment.timeout / 4)):
-            self._try_each_alone()
+        if self._surveyed.is_first_silent:  # One driver may hang, and the others need not wait.
+            self._each_alone()
         if self._has_a_fatal_driver():
             return self._without_the_faulty()
-        together = self.surveys.result(LOADER_DEFAULT)
+        if not self._surveyed.is_first_silent and not self._known(LOADER_DEFAULT):
+            raise _StepNeededError(FirstSurvey(self._planned(LOADER_DEFAULT)))
+
+        together = self._result(LOADER_DEFAULT)
         self._drivers += tuple(Driver(name, name) for name in _unexpected_libraries(together))
         if together.faults:
             return self._without_the_faulty()
         return self._with_all_drivers(), together
 
-    def listings_alone(self) -> dict[Driver, Sequence[Platform]]:
-        """Return the platforms of each driver, when it is the only one that is loaded."""
-        return {d: self.surveys.listing(self._unlayered([d])) for d in self._try_each_alone()}
-
-    # Which drivers to leave out.
-
     def _without_the_faulty(self) -> tuple[WorkingDrivers, Result]:
-        alone = self._try_each_alone()
+        alone = self._each_alone()
         problems = {d: _problem_of(d, result) for d, result in alone.items() if result.faults}
-        if not CAN_CHOOSE_DRIVERS and not self._has_a_fatal_driver():
-            together = self.surveys.result(LOADER_DEFAULT)
-            problems |= _problems_of_the_loader(together, alone.values())
+        if not self._installation.is_steerable and not self._has_a_fatal_driver():
+            together = self._result(LOADER_DEFAULT)
+            loader = Driver(self._installation.loader, self._installation.loader)
+            problems |= _problems_of_the_loader(loader, together, alone.values())
             if _is_safe(together) or not any(fault.is_fatal for fault in together.faults):
                 # Programs count the loader's platforms, so it is bypassed only where it must be.
                 return self._with_all_drivers()._replace(problems=(*problems.values(),)), together
         if not self._obeys_its_variables():
-            found = WorkingDrivers(self._environ, problems=tuple(problems.values()))
-            return found.unguarded("the loader ignores OCL_ICD_VENDORS"), Result()
+            in_use = tuple(problem._replace(is_used=True) for problem in problems.values())
+            why = "the loader ignores OCL_ICD_VENDORS"
+            return WorkingDrivers(problems=in_use, why_not_isolated=why), Result()
+
         safe = tuple(driver for driver in self._drivers if _is_safe(alone[driver]))
         layered, bare = loading_only(safe), self._unlayered(safe)
         if self._new_deaths(layered, alone.values()) and self._new_deaths(bare, alone.values()):
             safe, clashes = self._without_clashes(safe, alone)
             problems |= clashes
-        working = self._working(safe)._replace(problems=tuple(problems.values()))
-        if deaths := self._new_deaths(working.settings, alone.values()):  # the layers are at fault
-            layers = Problem(Layers(", ".join(self.surveys.layers)), deaths, "unset or remove it")
-            working = working._replace(
-                settings=self._unlayered(safe), problems=(*working.problems, layers)
-            )
+
+        settings, found = loading_only(safe), list(problems.values())
+        if deaths := self._new_deaths(
+            settings, alone.values()
+        ):  # Only the layers are left to blame.
+            layers = Layers(", ".join(self._installation.layers))
+            found.append(Problem(layers, deaths, "unset or remove it"))
+            settings = self._unlayered(safe)
+        working = WorkingDrivers(settings, safe, tuple(found), self._marker_key)
         printed = "".join(result.printed for result in alone.values())
-        return working, self.surveys.result(working.settings)._replace(printed=printed)
+        return working, self._result(settings)._replace(printed=printed)
 
     def _without_clashes(
         self, drivers: Sequence[Driver], alone: Mapping[Driver, Result]
@@ -120,77 +163,71 @@ class Vetting(ExitStack):
     def _new_deaths(self, settings: LoaderSettings, alone: Iterable[Result]) -> tuple[Fault, ...]:
         """Return the fatal faults of these drivers together, less those that a device has alone."""
         known = {fault.device for result in alone for fault in result.faults} - {None}
-        faults = self.surveys.result(settings).faults
+        faults = self._result(settings).faults
         return tuple(fault for fault in faults if fault.is_fatal and fault.device not in known)
 
     def _has_a_fatal_driver(self) -> bool:
-        """Whether a driver is known to kill any process that lists devices."""
+        """Return True if a driver is already known to kill any process that lists devices."""
         for driver in self._drivers:
-            known = self.surveys.known(self._unlayered([driver]))
+            known = self._known(self._unlayered([driver]))
             if known and any(fault.is_fatal and not fault.device for fault in known.faults):
                 return True
         return False
 
-    def _try_each_alone(self) -> dict[Driver, Result]:
-        for driver in self._drivers:
-            self.surveys.begin(self._unlayered([driver]))
-        return {driver: self.surveys.result(self._unlayered([driver])) for driver in self._drivers}
-
     def _obeys_its_variables(self) -> bool:
-        """Whether the loader, told to load no driver, really loads none."""
-        result = self.surveys.result(self._unlayered([]))
+        """Return True if the loader, told to load no driver, really loads none."""
+        result = self._result(self._unlayered([]))
         return not (result.faults or devices_in(result.listing) or _unexpected_libraries(result))
 
-    def _working(self, drivers: tuple[Driver, ...]) -> WorkingDrivers:
-        key = self.surveys.marker_key
-        return WorkingDrivers(self._environ, loading_only(drivers), drivers, marker_key=key)
-
     def _with_all_drivers(self) -> WorkingDrivers:
-        embedded = self.surveys.embedded
-        settings = also_loading([d for d in self._drivers if d not in embedded], embedded)
-        return self._working(self._drivers)._replace(settings=settings)
+        unexpected = self._drivers[len(self._installation.expected) :]
+        settings = self._installation.loading_all(unexpected)
+        return WorkingDrivers(settings, self._drivers, marker_key=self._marker_key)
 
     def _unlayered(self, drivers: Sequence[Driver]) -> LoaderSettings:
         """Load these drivers with no layer, so that a layer's crash is not blamed on them."""
-        return loading_only(drivers)._replace(with_layers=not self.surveys.layers)
+        return loading_only(drivers)._replace(with_layers=not self._installation.layers)
 
     # Which drivers to add.
 
-    def _unregistered_drivers(self, working: WorkingDrivers, survey: Result) -> list[str]:
-        """Return the libraries that might bring a missing GPU back.
+    def _unregistered_drivers(
+        self, working: WorkingDrivers, survey: Result
+    ) -> tuple[list[str], bool]:
+        """Return the libraries that might bring a missing GPU back, and whether to keep that list.
 
-        Beside a discrete GPU the answer is kept, so that a warm start need not look at the system.
+        It is kept if OpenCL already lists a discrete GPU, so that warm starts skip the PCI bus.
         """
-        is_told = any(map(self._environ.get, NAMING_VARIABLES))
-        if working.why_not_isolated or is_told or not CAN_CHOOSE_DRIVERS:
-            return []
-        store = self._environment.store
-        kept = (
-            None
-            if self.surveys.has_run_one
-            else store.recall("unregistered", self.surveys.marker_key)
-        )
-        if kept is not None:
-            return list(kept)
-        has_a_gpu = any("GPU" in device.answers["TYPE"] for device in devices_in(survey.listing))
-        devices, libraries = _facts_of(survey.listing, self._environ) if has_a_gpu else (), []
-        if gpu_places():
-            from .missing import unregistered_drivers
+        is_ours_to_add = self._installation.is_steerable and not working.why_not_isolated
+        if not is_ours_to_add or self._installation.is_named_by_the_user:
+            return [], False
+        if not self._surveyed.results:
+            kept = self._answers[RECORD, "unregistered", self._marker_key]
+            if kept is not None:
+                return kept, True
 
-            libraries = unregistered_drivers(working, self._environment, devices)
-        if any(device.is_discrete_gpu for device in devices):
-            store.remember("unregistered", self.surveys.marker_key, libraries)
-        else:
-            store.forget("unregistered", self.surveys.marker_key)
-        return libraries
+        devices = self._facts_if_any_gpu(survey)
+        libraries = []
+        if self._answers[CARDS,]:
+            from .missing import unregistered_drivers  # The diagnosis is large, and seldom needed.
+
+            libraries = unregistered_drivers(working, devices, self._answers)
+        return libraries, any(device.is_discrete_gpu for device in devices)
+
+    def _facts_if_any_gpu(self, survey: Result) -> list[Facts]:
+        if not any("GPU" in device.answers["TYPE"] for device in devices_in(survey.listing)):
+            return []
+        from .facts import identified  # The tables of hardware must not delay the first survey.
+
+        return [facts for facts, _ in identified(survey.listing, self._installation.host)]
 
     def _adding(self, driver: Driver, working: WorkingDrivers) -> WorkingDrivers:
         """Try a driver alone and with the others. It goes last, so that no number changes."""
-        alone = self.surveys.result(self._unlayered([driver]))
+        alone = self._result(self._unlayered([driver]))
         working = working._replace(printed=working.printed + alone.printed)
         if not _is_safe(alone):
             return working._replace(not_added=(*working.not_added, _problem_of(driver, alone)))
-        before = self.surveys.result(working.settings)
+
+        before = self._result(working.settings)
         order = [(*platform.drivers, platform.library)[0] for platform in before.listing]
         order += [other.library for other in working.drivers if other.library not in order]
         libraries = (*filter(None, order), driver.library)
@@ -198,19 +235,55 @@ class Vetting(ExitStack):
         if deaths := self._new_deaths(settings, [before, alone]):
             clash = Problem(driver, deaths, drivers=working.drivers)
             return working._replace(not_added=(*working.not_added, clash))
+
         self._drivers += (driver,)
+        problems = [_problem_of(driver, alone)] if alone.faults else []
         return working._replace(
             settings=settings,
             drivers=(*working.drivers, driver),
-            problems=(*working.problems, *([_problem_of(driver, alone)] if alone.faults else [])),
+            problems=(*working.problems, *problems),
             added=(*working.added, driver),
         )
 
+    # Looking the results of surveys up.
 
-def _facts_of(listing: Sequence[Platform], environ: Mapping[str, str]) -> Sequence[Facts]:
-    from .facts import identified  # which a warm start imports only once the drivers are loading
+    def _each_alone(self) -> dict[Driver, Result]:
+        results = self._results([self._unlayered([driver]) for driver in self._drivers])
+        return dict(zip(self._drivers, results, strict=True))
 
-    return [facts for facts, _ in identified(listing, environ)]
+    def _result(self, settings: LoaderSettings) -> Result:
+        return self._results([settings])[0]
+
+    def _results(self, wanted: Sequence[LoaderSettings]) -> list[Result]:
+        """Return the result of each survey, or stop the pass until all of them have been run."""
+        known = {settings: self._known(settings) for settings in wanted}
+        if unknown := [settings for settings, result in known.items() if not result]:
+            raise _StepNeededError(RunSurveys(list(map(self._planned, unknown))))
+        return [known[settings] or Result() for settings in wanted]
+
+    def _known(self, settings: LoaderSettings) -> Result | None:
+        """Return a survey's result, or None if it has not been run and has no verdict."""
+        if settings in self._surveyed.results:
+            return self._surveyed.results[settings]
+        if self._crash_markers or self._surveyed.is_for_the_doctor:
+            return None
+        survey = self._planned(settings)
+        if whole := self._answers[VERDICT, "verdicts", survey.key]:
+            return result_from(whole)
+        # A survey that spared some devices serves only while a new one would have to do so too.
+        partial = self._answers[VERDICT, "verdicts", survey.key_if_partial]
+        if partial and (not self._installation.may_make_contexts or self._answers[ANY_LEASE,]):
+            return result_from(partial)
+        return None
+
+    def _planned(self, settings: LoaderSettings) -> PlannedSurvey:
+        installation = self._installation
+        job = survey_job(installation, settings)
+        questions = [(LIBRARY, name) for name in job.drivers]
+        self._answers.require(questions)
+        stamps = [self._answers[question] for question in questions]
+        key = digest(job, settings, stamps, installation.layer_stamps, installation.setting)
+        return PlannedSurvey(settings, key, digest(key, "partial"))
 
 
 def _unexpected_libraries(survey: Result) -> list[str]:
@@ -232,15 +305,16 @@ def _is_safe(alone: Result) -> bool:
 
 def _problem_of(driver: Driver, alone: Result) -> Problem:
     failed = {fault.device for fault in alone.faults}
-    devices = tuple(device for device in devices_in(alone.listing) if device.key in failed)
+    devices = tuple(as_kept(device) for device in devices_in(alone.listing) if device.key in failed)
     return Problem(
         driver, alone.faults, devices=devices, shortage=alone.shortage, is_used=_is_safe(alone)
     )
 
 
-def _problems_of_the_loader(together: Result, alone: Iterable[Result]) -> dict[Driver, Problem]:
+def _problems_of_the_loader(
+    loader: Driver, together: Result, alone: Iterable[Result]
+) -> dict[Driver, Problem]:
     """Blame it for what no known driver shows alone. On macOS it is the driver itself."""
     known = {(fault.kind, fault.device) for result in alone for fault in result.faults}
     others = tuple(fault for fault in together.faults if (fault.kind, fault.device) not in known)
-    loader = Driver(loader_library(), loader_library())
     return {loader: _problem_of(loader, together._replace(faults=others))} if others else {}

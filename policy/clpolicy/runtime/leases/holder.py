@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ...errors import PolicyError
-from ...evaluation.leasing import Occupancy, Reservation
+from ...evaluation.occupancy import Occupancy, Reservation
 from ...text import series
 from ..environment import Environment
 from ..opencl.devices import Device
@@ -45,18 +45,19 @@ class SharedDevices(NamedTuple):
 
 
 def shared_devices(
-    devices: Mapping[str, Device], environment: Environment, only_to_look: bool = False
+    keys: Mapping[str, Sequence[str]], environment: Environment, only_to_look: bool = False
 ) -> SharedDevices:
-    """Open the lease table. Raises `PolicyError`."""
-    keys = {id: device.lease_keys for id, device in devices.items()}
+    """Open the lease table for the devices with these keys. Raises `PolicyError`."""
     launchers = environment.outer.lease_holders if environment.outer else ()
     return SharedDevices(table_at(environment.lease_folder, only_to_look), keys, launchers)
 
 
-def leased_by_others(devices: Mapping[str, Device], environment: Environment) -> Mapping[str, str]:
+def leased_by_others(
+    keys: Mapping[str, Sequence[str]], environment: Environment
+) -> Mapping[str, str]:
     """Say who holds each of these devices that another process does. It changes nothing."""
     with suppress(PolicyError):  # then nobody can hold one
-        return shared_devices(devices, environment, only_to_look=True).occupancy(ticket=0).leased
+        return shared_devices(keys, environment, only_to_look=True).occupancy(ticket=0).leased
     return {}
 
 
@@ -175,7 +176,7 @@ def leased_for_a_while(device: Device, environment: Environment) -> Iterator[Non
     """Hold a device until the block ends. Raises `PolicyError` if another process has it."""
     holder, devices = LeaseHolder(), None
     with suppress(PolicyError):  # then nobody can hold one
-        devices = shared_devices({device.id: device}, environment)
+        devices = shared_devices({device.id: device.lease_keys}, environment)
     try:
         if devices:
             whose = devices.occupancy().leased.get(device.id)

@@ -5,12 +5,15 @@ An offset has 63 bits, of which the first 3 say what kind of entry it is. This m
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
 from ..store import digest
 
+PART = "a part of "  # It starts the key of a device that shares its PCI address with others.
 NUMBERS = 2**38
 _KIND, _KEYS = 2**60, 2**22
 _SLOT, _HALF = 2**22, 2**20  # a note's value has two halves: its lock's start, and its length
@@ -80,6 +83,18 @@ def claims_on(table: str, purpose: Purpose, key: str) -> range:
     """Return the offsets of a key's claims. `table` keeps the sets of leases of one host apart."""
     start = purpose.value * _KIND + int(digest(table, key), 16) % _KEYS * NUMBERS
     return range(start, start + NUMBERS)
+
+
+def rival_keys(keys: Iterable[str]) -> list[str]:
+    """Return the keys of the leases that exclude one under these.
+
+    Parts at one address, such as MIG instances, exclude a lease on the whole and not each other.
+    """
+    rivals = []
+    for key in keys:
+        is_address = re.fullmatch(r"[0-9a-f]+:..:..\..", key)
+        rivals += [key, PART + key] if is_address else [key.removeprefix(PART)]
+    return rivals
 
 
 def notes_on(topic: Topic, subject: int) -> range:

@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import PolicyError
-from ...machines.hardware import rival_keys
 from ...text import printable
 from ..system import locks
 from ..system.host import seconds_since_the_start
@@ -36,6 +35,7 @@ from .layout import (
     holder_of,
     notes_on,
     offsets_of,
+    rival_keys,
     value_of,
 )
 

@@ -63,6 +63,10 @@ def devices_in(listing: Iterable[Platform]) -> list[Device]:
     return [device for platform in distinct.values() for device in platform.devices]
 
 
+def lease_keys_of(devices: Mapping[str, Device]) -> dict[str, tuple[str, ...]]:
+    return {name: device.lease_keys for name, device in devices.items()}
+
+
 def fingerprint_of(answers: Mapping[str, str]) -> int:
     """Return the FNV-1a hash of a device's names and UUID, as `run/hiding.c` computes it."""
     texts = "".join(answers.get(query, "") for query in _FINGERPRINTED)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from ...errors import PolicyError
 from ..store import Store, digest, in_a_lasting_folder
-from ..system.icd import CAN_CHOOSE_DRIVERS, INTELS_CPU_DRIVER, loader_beside, registered_drivers
+from ..system.icd import INTELS_CPU_DRIVER, loader_beside, registered_drivers
 from .capi import THE_LOADER, Api, PlatformSource
 
 Variables = Mapping[str, str | None]
@@ -54,7 +54,7 @@ class LoaderSettings(NamedTuple):
     @property
     def source(self) -> PlatformSource:
         """What is left to do once the variables are set."""
-        if CAN_CHOOSE_DRIVERS:
+        if conventions().is_steerable:
             return THE_LOADER
         if self.libraries is None:
             return PlatformSource(direct=self.added)
@@ -63,7 +63,7 @@ class LoaderSettings(NamedTuple):
     def variables(self, store: Store, for_a_job: bool = False) -> dict[str, str | None]:
         """Return the changes that set a loader so. Raises `PolicyError` if none can."""
         changes: dict[str, str | None] = {"PYOPENCL_HOME": str(pyopencl_folder())}
-        if self.libraries is not None and CAN_CHOOSE_DRIVERS:
+        if self.libraries is not None and conventions().is_steerable:
             changes = _naming_only(self.libraries, store, for_a_job)
         if not self.with_layers:
             changes |= {"OPENCL_LAYERS": None, "OPENCL_LAYER_PATH": _FOLDER_OF_NO_DRIVER}
@@ -89,13 +89,6 @@ def from_any_folder(library: str) -> str:
 
 def loading_only(drivers: Sequence[Driver]) -> LoaderSettings:
     return LoaderSettings(tuple(driver.library for driver in drivers))
-
-
-def also_loading(installed: Sequence[Driver], embedded: Sequence[Driver]) -> LoaderSettings:
-    """Return the settings that only add the drivers which the loader would not find."""
-    if embedded and CAN_CHOOSE_DRIVERS:
-        return loading_only([*installed, *embedded])
-    return LoaderSettings(added=tuple(driver.library for driver in embedded))
 
 
 def installed_layers(environ: Mapping[str, str]) -> list[str]:
@@ -161,7 +154,7 @@ def installed_drivers(environ: Mapping[str, str]) -> list[Driver]:
     """Return the drivers in the order in which the loader takes them, repeats included."""
     if (registered := registered_drivers(environ)) is not None:
         return [Driver(*pair) for pair in registered]
-    variables, built_in, reads_subfolders = conventions()
+    variables, built_in, reads_subfolders, _ = conventions()
     known = {name: environ.get(name, "") for name in variables}
     drivers = [Driver(name, name) for name in known.get("OCL_ICD_FILENAMES", "").split(":") if name]
     default = Path(known.get("OPENCL_VENDOR_PATH") or built_in)
@@ -188,7 +181,7 @@ def embedded_drivers(installed: list[Driver], environ: Mapping[str, str]) -> lis
     `clpolicy run` it is among the installed ones, if it was chosen.
     """
     is_narrowed = _names_one_driver(environ.get("OCL_ICD_VENDORS", "")) or environ.get(RUN_VARIABLE)
-    if is_narrowed and CAN_CHOOSE_DRIVERS:
+    if is_narrowed and conventions().is_steerable:
         return []
     user = site.USER_BASE if site.ENABLE_USER_SITE else None
     for prefix in filter(None, (sys.prefix, f"{sys.prefix}/local", user, sys.base_prefix)):
@@ -205,6 +198,9 @@ class Conventions(NamedTuple):
     variables: list[str]  # that it reads
     folder: str  # that is built into it
     is_condas: bool  # which follows the link that `ocl-icd-system` puts in its folder
+    # A loader that reads .icd files can be steered to a folder of our own. One that takes its
+    # drivers from the system cannot be told to leave any out, and is bypassed once one is broken.
+    is_steerable: bool = True
 
 
 def icd_files(environ: Mapping[str, str]) -> dict[str, str | None]:
@@ -230,8 +226,8 @@ def icd_files(environ: Mapping[str, str]) -> dict[str, str | None]:
 @cache
 def conventions() -> Conventions:
     variables = *NAMING_VARIABLES, "PYOPENCL_HOME"
-    if not CAN_CHOOSE_DRIVERS:
-        return Conventions([], _SYSTEM_FOLDER, False)
+    if registered_drivers({}) is not None:
+        return Conventions([], _SYSTEM_FOLDER, is_condas=False, is_steerable=False)
     try:
         content = Path(Api(loader_library()).library_of_loader() or "").read_bytes()
     except OSError:

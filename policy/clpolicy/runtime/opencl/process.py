@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -41,6 +41,7 @@ class _State:
 
     def __init__(self) -> None:
         self.has_started = self.is_forked_too_late = False
+        self.variables_at_start: Mapping[str, str] | None = None
         self.unlisted_platforms: set[int] = set()  # which the loader was not asked for
         self._make_locks()
         # Contexts are never freed, so that a notebook cell that is run again keeps its arrays.

@@ -16,6 +16,7 @@ from ...facts.table import Facts
 from ...language.forms import Form, form_of_variant
 from ...language.model import SETTING_IN_OPTIONS, Variant
 from ..drivers.jobs import ProgramLoad, Result
+from ..drivers.records import Runtime
 from ..drivers.trials import Trial, Trials
 from ..opencl.capi import Api, DriverError
 from ..opencl.devices import Device
@@ -33,7 +34,7 @@ class Target(NamedTuple):
     shared: SharedContext
     listed: Device
     facts: Facts
-    trials: Trials
+    runtime: Runtime
 
     @property
     def device(self) -> cl.Device:
@@ -98,10 +99,10 @@ def _screened(job: ProgramLoad, target: Target) -> Iterator[None]:
     A damaged binary crashes or hangs real drivers, so every binary is tried. Source is tried only
     once a process has died or hung in building it.
     """
-    trials, is_source = target.trials, isinstance(job.code, str)
-    if trials.environment.why_no_child:
+    if target.runtime.environment.why_no_child:
         yield
         return
+    trials, is_source = Trials(target.runtime), isinstance(job.code, str)
     trial = Trial(target.listed, job)
     with trials.earlier_crash_or_hang(trial) as is_suspect:
         if is_suspect or not is_source:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ...errors import BuildError
 from ...facts.table import Facts
-from ...language.includes import included_folders
+from ...language.includes import included_folders, option_words
 from ...language.model import FACT_IN_OPTIONS, SETTING_IN_OPTIONS
 from ...text import printable, quote
 from ..system.host import as_one_word
@@ -47,16 +47,15 @@ def build_options(
 
     words: list[str] = []
     lines = []
-    for typed in template:
+    for typed, (flag, folder) in zip(template, option_words(template), strict=True):
         word = _PLACEHOLDER.sub(filled, typed)
         previous = words[-1] if words else ""
         if word.startswith("-") and not typed.startswith("-"):
             raise BuildError(f"the value in {quote(typed)} would be read as an option")
         if not _UNSAFE.search(word):
             words.append(word)
-        elif previous == "-I" or word.startswith("-I"):
-            words += [] if previous == "-I" else ["-I"]
-            words.append(word if previous == "-I" else word[2:])
+        elif folder is not None:  # It gets a word of its own, which `_safe` can replace.
+            words += [flag, word.removeprefix(flag)] if flag else [word]
         elif "-D" in (previous, word[:2]):
             name, _, value = (word if words and previous == "-D" else word[2:]).partition("=")
             lines.append(_definition(name, value))
@@ -84,22 +83,11 @@ def include_options(folders: Iterable[Path]) -> tuple[str, ...]:
     return tuple(words)
 
 
-def with_folders_under(root: Path, words: Sequence[str]) -> tuple[str, ...]:
-    """Return the options with each folder after `-I` moved below the root."""
-    moved = []
-    for previous, word in zip(["", *words], words, strict=False):
-        flag = "-I" if word.startswith("-I") else ""
-        folder = Path(word.removeprefix(flag))
-        is_folder = (flag or previous == "-I") and folder.is_absolute()
-        moved.append(flag + below(root, folder).as_posix() if is_folder else word)
-    return tuple(moved)
-
-
-def below(root: Path, path: Path) -> Path:
-    return root / path.relative_to(path.anchor)
-
-
 def without_folders(words: Sequence[str]) -> str:
+    """Return a text that stands for the options wherever their folders lie.
+
+    Stored tunings are found by this very text, so it must stay as it is, odd spaces included.
+    """
     return _FOLDER_OPTION.sub("", " ".join(words))
 
 

@@ -24,11 +24,12 @@ from pathlib import Path
 
 from ...errors import BuildError
 from ...facts.table import Facts
+from ...language.includes import whole_path
 from ...language.model import Variant
 from ...text import quote
 from ..store import digest, replacing
-from .snapshots import as_it_was_read, copied_elsewhere
-from .sources import ProgramSource, content_of, source_of, whole_path
+from .copies import as_it_was_read, copied_elsewhere
+from .sources import ProgramSource, content_of, source_of
 
 _Shadowed = Mapping[str, Path]
 """Each shadowed name, with the policy's header that it should lead to."""

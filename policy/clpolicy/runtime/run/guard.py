@@ -4,22 +4,21 @@ from __future__ import annotations
 
 from ...errors import warn
 from ...text import printable, series
+from ..drivers.records import WorkingDrivers
 from ..drivers.startup import ALREADY_CALLED, Startup, has_called_opencl
-from ..drivers.vetting import Vetting
-from ..drivers.working import WorkingDrivers
+from ..drivers.vetter import Vetter
 from ..environment import Environment, why_no_child_here
 from ..opencl import process
-from ..opencl.loader import installed_drivers, set_variables, wheel_drivers
-from ..system.icd import CAN_CHOOSE_DRIVERS
+from ..opencl.loader import conventions, installed_drivers, set_variables, wheel_drivers
 
 
 def guard(environment: Environment) -> None:
-    if why := why_no_child_here() or (not CAN_CHOOSE_DRIVERS and "this is not Linux"):
+    if why := why_no_child_here() or (not conventions().is_steerable and "this is not Linux"):
         warn(f"drivers are not guarded: {why}")
     elif not environment.why_no_child:
         try:
-            with process.state.start_lock, Vetting(environment) as vetting:
-                working = vetting.finish()
+            with process.state.start_lock, Vetter(environment) as vetter:
+                working = vetter.finish()
                 _warn_of(working)
                 _keep_the_broken_out(working, environment)
         except OSError as error:

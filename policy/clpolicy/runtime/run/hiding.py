@@ -10,10 +10,10 @@ from pathlib import Path
 
 from ...errors import PolicyError
 from ..environment import Environment
-from ..opencl.loader import HIDING_LIBRARY
+from ..opencl.loader import HIDING_LIBRARY, conventions
 from ..store import Store, digest, in_a_lasting_folder, replacing
 from ..system import host
-from ..system.icd import CAN_CHOOSE_DRIVERS, load_library
+from ..system.icd import load_library
 
 # Drivers' tables point into the library, so it must stay when a loader is closed.
 OPTIONS = ("-std=c11", "-O2", "-shared", "-fPIC", "-pthread", "-Wl,-z,nodelete,-Bsymbolic")
@@ -26,7 +26,7 @@ class CannotHideError(PolicyError):
 
 def hiding_library(environment: Environment) -> Path:
     """Return the library, whole and loadable, in a folder that outlasts the cache."""
-    if not CAN_CHOOSE_DRIVERS:
+    if not conventions().is_steerable:
         raise CannotHideError(f"{_SUBJECT} needs Linux")
     source = (files("clpolicy") / "runtime" / "run" / "hiding.c").read_bytes()
     key = digest(source, host.machine_and_libc())[:16]

@@ -23,7 +23,8 @@ from ...language.selectors import parse_selector, pyopencl_ctx
 from ...machines.machine import Machine, hidden_data
 from ...text import printable, series
 from ..choosing.loop import Chooser
-from ..drivers.probe import LiveMachine
+from ..drivers.live import LiveMachine
+from ..drivers.records import Runtime
 from ..environment import OuterChoice, read_environment
 from ..opencl.devices import Device, renumbered, twins_among
 from ..opencl.loader import (
@@ -31,13 +32,14 @@ from ..opencl.loader import (
     RUN_VARIABLE,
     LoaderSettings,
     Variables,
+    conventions,
     embedded_drivers,
     from_any_folder,
     installed_drivers,
     wheel_drivers,
 )
 from ..system.host import is_open_to_all
-from ..system.icd import CAN_CHOOSE_DRIVERS, heeds_its_variables
+from ..system.icd import heeds_its_variables
 from .cuda import cuda_variables
 from .hiding import CannotHideError, hiding_library
 
@@ -61,16 +63,16 @@ def variables_to_show_only(
     Raises `PolicyError` if a device that is denied or broken would stay visible.
     """
     live, machine = chooser.live, chooser.evaluator.corrected
-    environment = chooser.request.environment
+    runtime, environment = chooser.runtime, chooser.runtime.environment
     real, outer = environment.real, environment.outer or OuterChoice((), None, (), {})
-    libraries = _libraries_of(chosen, live)
+    libraries = _libraries_of(chosen, live, runtime)
     chosen_ids = {facts.id for facts in chosen}
     devices = _as_counted_inside(chosen, live, libraries)
     changes: dict[str, str | None] = {**cuda_variables(chosen, machine, real)}
     try:
-        changes |= _through_our_driver(devices, libraries, live)
+        changes |= _through_our_driver(devices, libraries, runtime)
     except CannotHideError as error:
-        changes |= _through_whole_drivers(devices, libraries, live)
+        changes |= _through_whole_drivers(devices, libraries, live, runtime)
         _judge_what_stays_visible(chosen, chooser, libraries, changes, str(error))
     folder = changes.get("OCL_ICD_VENDORS")
     if is_for_a_shell and folder and not is_open_to_all(Path(folder)):
@@ -97,16 +99,16 @@ def variables_to_restore() -> Variables:
     return {name: before.get(name, environment.real.get(name)) for name in (*_NAMES, *ours)}
 
 
-def _libraries_of(chosen: Sequence[Facts], live: LiveMachine) -> list[str]:
+def _libraries_of(chosen: Sequence[Facts], live: LiveMachine, runtime: Runtime) -> list[str]:
     """Return the real drivers to load: those of these devices, as far as that is known."""
-    real, working = live.trials.environment.real, live.trials.working
+    real, working = runtime.environment.real, runtime.working
     drivers = [live.devices[facts.id].drivers for facts in chosen]
     names = [own[0] for own in drivers if own]
-    if len(names) < len(drivers) and CAN_CHOOSE_DRIVERS:
+    if len(names) < len(drivers) and conventions().is_steerable:
         installed = installed_drivers(real)
         every = [driver.library for driver in (*installed, *embedded_drivers(installed, real))]
         names = list(working.settings.libraries or every)
-    if live.trials.environment.outer and real.get("CLPOLICY_DRIVERS"):
+    if runtime.environment.outer and real.get("CLPOLICY_DRIVERS"):
         names = real["CLPOLICY_DRIVERS"].split(":")  # among which twins have been counted
     real_ones = (name for name in names if not name.endswith(HIDING_LIBRARY))
     return list(map(from_any_folder, dict.fromkeys(real_ones)))
@@ -117,7 +119,7 @@ def _as_counted_inside(
 ) -> list[Device]:
     """Return the chosen devices, with their twins counted among those that will be loaded."""
     listed = list(live.devices.values())
-    if not live.trials.environment.outer:  # an enclosing `run` has counted them already
+    if not live.observed.outer:  # an enclosing `run` has counted them already
         places = {device.id: _place_of(device, libraries) for device in listed}
         loaded = [device for device in listed if places[device.id] is not None]
         listed = renumbered(sorted(loaded, key=lambda device: places[device.id] or 0))
@@ -135,9 +137,9 @@ def _place_of(device: Device, libraries: Sequence[str]) -> int | None:
 
 
 def _through_our_driver(
-    devices: Sequence[Device], libraries: Sequence[str], live: LiveMachine
+    devices: Sequence[Device], libraries: Sequence[str], runtime: Runtime
 ) -> dict[str, str | None]:
-    environment, settings = live.trials.environment, live.trials.working.settings
+    environment, settings = runtime.environment, runtime.working.settings
     settings = settings._replace(libraries=(str(hiding_library(environment)),), keeps_order=True)
     if any(":" in name for name in libraries):
         raise CannotHideError("a driver's path holds a colon")
@@ -150,18 +152,18 @@ def _through_our_driver(
 
 
 def _through_whole_drivers(
-    devices: Sequence[Device], libraries: Sequence[str], live: LiveMachine
+    devices: Sequence[Device], libraries: Sequence[str], live: LiveMachine, runtime: Runtime
 ) -> dict[str, str | None]:
     first, changes = devices[0], dict[str, str | None]()
     platform = live.machine.indices_by_id[first.id].partition(":")[0]
-    if CAN_CHOOSE_DRIVERS and not live.trials.environment.outer:
-        settings = LoaderSettings(tuple(libraries), live.trials.working.settings.with_layers, True)
-        changes = settings.variables_for_commands(live.trials.environment.store)
+    if conventions().is_steerable and not runtime.environment.outer:
+        settings = LoaderSettings(tuple(libraries), runtime.working.settings.with_layers, True)
+        changes = settings.variables_for_commands(runtime.environment.store)
         platform = first.platform_name  # its index changes as drivers are dropped
         if wheel_drivers() and all(device.platform_name != POCL_PLATFORM for device in devices):
             changes["POCL_DEVICES"] = "none"  # pyopencl loads its wheel's PoCL whatever it is told
-    elif added := set(first.drivers).intersection(live.trials.working.settings.added):
-        others = live.trials.environment.real.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
+    elif added := set(first.drivers).intersection(runtime.working.settings.added):
+        others = runtime.environment.real.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
         changes["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, [*added, *others]))
         platform = "0"  # a loader takes these first
         if not heeds_its_variables():
@@ -190,8 +192,9 @@ def _judge_what_stays_visible(
         )
         and not ("CUDA_VISIBLE_DEVICES" in changes and (facts.platform or "").startswith("NVIDIA"))
     ]
-    if not live.trials.working.settings.source.asks_the_loader:  # which the command will ask
-        broken = "; ".join(str(p) for p in live.trials.working.problems if not p.is_used)
+    working = chooser.runtime.working
+    if not working.settings.source.asks_the_loader:  # which the command will ask
+        broken = "; ".join(str(p) for p in working.problems if not p.is_used)
         raise PolicyError(
             printable(f"the command would load a broken driver, since {why}: {broken}")
         )

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
+from ...errors import show
 from ...facts.table import Facts
 from ...text import counted, duration, printable, series, shorten
-from ..drivers.probe import LiveMachine
+from ..drivers.live import LiveMachine
+from ..drivers.runner import Child
 from ..leases.holder import LeaseHolder, SharedDevices
 from ..leases.table import own_claims, own_number
 
@@ -20,9 +20,10 @@ _MOST_NAMED = 3
 class AnnouncingHolder(LeaseHolder):
     """Says once that it has been waiting for a second, and again when the command starts."""
 
-    def __init__(self, live: LiveMachine) -> None:
+    def __init__(self, live: LiveMachine, lister: Child | None) -> None:
         super().__init__()
         self._live = live
+        self._lister = lister
         self._began: float | None = None
         self._has_spoken = False
 
@@ -37,8 +38,8 @@ class AnnouncingHolder(LeaseHolder):
     def _while_waiting(self, devices: SharedDevices, ids: Iterable[str]) -> None:
         if self._began is None:
             self._began = time.monotonic()
-            if self._live.lister:  # hundreds may wait, and none needs the drivers meanwhile
-                self._live.lister.close()
+            if self._lister:  # hundreds may wait, and none needs the drivers meanwhile
+                self._lister.close()
         if self._has_spoken or time.monotonic() - self._began < _SILENT_SECONDS:
             return
         from ..leases.jobs import holders_of
@@ -60,5 +61,4 @@ class AnnouncingHolder(LeaseHolder):
 
 
 def _say(text: str) -> None:
-    with suppress(OSError):
-        print(printable(f"clpolicy: {text}"), file=sys.stderr, flush=True)
+    show(printable(f"clpolicy: {text}"))

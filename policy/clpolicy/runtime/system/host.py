@@ -98,6 +98,13 @@ def file_size_limit() -> int | None:
     return None if limit < 0 else limit
 
 
+def missing_link_tool() -> str | None:
+    """Return the first of the programs with which PoCL links a kernel that is not on the PATH."""
+    from shutil import which
+
+    return next((tool for tool in ("ld", "gcc") if not which(tool)), None)
+
+
 def temporary_folders() -> list[Path]:
     """Return the places for files that may go at the next boot, the user's choice first."""
     names = os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"

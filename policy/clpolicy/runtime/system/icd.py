@@ -9,12 +9,14 @@ import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 if sys.platform == "win32":
     from .windows import dlls
 
-# Elsewhere no variable leaves a driver out. There the loader is bypassed once a driver is broken.
-CAN_CHOOSE_DRIVERS = sys.platform == "linux"
+if TYPE_CHECKING:
+    from .libraries import Architecture
+
 INTELS_CPU_DRIVER = (
     "Library/bin/intelocl64.dll" if sys.platform == "win32" else "lib/libintelocl.so"
 )
@@ -38,10 +40,10 @@ class MissingLibraryError(OSError):
 class ForeignLibraryError(OSError):
     """A library is built for another architecture. The text names that."""
 
-    @property
-    def is_for_32_bit_programs(self) -> bool:
-        """Such a driver is installed beside its 64-bit twin, and loaders pass over it."""
-        return str(self).startswith("32-bit") and sys.maxsize > 2**32
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(str(architecture))
+        # Such a driver is installed beside its 64-bit twin, and loaders pass over it.
+        self.is_for_32_bit_programs = architecture.bits == 32 and sys.maxsize > 2**32
 
 
 def loader_beside(package: Path) -> str | None:
@@ -94,7 +96,7 @@ def load_library(name: str) -> ctypes.CDLL:
         raise
 
 
-def _foreign_architecture(name: str) -> str | None:
+def _foreign_architecture(name: str) -> Architecture | None:
     """Say what the library of this name is built for, if no such library is built for us."""
     from .libraries import file_of, foreign_architecture, linker_folders
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 _DEFAULT_FOLDERS = ("usr/lib64", "usr/lib", "lib64", "lib", "usr/lib32", "usr/lib/i386-linux-gnu")
 _MACHINES = {
@@ -21,6 +22,17 @@ _MACHINES = {
     243: "RISC-V",
 }
 _NAMES = {"64-bit x86": "x86_64", "64-bit Arm": "aarch64"}
+
+
+class Architecture(NamedTuple):
+    """What a library is built for."""
+
+    bits: int
+    family: str
+
+    def __str__(self) -> str:
+        name = f"{self.bits}-bit {self.family}"
+        return _NAMES.get(name, name)
 
 
 def linker_folders(environ: Mapping[str, str], root: str = "/") -> list[Path]:
@@ -44,22 +56,22 @@ def file_of(name: str, folders: list[Path], root: str = "/") -> Path | None:
     return min(found, key=lambda file: bool(foreign_architecture(file)), default=None)
 
 
-def foreign_architecture(library: Path) -> str | None:
+def foreign_architecture(library: Path) -> Architecture | None:
     """Say what a library is built for, if that is not what this program is built for."""
     own, other = _own_architecture(), _architecture(library)
-    return _NAMES.get(other, other) if own and other and own != other else None
+    return other if own and own != other else None
 
 
 @cache
-def _own_architecture() -> str:
+def _own_architecture() -> Architecture | None:
     return _architecture(Path("/proc/self/exe")) or _architecture(Path(sys.executable or ""))
 
 
-def _architecture(file: Path) -> str:
+def _architecture(file: Path) -> Architecture | None:
     """Read the class and the machine from an ELF header."""
     with suppress(OSError), file.open("rb") as stream:
         header = stream.read(20)
         if header.startswith(b"\x7fELF") and len(header) == 20:
             machine = int.from_bytes(header[18:], "little" if header[5] == 1 else "big")
-            return f"{32 * header[4]}-bit {_MACHINES.get(machine, f'machine {machine}')}"
-    return ""
+            return Architecture(32 * header[4], _MACHINES.get(machine, f"machine {machine}"))
+    return None

@@ -194,7 +194,7 @@ class GpuStack:
             version = content[at.start() - 2 : at.end()].decode() if at else None
         return Library(
             self._from_the_root(file),
-            foreign_architecture(file),
+            str(foreign_architecture(file) or "") or None,
             version,
             is_readable=os.access(file, os.R_OK),
             is_on_linker_path=file.parent in self._linker_folders,

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ..store import Store
-from ..system.locks import holding, is_held
+from ..system.file_locks import is_locked, locked
 
 _USUAL_SECONDS = 1.0  # a healthy step seldom takes longer, and if it does it only costs a child
 _POLL_SECONDS = 0.005
@@ -29,10 +29,10 @@ def crash_marker(store: Store, key: str) -> Iterator[None]:
         with ExitStack() as stack:
             with suppress(OSError):
                 store.subfolder("starts")
-                stack.enter_context(holding(marker))
+                stack.enter_context(locked(marker))
             yield
     finally:
-        _remove([marker])
+        remove_markers(store, [marker.name])
 
 
 @contextmanager
@@ -41,10 +41,25 @@ def earlier_crash_or_hang(store: Store, key: str, may_be_long: bool = False) -> 
 
     The markers stay until the block ends, so that processes which start meanwhile see them too.
     """
-    markers = [m for m in _markers(store, key) if not (may_be_long and is_held(m))]
-    stale = [marker for marker in markers if _outlasts_a_healthy_step(marker)]
+    stale = stale_markers(store, key, may_be_long)
     yield bool(stale)
-    _remove(stale)
+    remove_markers(store, stale)
+
+
+def stale_markers(store: Store, key: str, may_be_long: bool = False) -> list[str]:
+    """Return the names of other processes' markers with this key that outlast a healthy step.
+
+    That means waiting for a young marker to go, for up to a second. If the step ``may_be_long``,
+    only the marker of a dead process counts.
+    """
+    markers = [m for m in _markers(store, key) if not (may_be_long and is_locked(m))]
+    return [marker.name for marker in markers if _outlasts_a_healthy_step(marker)]
+
+
+def remove_markers(store: Store, names: list[str]) -> None:
+    for name in names:
+        with suppress(OSError):
+            (store.folder / "starts" / name).unlink()
 
 
 def _this_process() -> str:
@@ -65,9 +80,3 @@ def _outlasts_a_healthy_step(marker: Path) -> bool:
     while marker.exists() and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
     return marker.exists()
-
-
-def _remove(markers: list[Path]) -> None:
-    for marker in markers:
-        with suppress(OSError):
-            marker.unlink()

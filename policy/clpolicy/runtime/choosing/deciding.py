@@ -1,0 +1,198 @@
+"""From an observation to a decision. This module is pure: it opens no file and reads no variable.
+
+`decide` is the function whose result a start stores, under a hash of its input. It follows the
+same steps as `loop.py`, but takes none of them. It can go past a step only where the observation
+already shows how that step would end, such as a health check that has a good verdict.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from ...evaluation.corrections import with_corrections
+from ...evaluation.demands import NO_CHANGES
+from ...evaluation.evaluator import Outcome
+from ...evaluation.occupancy import UNOCCUPIED, Reservation
+from ...evaluation.ranking import Option
+from ...evaluation.summaries import log_line
+from ...language.model import Policy
+from ...language.names import with_names_resolved
+from ..drivers.live import LiveMachine, live_machine, worded
+from ..drivers.trials import Trial
+from ..observing.observer import Answers
+from ..opencl.devices import lease_keys_of
+from .decision import Decision, Member, RoleDecision
+from .findings import DeviceFindings, Evaluators, known_health
+from .observation import Observation
+from .situation import Policies, Situation, situation_of
+from .steps import (
+    CheckHealth,
+    Finish,
+    LookForMissing,
+    Reserve,
+    State,
+    Step,
+    after_looking,
+    lease_question,
+    next_step,
+    reservation_of,
+    warnings_at_the_end,
+)
+
+if TYPE_CHECKING:
+    from .checks import PolicyChecks
+
+
+class Decided(NamedTuple):
+    """A decision, with what a later `switch` or `explain` goes on from."""
+
+    decision: Decision
+    outcome: Outcome
+    situation: Situation
+    state: State
+
+
+def decide(observation: Observation, policies: Policies) -> Decided | Step | None:
+    """Return the decision for a bind, or else the step that must really be taken first.
+
+    ``policies`` is what `read_policies` makes of the observed files. Returns None where no step
+    would help: a role has no device, or the choice depends on figures that change all the time.
+    Raises `NotObservedError` for a question that has no answer yet.
+    """
+    request, machine, answers = observation
+    situation = situation_of(request, policies, live_machine(machine, answers), answers)
+    if situation.needs_gauges:
+        return None
+    warnings = [*situation.live.warnings, *situation.live.problems_to_warn_of]
+
+    state = first_state(situation, answers)
+    state = state.for_a_call(NO_CHANGES, math.inf, takes_leases=situation.policy.shares_hardware)
+    question = lease_question(state, lease_keys_of(situation.live.devices))
+    state = after_looking(state, 0.0, answers[question] if question else UNOCCUPIED)
+    while True:
+        match step := next_step(state):
+            case Reserve(reservation) if state.reserved is None:
+                state = _as_if_reserved(state, reservation)
+            case CheckHealth(ids) if _are_known_to_work(ids, state, situation.live, answers):
+                checked = state.findings.checked.union(ids)
+                state = state._replace(findings=state.findings._replace(checked=checked))
+            case LookForMissing():
+                situation = situation.with_missing(answers)
+                state = relisted(state, situation, answers)
+            case Finish(outcome):
+                break
+            case _:
+                return step
+    if not outcome.plan.ok:
+        return None
+
+    last = warnings_at_the_end(state, outcome)
+    decision = decision_of(outcome, situation.live)._replace(warnings=[*warnings, *last.values()])
+    return Decided(decision, outcome, situation, state._replace(warned_of=frozenset(last)))
+
+
+def first_state(situation: Situation, answers: Answers) -> State:
+    """Return what is known before any step: the listing, the drivers' faults and the verdicts."""
+    listed = situation.listed(answers)
+    findings = DeviceFindings(listed)
+    if situation.sees_all:
+        findings = known_health(situation.live, listed, answers)
+    if situation.policy.checks:
+        findings = findings._replace(checks=policy_checks(situation, findings).known(answers))
+    if situation.policy.shares_hardware:
+        findings = findings.without_busy()  # What was busy may only have been leased.
+
+    # Whether a broken compiler matters depends on the variants, whose conditions may hold names.
+    policy = situation.policy
+    if policy.programs:
+        policy = with_names_resolved(policy, with_corrections(policy, listed).whole)
+    evaluators = Evaluators(policy, situation.overrides, situation.is_building)
+    return State(evaluators, findings, may_miss_a_gpu=_may_miss_a_gpu(situation))
+
+
+def relisted(state: State, situation: Situation, answers: Answers) -> State:
+    """Return the state for a situation in which more has been found out about the machine."""
+    findings = state.findings._replace(listed=situation.listed(answers))
+    return state._replace(findings=findings, may_miss_a_gpu=_may_miss_a_gpu(situation))
+
+
+def policy_checks(situation: Situation, findings: DeviceFindings) -> PolicyChecks:
+    from .checks import PolicyChecks  # Most policies have no check.
+
+    corrected = with_corrections(situation.policy, findings.listed)
+    return PolicyChecks(situation.policy, situation.live, corrected.devices)
+
+
+def decision_of(outcome: Outcome, live: LiveMachine) -> Decision:
+    """Return what is needed to bind a plan. It holds no warnings of the way to that plan."""
+    plan = outcome.plan
+    roles = {}
+    for name, role in plan.policy.roles.items():
+        roles[name] = RoleDecision(
+            members=[_member(option, plan.policy, live) for option in outcome.to_bind(name)],
+            queues=tuple((each.name, each.profiling, each.out_of_order) for each in role.queues),
+            context=role.context,
+            programs=[program.name for program in role.programs],
+            log_line=log_line(plan[name]),
+        )
+    programs = {}
+    for name, variants in plan.policy.programs.items():
+        programs[name] = [(list(map(str, v.files)), list(v.options), v.source) for v in variants]
+    leased, used = reservation_of(outcome)
+    routes = plan.policy.roles_by_route
+    return Decision(roles, programs, routes, leased, used, [], cautions_of(outcome, live))
+
+
+def cautions_of(outcome: Outcome, live: LiveMachine, only: str | None = None) -> list[str]:
+    """Return what to warn of once a plan is carried out; with ``only``, for that one role."""
+    plan = outcome.plan
+    cautions = plan.cautions(only)
+    # If a discrete GPU was chosen, there is no warning of a missing one. So report the drivers'
+    # faults that such a warning would have covered.
+    chosen = (candidate.facts for role in plan.values() for candidate in role.chosen)
+    if not plan.missed and any(device.is_discrete_gpu for device in chosen):
+        cautions += worded(live.covered)
+    return cautions
+
+
+def _member(option: Option, policy: Policy, live: LiveMachine) -> Member:
+    facts = option.device
+    device = live.devices[facts.id]
+    mismatches = {}
+    for name, variants in policy.programs.items():
+        mismatches[name] = [variant.match.failures(facts) for variant in variants]
+    marker_key = Trial(device).key(live.observed.trial_setting)
+    rule = option.rule
+    return Member(device.key, vars(facts), rule.name, rule.settings, marker_key, mismatches)
+
+
+def _may_miss_a_gpu(situation: Situation) -> bool:
+    return situation.sees_all and not situation.live.has_looked_for_missing
+
+
+def _are_known_to_work(
+    ids: Sequence[str], state: State, live: LiveMachine, answers: Answers
+) -> bool:
+    """Return True if each device has a good verdict, and no process has died on it since."""
+    if not state.findings.passed_before.issuperset(ids):
+        return False
+    questions = [Trial(live.devices[id]).crash_question(live.observed.trial_setting) for id in ids]
+    answers.require(questions)
+    return not any(answers[question] for question in questions)
+
+
+def _as_if_reserved(state: State, reservation: Reservation) -> State:
+    """Return the state as a look at the table would show it once the reservation has been made."""
+    devices = state.findings.listed.devices
+    used = {id for ids in reservation.used.values() for id in ids}
+    hardware = {device.hardware for device in devices if device.id in used}
+    users = {}
+    for device in devices:
+        count = state.occupancy.users.get(device.id)
+        if device.hardware in hardware:
+            count = math.ceil(count or 0) - 0.5  # See `occupancy_of` in `leases/holder.py`.
+        if count is not None:
+            users[device.id] = count
+    return state._replace(reserved=reservation, occupancy=state.occupancy._replace(users=users))

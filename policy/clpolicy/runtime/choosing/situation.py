@@ -1,0 +1,110 @@
+"""What an observation means: a policy, the site's files and the overrides, on a machine.
+
+This module is pure, given a `Disk` that shows only what was observed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ...documents.disk import Disk
+from ...evaluation.corrections import under_sites
+from ...evaluation.overrides import Overrides, read_overrides
+from ...facts.table import GAUGES
+from ...frozen import EMPTY
+from ...language.layers import with_only
+from ...language.loading import policy_in_force
+from ...language.model import Policy, facts_named
+from ...language.site import sites_in_force
+from ...machines.machine import Machine
+from ..drivers.live import LiveMachine, with_addresses, with_missing
+from ..observing.observer import Answers
+from .observation import Request
+
+
+class Policies(NamedTuple):
+    """What the files of a request say."""
+
+    policy: Policy
+    sites: Sequence[Policy]
+
+
+class Situation(NamedTuple):
+    """All that holds for a whole bind, whichever devices turn out to be broken or leased."""
+
+    policy: Policy
+    sites: Sequence[Policy]
+    overrides: Overrides
+    live: LiveMachine
+    is_building: bool
+    facts_needed: frozenset[str]  # Some facts cost time, and are found out only if they are here.
+    gauges: Mapping[str, Mapping[str, Any]] = EMPTY  # by id, their values when last read
+
+    @property
+    def sees_all(self) -> bool:
+        """Whether the devices are ours to choose from, and not those of an application's context.
+
+        An application's devices get no health check, and no other GPU is missed beside them.
+        """
+        return self.live.observed.visible is None
+
+    @property
+    def needs_gauges(self) -> bool:
+        return bool(self.facts_needed & GAUGES)
+
+    def addressed(self, answers: Answers) -> Machine:
+        """Return the machine, with the PCI addresses that drivers leave out if those matter."""
+        if "pci" in self.facts_needed:
+            return with_addresses(self.live.machine, answers)
+        return self.live.machine
+
+    def listed(self, answers: Answers) -> Machine:
+        """Return the machine as a policy sees it, but for what is found out of single devices."""
+        machine = self.addressed(answers)
+        if self.gauges:
+            devices = (replace(device, **self.gauges[device.id]) for device in machine.devices)
+            machine = replace(machine, devices=tuple(devices))
+        return under_sites(self.sites, machine)
+
+    def with_missing(self, answers: Answers) -> Situation:
+        """Return the situation with the GPUs that the system knows and OpenCL does not list."""
+        return self._replace(live=with_missing(self.live, answers)) if self.sees_all else self
+
+
+def read_policies(request: Request, disk: Disk) -> Policies:
+    """Read the request's policy with its programs, and the site's files.
+
+    Raises `InvalidPolicyError`.
+    """
+    policy = policy_in_force(request.source, request.variables, request.folder, disk)
+    return with_sites(policy, request, disk)
+
+
+def with_sites(policy: Policy, request: Request, disk: Disk) -> Policies:
+    """Do the rest of `read_policies`, for a caller that has found the policy in its own way."""
+    if policy.programs or policy.checks:
+        from ...language.snapshots import with_snapshots  # Most policies have no program.
+
+        policy = with_snapshots(policy, disk)
+    sites = sites_in_force(request.config_folders, request.variables, request.folder, disk)
+    return Policies(policy, sites)
+
+
+def situation_of(
+    request: Request, policies: Policies, live: LiveMachine, answers: Answers
+) -> Situation:
+    """Read the variables and the arguments. Raises `PolicyError` for a mistake in them."""
+    policy = with_only(policies.policy, request.arguments.only)
+    # A variable that an enclosing `run` has obeyed is no typo, whatever this policy's roles.
+    outer = live.observed.outer
+    foreign = {*request.foreign, *(outer.obeyed if outer else ())}
+    variables = dict(request.variables)
+    if live.observed.visible is not None:  # The application's context has had its say.
+        variables.pop("PYOPENCL_CTX", None)
+    overrides = read_overrides(policy, variables, request.arguments, foreign)
+    needed = frozenset(overrides.facts).union(*map(facts_named, (policy, *policies.sites)))
+    situation = Situation(policy, policies.sites, overrides, live, request.is_building, needed)
+    # A driver's problem may only be the sign of a card that is hidden or closed.
+    return situation.with_missing(answers) if live.machine.problems else situation
