@@ -4,8 +4,6 @@ A warm start only hashes the arguments, so this module does not need the policy 
 `overrides.py` reads their meaning.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,15 +17,15 @@ if TYPE_CHECKING:
 class Arguments(NamedTuple):
     """What the caller of `bind_roles` or `evaluate` says, or a command's options."""
 
-    pins: Mapping[str, Selector] = EMPTY
-    prefer: Mapping[str, Selector | None] = EMPTY
-    devices: Selector | None = None
+    pins: Mapping[str, "Selector"] = EMPTY
+    prefer: Mapping[str, "Selector | None"] = EMPTY
+    devices: "Selector | None" = None
     local_rank: int | None = None
     only: tuple[str, ...] | None = None
     device_option: tuple[str, str] | None = None  # a role, and what `--device` pins it to
-    require: Mapping[str, Selector] = EMPTY
+    require: Mapping[str, "Selector"] = EMPTY
 
-    def with_selectors(self, convert: Callable[[Any], Any]) -> Arguments:
+    def with_selectors(self, convert: Callable[[Any], Any]) -> "Arguments":
         return self._replace(
             pins={role: convert(pin) for role, pin in self.pins.items()},
             prefer={role: convert(choice) for role, choice in self.prefer.items()},
@@ -35,7 +33,7 @@ class Arguments(NamedTuple):
             require={role: convert(condition) for role, condition in self.require.items()},
         )
 
-    def for_roles(self, roles: Container[str]) -> Arguments:
+    def for_roles(self, roles: Container[str]) -> "Arguments":
         """Return the arguments less what they say of other roles."""
         return self._replace(
             pins={role: pin for role, pin in self.pins.items() if role in roles},

@@ -3,8 +3,6 @@
 Every start asks all of them. So they stand apart from the table of facts, which is slow to import.
 """
 
-from __future__ import annotations
-
 from enum import Enum, auto
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ There are two sets of variables. The caller's may be a mapping that was given as
 say what clpolicy is to do. The real ones are those that the loader and the drivers read.
 """
 
-from __future__ import annotations
-
 import binascii
 import json
 import math

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import source_hash
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -59,7 +59,7 @@ class Store:
         with suppress(ValueError, KeyError):
             record = self.read(subfolder, key) or {}
             # Damage can leave valid JSON, which here might be a policy without its `deny`.
-            if record["checksum"] == digest(_FORMAT, key, record["json"]):
+            if record["checksum"] == cache_key(_FORMAT, key, record["json"]):
                 return json.loads(record["json"])
         return None
 
@@ -67,7 +67,7 @@ class Store:
         """Store what could be found out again. When the subfolder is full, its older half goes."""
         text = json.dumps(data)
         with suppress(OSError):  # a read-only home
-            self.write(subfolder, key, {"checksum": digest(_FORMAT, key, text), "json": text})
+            self.write(subfolder, key, {"checksum": cache_key(_FORMAT, key, text), "json": text})
             if len(entries := list(os.scandir(self.folder / subfolder))) > _MOST_RECORDS:
                 entries.sort(key=lambda entry: entry.stat().st_mtime)
                 for entry in entries[: _MOST_RECORDS // 2]:
@@ -127,7 +127,19 @@ def replacing(path: Path, mode: int = 0o600) -> Iterator[Path]:
             Path(name).unlink()
 
 
+def cache_key(*parts: object) -> str:
+    """Return a hash of some values, for a record that could be found out again.
+
+    This is the hash with which Python tells whether its cached bytecode is current. It costs no
+    import, whereas `hashlib` loads OpenSSL, which would add a tenth to what a warm start costs.
+    """
+    return source_hash(ascii(parts).encode()).hex()
+
+
 def digest(*parts: object) -> str:
+    """Return a hash of some values that is the same in every release and under every Python."""
+    import hashlib
+
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 

@@ -3,8 +3,6 @@
 A warm start and every later change come through here alike, so this module needs no engine.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack

@@ -15,7 +15,7 @@ from ..drivers.trials import Trial, Trials
 from ..observing.observer import Answers
 from ..opencl.faults import Fault, FaultKind, Stage
 from ..programs.options import without_folders
-from ..store import digest
+from ..store import cache_key
 from .findings import CheckResults, why_it_never_builds
 
 
@@ -84,4 +84,4 @@ def _fingerprint(check: Check, device: Facts) -> str:
     order = [file.name for file in kernel.files]
     facts = [getattr(device, name) for name in FACT_IN_OPTIONS.findall(" ".join(kernel.options))]
     options = without_folders(kernel.options)
-    return digest(kernel.source, files, order, options, facts, check.global_size, check.expect)
+    return cache_key(kernel.source, files, order, options, facts, check.global_size, check.expect)

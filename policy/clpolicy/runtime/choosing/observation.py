@@ -4,8 +4,6 @@ Every start gathers it with the same code, before it knows whether a decision is
 module needs neither the policy language nor the tables of hardware.
 """
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -30,7 +28,7 @@ _LARGEST_NUMBER = 2**64
 class Request(NamedTuple):
     """What a caller of `bind_roles`, or a command, has asked for."""
 
-    source: Source | None
+    source: "Source | None"
     arguments: Arguments
     variables: Mapping[str, str]  # only those that can bear on a choice
     config_folders: Sequence[str]  # These may hold a site's file.
@@ -48,7 +46,7 @@ class Observation(NamedTuple):
 
 
 def request_for(
-    source: Source | None, environment: Environment, arguments: Arguments = NO_ARGUMENTS
+    source: "Source | None", environment: Environment, arguments: Arguments = NO_ARGUMENTS
 ) -> Request:
     return Request(source, arguments, choosing_variables(environment.given), config_folders())
 

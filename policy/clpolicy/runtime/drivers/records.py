@@ -6,8 +6,6 @@
 4. `ObservedMachine` is the part of that on which the choice of a device may depend.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -85,11 +83,11 @@ class WorkingDrivers(NamedTuple):
 
     settings: LoaderSettings = LOADER_DEFAULT
     drivers: tuple[Driver, ...] = ()  # those that are known to load; none without isolation
-    problems: tuple[Problem, ...] = ()
+    problems: tuple["Problem", ...] = ()
     marker_key: str = "unvetted"  # of the crash marker for loading and listing
     why_not_isolated: str | None = None
     added: tuple[Driver, ...] = ()  # those of the drivers that are not registered
-    not_added: tuple[Problem, ...] = ()  # of unregistered ones that were tried too
+    not_added: tuple["Problem", ...] = ()  # of unregistered ones that were tried too
     printed: str = ""  # by the drivers, as they listed their devices
 
 

@@ -13,7 +13,7 @@ from ..observing.observer import CRASHES, VERDICT, Question
 from ..observing.verdicts import keep_verdict, recall_verdict
 from ..opencl.devices import Device
 from ..opencl.loader import changed
-from ..store import Store, digest, replacing
+from ..store import Store, cache_key, replacing
 from ..system.file_locks import locked
 from ..system.processes import is_stopped
 from .jobs import (
@@ -50,7 +50,7 @@ class Trial(NamedTuple):
 
     def key(self, setting: str) -> str:
         """Return the key of the trial's verdict, which is also that of its crash marker."""
-        return digest(self.fingerprint or self.job, self.device.key, setting)
+        return cache_key(self.fingerprint or self.job, self.device.key, setting)
 
     def verdict_question(self, setting: str) -> Question:
         return VERDICT, self.subfolder, self.key(setting)

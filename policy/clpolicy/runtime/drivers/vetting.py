@@ -19,7 +19,7 @@ from ..observing.observer import ANY_LEASE, CARDS, CRASHES, LIBRARY, RECORD, VER
 from ..opencl.devices import devices_in
 from ..opencl.faults import Fault
 from ..opencl.loader import LOADER_DEFAULT, Driver, LoaderSettings, loading_only
-from ..store import digest
+from ..store import cache_key
 from .jobs import Result, as_kept, result_from
 from .problems import Layers, Problem
 from .records import Installation, WorkingDrivers
@@ -282,8 +282,8 @@ class _Vetting:
         questions = [(LIBRARY, name) for name in job.drivers]
         self._answers.require(questions)
         stamps = [self._answers[question] for question in questions]
-        key = digest(job, settings, stamps, installation.layer_stamps, installation.setting)
-        return PlannedSurvey(settings, key, digest(key, "partial"))
+        key = cache_key(job, settings, stamps, installation.layer_stamps, installation.setting)
+        return PlannedSurvey(settings, key, cache_key(key, "partial"))
 
 
 def _unexpected_libraries(survey: Result) -> list[str]:

@@ -10,7 +10,7 @@ from ...documents.disk import Disk
 from ...documents.nodes import Node
 from ...documents.schema import schema_text
 from ...documents.trees import Tree, packed_tree, tree_of, unpacked_tree
-from ..store import Store, digest
+from ..store import Store, cache_key
 from .observer import Observer
 from .stored_decisions import release
 
@@ -34,7 +34,7 @@ class ObservedDisk(Disk):
         That saves importing PyYAML and jsonschema. The tree's meaning is still read and checked.
         """
         is_text = isinstance(content, str)
-        key = digest(_judges(schema), content if isinstance(content, str) else content.plain())
+        key = cache_key(_judges(schema), content if isinstance(content, str) else content.plain())
         if packed := self._store.recall("policies", key):
             root = content if isinstance(content, Node) else unpacked_tree(packed, name)
             return Tree(root, [], [])
@@ -51,4 +51,4 @@ class ObservedDisk(Disk):
 @cache
 def _judges(schema: str) -> str:
     """Return a value that changes with the code and the schema that judge a file."""
-    return digest(release(), schema_text(schema))
+    return cache_key(release(), schema_text(schema))

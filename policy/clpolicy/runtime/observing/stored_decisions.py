@@ -12,17 +12,17 @@ questions and come to the same decision. If any differs, the record is simply no
 
 from __future__ import annotations
 
-import hashlib
 import os
 import sys
 from collections.abc import Iterator
 from functools import cache
+from importlib.util import source_hash
 from pathlib import Path
 from typing import Any
 
 from ... import __version__
 from ...documents import looks
-from ..store import Store, digest, stamp
+from ..store import Store, cache_key, stamp
 from .observer import Answers, Observer, Question
 
 _SUBFOLDER = "decisions"
@@ -36,10 +36,10 @@ class StoredDecision:
 
     def __init__(self, store: Store, given: object) -> None:
         self._store = store
-        self._key = digest(release(), given)
+        self._key = cache_key(release(), given)
         # Two projects may each have a `policy.yaml`, and must not displace each other's record.
         # But a program that never looks at the current folder is warm in any folder.
-        self._key_in_this_folder = digest(self._key, looks.current_folder())
+        self._key_in_this_folder = cache_key(self._key, looks.current_folder())
         record = store.recall(_SUBFOLDER, self._key_in_this_folder)
         self._record = record or store.recall(_SUBFOLDER, self._key)
 
@@ -80,32 +80,30 @@ class StoredDecision:
         for question, answer in answers.items():
             # A program's binary can be large, and its `repr` would be four times as large.
             is_content = isinstance(answer, bytes)
-            parts.append((question, hashlib.sha256(answer).digest() if is_content else answer))
-        return digest(self._key, parts)
+            parts.append((question, source_hash(answer) if is_content else answer))
+        return cache_key(self._key, parts)
 
 
 @cache
 def release() -> str:
     """Return a value that changes with the code that decides.
 
-    The version alone will not do, since a checkout is edited under one version.
+    The version alone will not do. Installing writes every file anew, so one file stands for all.
+    A checkout is edited file by file, and a zip or a frozen program has no files of its own.
     """
     package = Path(__file__).parents[2]
-    # Code in a zip or in a frozen program has no files of its own.
+    is_a_checkout = stamp(package.parent.parent / "schemas" / "generate.py") is not None
+    files = _sources_in(package) if is_a_checkout else [package / "__init__.py"]
     container = getattr(__spec__.loader, "archive", sys.executable or "")
-    return digest(__version__, sys.version, stamp(container), str(package), [*_stamps_in(package)])
+    return cache_key(__version__, sys.version, str(package), list(map(stamp, [container, *files])))
 
 
-def _stamps_in(folder: Path | str) -> Iterator[tuple[int, int]]:
-    try:
-        for entry in os.scandir(folder):
-            if entry.name.endswith(".py"):
-                status = entry.stat()
-                yield status.st_size, status.st_mtime_ns
-            elif entry.name != "__pycache__" and entry.is_dir():
-                yield from _stamps_in(entry.path)
-    except OSError:
-        return
+def _sources_in(folder: Path | str) -> Iterator[str]:
+    for entry in os.scandir(folder):
+        if entry.name.endswith(".py"):
+            yield entry.path
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _sources_in(entry.path)
 
 
 def _as_tuples(data: Any) -> Any:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from ..environment import Environment
 from ..opencl.faults import FaultKind, Stage
 from ..opencl.loader import NAMING_VARIABLES, loader_library
-from ..store import digest, stamp, user_cache_folder
+from ..store import cache_key, stamp, user_cache_folder
 from ..system import host
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def drivers_setting(environ: Mapping[str, str]) -> str:
         if name.startswith(_VARIABLES) and name not in NAMING_VARIABLES  # A job names its drivers.
     )
     # A home folder can be shared by many hosts, and a new kernel can break a driver.
-    return digest(variables, loader_library(), host.host_name())
+    return cache_key(variables, loader_library(), host.host_name())
 
 
 def recall_verdict(environment: Environment, subfolder: str, key: str) -> Any:
@@ -104,7 +104,7 @@ def _surroundings(environ: Mapping[str, str]) -> str:
     """Return a value that changes with the installed programs, the folders and the limits."""
     programs = [stamp(folder) for folder in os.get_exec_path(environ)]
     variables = [environ.get(name) for name in _SURROUNDINGS]
-    return digest(variables, programs, host.limits())
+    return cache_key(variables, programs, host.limits())
 
 
 def _shortage(environ: Mapping[str, str]) -> str | None:

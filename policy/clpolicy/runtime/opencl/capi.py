@@ -4,8 +4,6 @@ A child process starts much faster without pyopencl, and pyopencl cannot ask for
 address.
 """
 
-from __future__ import annotations
-
 import ctypes
 from contextlib import suppress
 from ctypes import byref, c_int32, c_size_t, c_uint32, c_uint64, c_void_p

@@ -1,7 +1,5 @@
 """The runtime's record of a device, and of the platform that lists it."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple

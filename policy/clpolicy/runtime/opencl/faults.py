@@ -1,7 +1,5 @@
 """What can go wrong in a driver, as values."""
 
-from __future__ import annotations
-
 import re
 from enum import Enum
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Loaders differ in their variables and in their built-in folder, so both are read
 own file. That is still a guess. `drivers/vetting.py` holds it against what the loader loads.
 """
 
-from __future__ import annotations
-
 import os
 import site
 import sys
@@ -18,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import PolicyError
-from ..store import Store, digest, in_a_lasting_folder
+from ..store import Store, cache_key, in_a_lasting_folder
 from ..system.icd import INTELS_CPU_DRIVER, loader_beside, registered_drivers
 from .capi import THE_LOADER, Api, PlatformSource
 
@@ -264,7 +262,7 @@ def _named_by(icd: Path) -> list[Driver]:
 
 def _naming_only(libraries: Sequence[str], store: Store, for_a_job: bool) -> dict[str, str | None]:
     fill, listed = partial(_write_icd_files, libraries), None
-    name = f"vendors-{digest(libraries)[:16]}"
+    name = f"vendors-{cache_key(libraries)}"
     try:
         # Khronos's loader may need the slash.
         folder = f"{in_a_lasting_folder(name, fill, store, for_a_job)}/"

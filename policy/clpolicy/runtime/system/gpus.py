@@ -1,7 +1,5 @@
 """What the system itself says of its GPUs, apart from OpenCL."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

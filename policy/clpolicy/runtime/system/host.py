@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import stat
@@ -149,6 +148,8 @@ def as_one_word(folder: Path) -> str:
 
     PoCL knows no quoting, so on POSIX systems it is a link. Raises `OSError`.
     """
+    import hashlib
+
     if sys.platform == "win32":  # whose drivers all read quotes, and whose paths hold none
         return f'"{folder.as_posix()}"'
     for parent in temporary_folders():
