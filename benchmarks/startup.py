@@ -73,12 +73,12 @@ def run(_out):
             run=lambda: process("-m", "clpolicy", "run", "fastest-gpu", "--", "true"),
         )
         has_a_gpu = any("gpu" in device.type for device in probe_machine().devices)
-        target = 1.05 if has_a_gpu else 1.15
+        target = 1.03 if has_a_gpu else 1.10
         yield paired_ratio("warm start / bare", times["kept"], times["bare"], "<=", target)
         yield paired_ratio(
-            "warm `run -- true` / bare", times["run"], times["bare"], "<=", 0.5 if has_a_gpu else 1
+            "warm `run -- true` / bare", times["run"], times["bare"], "<=", 0.45 if has_a_gpu else 1
         )
-        for pocl in wheel_drivers():  # it loads in a few milliseconds, so nothing overlaps it
+        for pocl in wheel_drivers():  # It loads in 10 ms, so our own time shows most.
             only = {"OCL_ICD_VENDORS": pocl.library, "POCL_DEVICES": "pthread"}
             alone = timings(
                 41,
@@ -86,7 +86,7 @@ def run(_out):
                 kept=partial(process, "-c", BOUND, "fastest-gpu", **only),
             )
             name = "warm start / bare, on the extra `cpu` alone"
-            yield paired_ratio(name, alone["kept"], alone["bare"], "<=", 1.15)
+            yield paired_ratio(name, alone["kept"], alone["bare"], "<=", 1.10)
         cold = timings(
             7,
             bare=lambda: process("-c", BARE_KERNEL, is_cold=True),
@@ -101,16 +101,15 @@ def run(_out):
         rounds = [
             {k: float(process("-c", BOUND_TIMED, f)) for k, f in files.items()} for _ in range(32)
         ]
-        for key, name in (("lease", "a free lease"), ("check", "a check with a kept verdict")):
+        for key, name, target in (
+            ("lease", "a free lease", 1.02),
+            ("check", "a check with a kept verdict", 1.02),
+            ("program", "a program to build", None),
+        ):
             added = median(seconds[key] - seconds["plain"] for seconds in rounds[1:])
             value = 1 + added / median(times["kept"])
-            yield Figure(
-                f"warm start with {name} / without",
-                value,
-                "<=",
-                1.02,
-                f"{duration(abs(added))} apart",
-            )
+            detail = f"{duration(abs(added))} apart"
+            yield Figure(f"warm start with {name} / without", value, "<=", target, detail)
 
 
 def _looking_for_missing_gpus(process, has_a_gpu, whole_start):
@@ -132,6 +131,11 @@ def _variants_of_the_policy(folder):
         "lease": policy | {"roles": {"compute": role | {"lease": "wait"}}},
         "check": policy
         | {"checks": {"x": CHECK}, "roles": {"compute": role | {"require": {"passes": "x"}}}},
+        "program": policy
+        | {
+            "programs": {"p": [{"source": CHECK["source"]}]},
+            "roles": {"compute": role | {"programs": "p"}},
+        },
     }
     for name, variant in variants.items():
         (folder / f"{name}.yaml").write_text(json.dumps(variant))

@@ -11,6 +11,8 @@ from types import FrameType
 class PolicyError(Exception):
     """The base of every error of clpolicy."""
 
+    is_labelled = False  # Its text starts as a compiler's does: `FILE:LINE:COLUMN: error: `.
+
 
 class BuildError(PolicyError):
     """A program cannot be built. The text holds the compilers' logs."""

@@ -12,7 +12,7 @@ from typing import TextIO
 
 from ..errors import PolicyError, PolicyWarning
 from .arguments import parse
-from .output import complain
+from .output import complain, complain_of
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 0 if is_yes else 1
         except (PolicyError, OSError) as error:
             if not isinstance(error, BrokenPipeError):
-                complain("error", str(error))
+                complain_of(error)
             _flush_or_discard(sys.stdout)
             return int(options.failure)
         except KeyboardInterrupt:

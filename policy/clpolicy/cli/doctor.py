@@ -15,7 +15,7 @@ from ..runtime.choosing.commands import under_live_sites
 from ..runtime.drivers.doctor import DriverHealth, examine
 from ..runtime.environment import read_environment
 from ..text import Paint, printable, to_json, wrapped
-from .output import complain, paint_for
+from .output import complain, complain_of, paint_for
 
 
 def run(options: Namespace) -> bool:
@@ -26,7 +26,7 @@ def run(options: Namespace) -> bool:
     try:
         machine, notes = under_live_sites(machine, environment)
     except InvalidPolicyError as error:  # The drivers' health is still worth showing.
-        complain("error", str(error))
+        complain_of(error)
         notes, is_site_valid = [], False
     for note in notes:
         complain("note", note)

@@ -66,7 +66,7 @@ def _show_fleet(policy: Policy, overrides: Overrides, fleet: Fleet, format: str)
         try:
             plan = Evaluator(policy, machine, overrides).run().plan
         except PolicyError as error:  # such as a selector that only some machines can resolve
-            fleet.errors[name] = f"{printable(name)}: {error}"
+            fleet.add_error(name, error)
             continue
         is_ok &= plan.ok
         remarks |= dict.fromkeys(("override", note) for note in plan.notes)
@@ -75,7 +75,7 @@ def _show_fleet(policy: Policy, overrides: Overrides, fleet: Fleet, format: str)
         else:
             table.add(name, plan)
     if format == "json":
-        errors = [{"machine": name, "error": error} for name, error in fleet.errors.items()]
+        errors = [{"machine": name, "error": str(error)} for name, error in fleet.errors.items()]
         print(to_json({"machines": entries, "errors": errors}))
     else:
         print(*table.lines(paint_for(sys.stdout)), sep="\n")

@@ -30,7 +30,7 @@ class Fleet:
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
-        self.errors: dict[str, str] = {}  # by machine
+        self.errors: dict[str, PolicyError] = {}  # by machine
 
     def __iter__(self) -> Iterator[tuple[str, Machine]]:
         files = [name for name in self._names if name != "-"]
@@ -41,7 +41,7 @@ class Fleet:
             try:
                 yield "<stdin>", machine_named("-")
             except InvalidMachineError as error:
-                self.errors["<stdin>"] = str(error)
+                self.errors["<stdin>"] = error
         for member in read_fleet(list(sources), Path()):
             name, machine, findings, is_skipped = member
             is_empty &= is_skipped
@@ -51,17 +51,24 @@ class Fleet:
             elif is_skipped:
                 doubts.append(member.why_skipped)
             else:
-                self.errors[name] = str(InvalidMachineError(errors_in(findings)))
+                self.errors[name] = InvalidMachineError(errors_in(findings))
         for doubt in doubts:  # only now, when no progress bar is in the way
             complain("warning", printable(doubt))
         if is_empty:
             raise PolicyError(printable(f"no machine found in {', '.join(self._names)}"))
 
+    def add_error(self, name: str, cause: PolicyError) -> None:
+        """Keep an error that has come of working with this machine."""
+        self.errors[name] = PolicyError(f"{printable(name)}: {cause}")
+        self.errors[name].is_labelled = cause.is_labelled
+
     def raise_errors(self) -> None:
         """Fail the command, once it has shown all that it could."""
-        if self.errors:
+        if errors := list(self.errors.values()):
             sys.stdout.flush()
-            raise PolicyError("\n".join(self.errors.values()))
+            joined = PolicyError("\n".join(map(str, errors)))
+            joined.is_labelled = errors[0].is_labelled
+            raise joined
 
 
 def machine_named(name: str) -> Machine:

@@ -7,12 +7,13 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from termcolor import colored
-
-from ..documents.findings import Finding
+from ..errors import PolicyError
 from ..text import Paint, printable, unpainted
+
+if TYPE_CHECKING:
+    from ..documents.findings import Finding
 
 _STYLES: dict[str, tuple[str | None, list[str]]] = {
     "heading": (None, ["bold"]),
@@ -32,15 +33,27 @@ def paint_for(stream: TextIO) -> Paint:
 
 
 def _painted(text: str, style: str) -> str:
+    from termcolor import colored  # `run` must not wait for it.
+
     colour, attributes = _STYLES[style]
     return colored(text, colour, attrs=attributes, force_color=True)
 
 
 def complain(severity: str, message: str) -> None:
+    _say(f"{paint_for(sys.stderr)(severity, severity)}: ", message)
+
+
+def complain_of(error: Exception) -> None:
+    """Show an error, with the label `error:` unless its text has one of its own."""
+    if isinstance(error, PolicyError) and error.is_labelled:
+        _say("", str(error))
+    else:
+        complain("error", str(error))
+
+
+def _say(label: str, message: str) -> None:
     text = "\n".join(map(printable, message.split("\n")))
-    is_labelled = f": {severity}: " in text.partition("\n")[0]
-    label = "" if is_labelled else f"{paint_for(sys.stderr)(severity, severity)}: "
-    with suppress(OSError):  # there is nowhere else to say it
+    with suppress(OSError):  # There is nowhere else to say it.
         print(label + text, file=sys.stderr)
 
 

@@ -75,6 +75,8 @@ class Finding:
 class InvalidFileError(PolicyError):
     """An input has mistakes. `findings` holds all of them, in file order."""
 
+    is_labelled = True
+
     def __init__(self, findings: Iterable[Finding]) -> None:
         self.findings = tuple(findings)
         super().__init__(self.findings)

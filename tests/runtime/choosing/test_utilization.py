@@ -5,13 +5,13 @@ from clpolicy.evaluation.evaluator import Evaluator
 from clpolicy.evaluation.occupancy import Occupancy
 from clpolicy.runtime.choosing import utilization
 from clpolicy.runtime.opencl.devices import Device
-from clpolicy.runtime.system.gpus import Usage
+from clpolicy.runtime.system.usage import Usage
 from tests.helpers import cpu, gpu, in_child, machine_of, policy_of, write
 
 CODE = """
     from pathlib import Path
-    from clpolicy.runtime.system import gpus
-    gpus._PCI_DEVICES = Path(os.environ["SYSFS"])
+    from clpolicy.runtime.system import usage
+    usage._PCI_DEVICES = Path(os.environ["SYSFS"])
     def bound(role):
         facts = clpolicy.bind_roles({"version": 1, "roles": {"a": role}})["a"].facts
         return [facts.name, facts.free_memory, facts.utilization]

@@ -10,7 +10,7 @@ from ...facts.table import Facts, platform_of
 from ...machines.machine import Machine
 from ..drivers.records import FREE_MEMORY_QUERY
 from ..opencl.devices import Device
-from ..system.gpus import Usage, usage_from_nvml, usage_from_sysfs
+from ..system.usage import Usage, usage_from_nvml, usage_from_sysfs
 
 
 def with_utilization(machine: Machine, devices: Mapping[str, Device]) -> Machine:

@@ -23,7 +23,15 @@ from ..opencl.loader import loader_library
 from ..system import processes
 from ..system.host import has_tight_limits
 from ..system.icd import LINKER_LINE, LINKER_TRACE, possible_files
-from .jobs import BUILD_TIMEOUT_FACTOR, DeviceJob, Job, NoChildError, Result, StrainedHostError
+from .jobs import (
+    BUILD_TIMEOUT_FACTOR,
+    DeviceJob,
+    Job,
+    NoChildError,
+    Result,
+    StrainedHostError,
+    Survey,
+)
 from .protocol import (
     Ended,
     Entered,
@@ -134,8 +142,11 @@ class Child:
         self._end: Ended | None = None
         self._contexts, self._is_idle = contexts, False
         command = sys.executable, "-I", "-S", "-B", "-c", _BOOTSTRAP, str(Path(__file__).parents[3])
+        # The trace tells what a verdict depends on. It slows loading, and a lister leaves none.
+        is_a_lister = isinstance(job, Survey) and not contexts
+        environ = environ if is_a_lister else {**environ, **LINKER_TRACE}
         try:
-            self._process = processes.ChildProcess(command, {**environ, **LINKER_TRACE})
+            self._process = processes.ChildProcess(command, environ)
         except OSError as error:
             lack = f"no child process could be started: {error}"
             raise (StrainedHostError if error.errno in _STRAINS else NoChildError)(lack) from error

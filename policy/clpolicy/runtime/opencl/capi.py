@@ -16,7 +16,7 @@ _ALL_TYPES = 0xFFFFFFFF
 _PLATFORM_INFO_SLOT = 1  # in cl_icd_dispatch
 _DEVICE_NOT_FOUND = -1
 PLATFORM_NOT_FOUND = -1001
-_LONGEST_ANSWER = 2**20
+_USUAL_ANSWER, _LONGEST_ANSWER = 2**12, 2**20
 
 
 class DriverError(Exception):
@@ -111,10 +111,11 @@ class Api:
         self.call(function, *subject, query, c_size_t(0), None, byref(size))
         if size.value > _LONGEST_ANSWER:
             raise DriverError(f"{function} announced an answer of {size.value} bytes")
-        answer = ctypes.create_string_buffer(size.value)
+        # ctypes makes a class for each size of buffer, which takes longer than the query.
+        answer = ctypes.create_string_buffer(max(size.value, _USUAL_ANSWER))
         if size.value:
             self.call(function, *subject, query, size, answer, None)
-        return answer.raw
+        return answer.raw[: size.value]
 
     def library_of_loader(self) -> str | None:
         """Return the file of the loader itself, where the system can tell."""

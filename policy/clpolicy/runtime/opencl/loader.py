@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -227,14 +228,22 @@ def conventions() -> Conventions:
     if registered_drivers({}) is not None:
         return Conventions([], _SYSTEM_FOLDER, is_condas=False, is_steerable=False)
     try:
-        content = Path(Api(loader_library()).library_of_loader() or "").read_bytes()
-    except OSError:
+        loader = Path(Api(loader_library()).library_of_loader() or "")
+        # The texts lie near the start of a file that can have a megabyte, so it is only mapped.
+        with loader.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+            read = [name for name in variables if content.find(name.encode()) >= 0]
+            folder = _built_in_folder(content)
+    except (OSError, ValueError):
         return Conventions(list(variables), _SYSTEM_FOLDER, False)
-    end = content.find(b"/OpenCL/vendors")
-    built_in = content[content.rfind(b"\0", 0, end) + 1 : content.find(b"\0", end)]
-    folder = os.fsdecode(built_in) if end >= 0 and built_in.startswith(b"/") else _SYSTEM_FOLDER
-    is_conda = Path(folder, "../../../conda-meta").is_dir()
-    return Conventions([name for name in variables if name.encode() in content], folder, is_conda)
+    return Conventions(read, folder, is_condas=Path(folder, "../../../conda-meta").is_dir())
+
+
+def _built_in_folder(loader: mmap) -> str:
+    inside = loader.find(b"/OpenCL/vendors")
+    if inside < 0:
+        return _SYSTEM_FOLDER
+    text = loader[loader.rfind(b"\0", 0, inside) + 1 : loader.find(b"\0", inside)]
+    return os.fsdecode(text) if text.startswith(b"/") else _SYSTEM_FOLDER
 
 
 def _names_one_driver(vendors: str) -> bool:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import base64
 import shlex
 import shutil
+from contextlib import suppress
+from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
 
 from ...errors import PolicyError
 from ..environment import Environment
 from ..opencl.loader import HIDING_LIBRARY, conventions
-from ..store import Store, digest, in_a_lasting_folder, replacing
+from ..store import digest, in_a_lasting_folder, replacing
 from ..system import host
 from ..system.icd import load_library
 
@@ -29,25 +30,41 @@ def hiding_library(environment: Environment) -> Path:
     if not conventions().is_steerable:
         raise CannotHideError(f"{_SUBJECT} needs Linux")
     source = (files("clpolicy") / "runtime" / "run" / "hiding.c").read_bytes()
-    key = digest(source, host.machine_and_libc())[:16]
+    key = digest(source, "sealed", host.machine_and_libc())[:16]
 
     def install(folder: Path) -> Path:
-        # The folder has a copy of its own, for a user whose cache cannot be written.
-        stores, library = (Store(str(folder)), environment.store), folder / HIDING_LIBRARY
-        kept = next(filter(None, (store.recall("built", key) for store in stores)), None)
-        code = base64.b64decode(kept) if kept else _compiled(source, folder, environment)
-        if not (library.is_file() and library.read_bytes() == code):
+        # The cache has a second copy, for a host that shares the user's home and has no compiler.
+        library = folder / HIDING_LIBRARY
+        spare = environment.store.folder / "built" / f"{key}.so"
+        if not _if_whole(library):
+            code = _if_whole(spare) or _sealed(_compiled(source, folder, environment))
             with replacing(library, 0o755) as draft:
                 draft.write_bytes(code)
-            for store in stores:
-                store.remember("built", key, base64.b64encode(code).decode())
-        load_library(str(library))  # a loader would say nothing of a folder that is `noexec`
+            with suppress(OSError):
+                environment.store.subfolder("built")
+                with replacing(spare) as draft:
+                    draft.write_bytes(code)
+        load_library(str(library))  # A loader would say nothing of a folder that is `noexec`.
         return library
 
     try:
         return in_a_lasting_folder(f"hiding-{key}", install, environment.store)
     except (OSError, ValueError) as error:
         raise CannotHideError(f"{_SUBJECT} cannot be installed: {error}") from error
+
+
+def _sealed(code: bytes) -> bytes:
+    """Return a library with its checksum at the end, where the dynamic linker does not look."""
+    return code + sha256(code).digest()
+
+
+def _if_whole(library: Path) -> bytes | None:
+    """Return the content of a sealed library, or None if it is absent or damaged."""
+    try:
+        content = library.read_bytes()
+    except OSError:
+        return None
+    return content if content == _sealed(content[: -sha256().digest_size]) else None
 
 
 def _compiled(source: bytes, folder: Path, environment: Environment) -> bytes:

@@ -52,11 +52,25 @@ def last_level_cache() -> int | None:
     """Return the size of the CPU's largest cache. Its first and last cores may be of two kinds."""
     sizes = []
     for core in {0, (os.cpu_count() or 1) - 1} if sys.platform == "linux" else ():
-        with suppress(OSError, ValueError):
+        with suppress(ValueError):
             for level in count():
-                size = Path(f"/sys/devices/system/cpu/cpu{core}/cache/index{level}/size")
-                sizes.append(int(size.read_bytes().rstrip(b"K\n")) * 1024)
+                size = start_of(f"/sys/devices/system/cpu/cpu{core}/cache/index{level}/size")
+                sizes.append(int(size.rstrip(b"K")) * 1024)  # This raises past the last level.
     return max(sizes, default=0) or None
+
+
+def start_of(path: str, size: int = 16) -> bytes:
+    """Read a file of sysfs. A server has hundreds, and a file object would double the time."""
+    try:
+        file = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
+    except OSError:
+        return b""
+    try:
+        return os.read(file, size).strip()
+    except OSError:
+        return b""
+    finally:
+        os.close(file)
 
 
 def machine_and_libc() -> tuple[str, str | None]:
