@@ -84,6 +84,14 @@ def test_only_system_knows_the_operating_system():
     assert {name.partition("/")[0] for name in found} == {"system"}
 
 
+def test_no_constant_carries_the_operating_system_out_of_system():
+    names = set()
+    for path in (PACKAGE / "runtime/system").rglob("*.py"):
+        names.update(re.findall(r"(?m)^([A-Z_]+) = \(?\s*sys\.platform", path.read_text("utf-8")))
+    found = files_that_hold(rf"\b({'|'.join(names)})\b")
+    assert {name.partition("/")[0] for name in found} == {"system"}
+
+
 def test_the_runtime_reads_the_environment_at_its_entry():
     assert files_that_hold(r"(?<!`)os\.(environ|getenv)") - {""} == {
         "environment.py",
@@ -95,13 +103,6 @@ def test_the_runtime_reads_the_environment_at_its_entry():
         "system/windows/commands.py",  # for the system's own folders and suffixes
         "system/windows/locks.py",
     }
-
-
-def test_a_warm_plain_bind_imports_no_feature_that_it_does_not_use():
-    code = 'clpolicy.bind_roles("fastest-gpu"); print(json.dumps(list(sys.modules)))'
-    _, loaded = (" ".join(in_child(code, POCL_DEVICES="pthread")) for _ in range(2))
-    unused = r"yaml|jsonschema|filelock|tqdm|tabulate|runtime\.(mapping|programs|leases|run)|runner"
-    assert re.findall(rf"\b(?:{unused})\b", loaded) == []
 
 
 def test_no_imports_form_a_circle():

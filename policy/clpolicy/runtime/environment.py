@@ -8,7 +8,6 @@ import binascii
 import json
 import math
 import os
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +21,7 @@ from .opencl import process
 from .opencl.devices import Device
 from .opencl.loader import RUN_VARIABLE
 from .store import Store
+from .system.host import why_no_child_here
 
 _VERBOSE = "CLPOLICY_VERBOSE"
 SETTINGS = (
@@ -99,16 +99,6 @@ def config_folders() -> tuple[str, ...]:
     with suppress(RuntimeError, KeyError):  # The user has no home.
         names.append(platformdirs.user_config_dir("clpolicy", False))
     return tuple(str(path) for path in map(Path, names) if path.is_absolute())
-
-
-def why_no_child_here() -> str | None:
-    # In both cases `sys.executable` is the program itself, and a child would run it again.
-    if getattr(sys, "frozen", False) or "__compiled__" in globals():
-        return "this is a frozen program"
-    name = Path(sys.executable or "").name.lower()
-    if not name.startswith(("python", "pypy", "platform-python")):
-        return "Python is embedded in another program"
-    return None
 
 
 def _outer_choice(text: str) -> OuterChoice:

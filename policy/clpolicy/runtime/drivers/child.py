@@ -15,7 +15,7 @@ from ..opencl.devices import Device, devices_in
 from ..opencl.faults import FaultKind, Stage, kind_of_error
 from ..opencl.listing import Lister
 from ..opencl.session import Session
-from ..system.icd import LINKER_TRACE, ForeignLibraryError, MissingLibraryError, load_library
+from ..system.icd import ForeignLibraryError, MissingLibraryError, load_library
 from ..system.processes import prepare_to_crash, restore_fatal_signals, status_of_crash
 from .benchmark import measure
 from .jobs import Benchmark, ContextTest, DeviceJob, KernelTest, ProgramLoad, Survey
@@ -27,8 +27,10 @@ _CPU, _GPU = 2, 4
 def main() -> None:
     orders = os.fdopen(os.dup(0), "rb")
     order: Order = pickle.load(orders)
-    for name in LINKER_TRACE:  # it is meant for this process, not for a driver's linker
-        os.environ.pop(name, None)
+    # This also takes the linker's trace out, which must not reach a program that a driver starts.
+    for name in os.environ.keys() - order.environ.keys():
+        del os.environ[name]
+    os.environ.update(order.environ.items() - os.environ.items())
     pipe = os.fdopen(os.dup(1), "wb")  # a driver may close or redirect standard output
 
     def send(event: Event) -> None:

@@ -10,12 +10,13 @@ from typing import Literal, NamedTuple
 from ...errors import PolicyError
 from ...machines.machine import Machine
 from ...machines.missing import Cause, MissingGpu
-from ..environment import Environment, why_no_child_here
+from ..environment import Environment
 from ..leases.holder import leased_by_others
 from ..observing.observer import Observer
 from ..opencl.devices import Device, Platform, devices_in
 from ..opencl.faults import Stage
 from ..opencl.loader import Driver, loader_library
+from ..system.host import why_no_child_here
 from ..system.icd import lacks_apples_driver
 from .facts import identified
 from .jobs import Result

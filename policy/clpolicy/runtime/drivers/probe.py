@@ -16,19 +16,22 @@ from .surveys import start_survey
 from .vetter import Vetter
 
 if TYPE_CHECKING:
+    from ..system.processes import ChildProcess
     from .runner import Child
 
 
 class Probe(ExitStack):
     """One listing of the devices. Leaving the `with` block ends its children.
 
-    Making it starts the first child, so that the caller can do other work until `finish`.
+    Making it starts the first child, so that the caller can do other work until `finish`. A
+    ``spare`` child from `spawning.py` serves as the lister.
     """
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: Environment, spare: ChildProcess | None = None) -> None:
         super().__init__()
         self.lister: Child | None = None  # After `finish` it is idle, with the drivers loaded.
         self._environment = environment
+        self._spare = spare
         self._vetter: Vetter | None = None
         self._working: WorkingDrivers | None = None
         if has_called_opencl(environment) or environment.why_no_child:
@@ -58,8 +61,12 @@ class Probe(ExitStack):
         self._working = vetter.finish()
         settings = self._working.settings
         if settings not in vetter.listings:
-            self.lister = start_survey(vetter.installation, settings, self._environment)
+            self.lister = start_survey(
+                vetter.installation, settings, self._environment, spare=self._spare
+            )
             self.callback(self.lister.close)
+        elif self._spare:  # The command may now wait for hours.
+            self._spare.discard_unless_taken()
         return self._working
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...facts.queries import Query
-from ..opencl.capi import THE_LOADER, PlatformSource
+from ..opencl.capi import PlatformSource
 from ..opencl.devices import Platform
 from ..opencl.faults import Fault, FaultKind, Progress, Stage
 from .jobs import Job
@@ -25,8 +25,9 @@ class Order(NamedTuple):
     device: str | None  # the key of the one that the job is for
     loader: str
     queries: tuple[Query, ...]
-    token: bytes = b""
-    source: PlatformSource = THE_LOADER
+    token: bytes
+    source: PlatformSource
+    environ: dict[str, str]  # The child may have been started before these were known.
 
 
 class Started(NamedTuple):

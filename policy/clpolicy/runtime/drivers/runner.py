@@ -12,7 +12,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from ...facts.queries import QUERIES
@@ -44,6 +43,7 @@ from .protocol import (
     Started,
     decode,
 )
+from .spawning import spawn
 
 OnFigure = Callable[[str], None]
 """Is called with the name of each figure that a benchmark has measured."""
@@ -51,10 +51,6 @@ OnFigure = Callable[[str], None]
 NextDevice = Callable[[Sequence[Platform]], Iterator[str]]
 """Is given a survey's listing, and yields the key of each device that is to get a context."""
 
-_BOOTSTRAP = (
-    "import sys; sys.path.append(sys.argv[1]);"
-    "from clpolicy.runtime.drivers.child import main; main()"
-)
 _LEAST_START_SECONDS = 10  # the timeout is for drivers, not for Python's own start
 _LONG_STAGES = (Stage.BUILDING, Stage.LOADING_PROGRAM, Stage.MEASURING)
 _TICK_SECONDS = 0.1
@@ -116,7 +112,7 @@ class Child:
     """A child process at work on one job. `close` ends it, with whatever it started.
 
     A survey makes the contexts that `contexts` names, while the caller does other work. With no
-    such function, it stays to be asked through `try_context`.
+    such function, it stays to be asked through `try_context`, and may be given a `spare` process.
     """
 
     def __init__(
@@ -129,9 +125,10 @@ class Child:
         device: Device | None = None,
         contexts: NextDevice | None = None,
         on_figure: OnFigure | None = None,
+        spare: processes.ChildProcess | None = None,
     ) -> None:
         token, key = os.urandom(8).hex().encode(), device.key if device else None
-        self._order = Order(job, key, loader_library(), QUERIES, token, source)
+        self._order = Order(job, key, loader_library(), QUERIES, token, source, dict(environ))
         self._transcript, self._timeout = _Transcript(on_figure), timeout
         self._events = SimpleQueue[Event]()
         self._output = deque[bytes](maxlen=_KEPT_LINES)
@@ -141,15 +138,15 @@ class Child:
         self._worker: int | None = None
         self._end: Ended | None = None
         self._contexts, self._is_idle = contexts, False
-        command = sys.executable, "-I", "-S", "-B", "-c", _BOOTSTRAP, str(Path(__file__).parents[3])
         # The trace tells what a verdict depends on. It slows loading, and a lister leaves none.
         is_a_lister = isinstance(job, Survey) and not contexts
         environ = environ if is_a_lister else {**environ, **LINKER_TRACE}
         try:
-            self._process = processes.ChildProcess(command, environ)
+            self._process = spare or spawn(environ)
         except OSError as error:
             lack = f"no child process could be started: {error}"
             raise (StrainedHostError if error.errno in _STRAINS else NoChildError)(lack) from error
+        self._process.is_taken = True
         self._reader = threading.Thread(target=self._converse, daemon=True)
         try:
             self._reader.start()

@@ -20,6 +20,7 @@ from .jobs import Result, Survey
 from .records import Installation
 
 if TYPE_CHECKING:
+    from ..system.processes import ChildProcess
     from .runner import Child, NextDevice
 
 
@@ -43,6 +44,7 @@ def start_survey(
     settings: LoaderSettings,
     environment: Environment,
     contexts: NextDevice | None = None,
+    spare: ChildProcess | None = None,
 ) -> Child:
     """Start a survey; with no ``contexts``, a lister. Raises `OSError` where no child can run."""
     from .runner import Child  # It is slow to import, and a start with verdicts needs none.
@@ -52,7 +54,9 @@ def start_survey(
     if len(job.drivers) == 1:
         # To sort, the loader lists devices, and a crash there would look like one in loading.
         environ["OCL_ICD_PLATFORM_SORT"] = "none"
-    return Child(job, environ, environment.timeout, source=settings.source, contexts=contexts)
+    return Child(
+        job, environ, environment.timeout, source=settings.source, contexts=contexts, spare=spare
+    )
 
 
 class Surveys(ExitStack):

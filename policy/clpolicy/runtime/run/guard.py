@@ -7,9 +7,10 @@ from ...text import printable, series
 from ..drivers.records import WorkingDrivers
 from ..drivers.startup import ALREADY_CALLED, Startup, has_called_opencl
 from ..drivers.vetter import Vetter
-from ..environment import Environment, why_no_child_here
+from ..environment import Environment
 from ..opencl import process
 from ..opencl.loader import conventions, installed_drivers, set_variables, wheel_drivers
+from ..system.host import why_no_child_here
 
 
 def guard(environment: Environment) -> None:

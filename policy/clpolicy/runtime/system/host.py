@@ -29,6 +29,17 @@ def system_and_architecture() -> tuple[str | None, str]:
     return "android" if is_android else names.get(sys.platform), os.uname().machine
 
 
+def why_no_child_here() -> str | None:
+    """Say why this process cannot start a Python as its child, or return None if it can."""
+    # In both cases `sys.executable` is the program itself, and a child would run it again.
+    if getattr(sys, "frozen", False) or "__compiled__" in globals():
+        return "this is a frozen program"
+    name = Path(sys.executable or "").name.lower()
+    if not name.startswith(("python", "pypy", "platform-python")):
+        return "Python is embedded in another program"
+    return None
+
+
 def seconds_since_the_start() -> float:
     """Return a time that all of the host's processes agree on, whichever Python they run."""
     if sys.platform != "win32":

@@ -48,6 +48,7 @@ class ChildProcess:
         assert process.stdin and process.stdout
         self.stdin, self.stdout = process.stdin, process.stdout
         self.pid, self.wait = process.pid, process.wait
+        self.is_taken = False  # Whoever takes it over reads its output, and ends it.
         if sys.platform == "win32":
             from .windows.jobs import Job
 
@@ -60,6 +61,14 @@ class ChildProcess:
         else:
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)
+
+    def discard_unless_taken(self) -> None:
+        """End a child that nobody has taken over, and leave nothing of it behind."""
+        if not self.is_taken:
+            self.is_taken = True
+            with self.stdin, self.stdout:
+                self.kill()
+                self.wait()
 
 
 @contextmanager
