@@ -7,9 +7,9 @@ import pytest
 from clpolicy import PolicyError, PolicyWarning, evaluate, load_machine, load_policy
 from clpolicy.evaluation.arguments import Arguments
 from clpolicy.evaluation.corrections import under_sites
-from clpolicy.evaluation.demands import Changes
 from clpolicy.evaluation.evaluator import Evaluator
 from clpolicy.evaluation.overrides import pin_of, read_overrides
+from clpolicy.evaluation.placement import Changes
 from clpolicy.evaluation.report import report
 from clpolicy.language.layers import with_only
 from clpolicy.language.selectors import parse_selector

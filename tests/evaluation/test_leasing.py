@@ -4,11 +4,11 @@ import pytest
 
 from clpolicy import load_policy
 from clpolicy.evaluation.arguments import Arguments
-from clpolicy.evaluation.demands import Changes, Tuning
 from clpolicy.evaluation.evaluator import Evaluator
 from clpolicy.evaluation.leasing import as_if_idle, is_idle, reservation_for
 from clpolicy.evaluation.occupancy import Occupancy
 from clpolicy.evaluation.overrides import read_overrides
+from clpolicy.evaluation.placement import Changes, Tuning
 from clpolicy.language.model import Lease
 from clpolicy.language.rewriting import (
     for_a_command,

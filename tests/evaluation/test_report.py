@@ -5,8 +5,8 @@ import json
 import pytest
 
 from clpolicy import evaluate, load_machine, load_policy
-from clpolicy.evaluation.demands import Changes
 from clpolicy.evaluation.evaluator import Evaluator
+from clpolicy.evaluation.placement import Changes
 from clpolicy.evaluation.report import report
 from tests.helpers import gpu, machine_of, names, policy_of
 

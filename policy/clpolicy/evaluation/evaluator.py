@@ -21,7 +21,6 @@ from ..text import printable, quote, series
 from .arguments import checked_arguments
 from .candidates import Rejection, RolePlan
 from .corrections import with_corrections
-from .demands import NO_CHANGES, Changes, Demands
 from .denials import undecided_denials
 from .leasing import LeaseLimits, as_if_idle, lease_limits
 from .missing import Contest
@@ -35,7 +34,7 @@ from .overrides import (
     select,
     visible_by,
 )
-from .placement import place
+from .placement import NO_CHANGES, Changes, Demands, place
 from .plan import Plan
 from .ranking import Option, Pool, Ranking, barred_for_all, rank
 from .reasons import Explainer

@@ -16,7 +16,7 @@ from ..machines.speed import origin_of_speed
 from ..text import WIDTH, Paint, printable, quote, series, unpainted, wrapped
 from .candidates import Candidate, Rejection, RolePlan
 from .corrections import with_corrections
-from .scores import scored_fact
+from .ranking import scored_fact
 from .summaries import devices_of, label_of, misses, rules_of
 from .variants import expected_variants
 

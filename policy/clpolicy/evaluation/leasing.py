@@ -10,9 +10,8 @@ from ..facts.table import Facts
 from ..frozen import EMPTY
 from ..language.model import Lease, Role
 from ..machines.machine import ExcludedDevices
-from .demands import Demands
 from .occupancy import Reservation
-from .placement import place
+from .placement import Demands, place
 from .ranking import Option
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from ..language.model import Role
 from ..text import quote
-from .demands import Demands, Placement
 from .ranking import Option
 from .search import Search
 from .space import Move, Space, State
+
+if TYPE_CHECKING:
+    from .placement import Demands, Placement
 
 
 class Placer:

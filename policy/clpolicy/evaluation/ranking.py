@@ -8,23 +8,23 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..facts.table import Facts
-from ..facts.values import leading_version
+from ..facts.table import FACTS, Facts
+from ..facts.values import Version, leading_version
 from ..frozen import frozen
 from ..language.conditions import Condition, is_one_of, tests_in
-from ..language.model import OVERRIDE, Lease, Policy, Quirk, Role, Rule, Variant
+from ..language.model import OVERRIDE, Lease, Policy, Preference, Quirk, Role, Rule, Variant
 from ..language.selection import Selection
 from ..machines.hardware import is_on_the_host
 from ..machines.machine import Machine
 from ..text import normalised
 from .denials import denied_among
-from .scores import score_of
 from .variants import unusable_programs
 
 OUT_OF_ORDER = is_one_of("out_of_order", True)
 
 # The platforms of Beignet and Clover, whose makers have replaced them with other drivers.
 _ABANDONED_PLATFORMS = ("intel gen ocl driver", "clover")
+_BEYOND_ANY_VERSION = 10.0**6
 
 
 class SortKey(NamedTuple):
@@ -297,3 +297,37 @@ def _options(
 
 def _asks_for_emulators(match: Condition) -> bool:
     return any(test.fact == "emulated" and test.terms[0] for test in tests_in(match, negated=False))
+
+
+def score_of(preferences: Sequence[Preference], device: Facts) -> float:
+    """Return the score that a role's `prefer` gives a device."""
+    rounded = exact = 0.0
+    for subject, weight, unknown, _ in preferences:
+        if not isinstance(subject, str):
+            rounded += weight * subject.holds(device)
+            continue
+        value = getattr(device, scored_fact(subject, device))
+        if not FACTS[subject].is_version:
+            rounded += weight * math.log2(1 + (unknown if value is None else value))
+        elif value:
+            texts = value if isinstance(value, tuple) else (value,)
+            exact += weight * _doublings(max(map(leading_version, texts)))
+        else:
+            exact += weight * min(unknown, _BEYOND_ANY_VERSION)
+    # Rounding lets equal sums tie, but would lose the last number of a long version.
+    return round(rounded, 6) + exact
+
+
+def scored_fact(name: str, device: Facts) -> str:
+    """An estimate stands in for a measurement, or a new card would lose to any measured CPU."""
+    is_unmeasured = name.startswith("measured_gflops") and getattr(device, name) is None
+    return name.removeprefix("measured_") if is_unmeasured else name
+
+
+def _doublings(version: Version) -> float:
+    """Return the first number, plus a fraction below one that keeps the order of the rest."""
+    fraction = 0.0
+    for number in reversed(version[1:]):
+        low, high = number / (number + 10), (number + 1) / (number + 11)
+        fraction = low + (high - low) * fraction
+    return sum(version[:1]) + fraction

@@ -10,7 +10,7 @@ from ..facts.values import format_value
 from ..language.model import Policy, Role
 from ..text import counted, series, shorten
 from .candidates import Candidate, Rejection, RolePlan
-from .demands import Demands
+from .placement import Demands
 from .ranking import Option, Ranking
 
 _MOST_NAMES = 3

@@ -20,7 +20,7 @@ from ..language.model import Policy, policy_conditions, variants_in
 from ..machines.hardware import hardware_of
 from ..machines.machine import Machine, machine_data, replay_data
 from ..text import to_json
-from .demands import Changes
+from .placement import Changes
 from .summaries import explanation_data
 
 if TYPE_CHECKING:

@@ -224,6 +224,7 @@ def test_another_user_with_another_umask(start):
         holder = start(umask=0o077, **environ)
         holder.bind(SKIP)
         code = """
+            import hashlib  # The other user may not be able to read this Python.
             from pathlib import Path
             from clpolicy.runtime.leases.table import table_at
             if os.geteuid() == 0:

@@ -1,6 +1,6 @@
 import pytest
 
-from clpolicy.runtime.run.cuda import cuda_variables
+from clpolicy.runtime.run.variables import cuda_variables
 from tests.helpers import gpu, machine_of, names, plan_of
 
 UUID = "12345678-0000-4000-8000-00000000000a"

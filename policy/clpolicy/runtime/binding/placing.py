@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...documents.looks import current_folder
 from ...errors import BuildError, NoVariantError, PolicyError, warn
-from ...evaluation.demands import NO_CHANGES, Changes
 from ...evaluation.evaluator import Outcome
 from ...evaluation.overrides import pin_of, select
+from ...evaluation.placement import NO_CHANGES, Changes
 from ...evaluation.plan import NoDeviceError
 from ...frozen import EMPTY
 from ...language.layers import require_role

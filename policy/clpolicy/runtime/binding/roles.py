@@ -24,7 +24,7 @@ from .binding import Binding
 from .start import Start
 
 if TYPE_CHECKING:
-    from ...evaluation.demands import Changes
+    from ...evaluation.placement import Changes
     from ...evaluation.plan import Plan
     from ...language.loading import Source
     from ..choosing.loop import LiveSelector

@@ -18,7 +18,7 @@ import pyopencl as cl
 
 from ...errors import BuildError, PolicyError, warn
 from ...evaluation.candidates import Candidate
-from ...evaluation.demands import Changes, Tuning
+from ...evaluation.placement import Changes, Tuning
 from ...evaluation.plan import NoDeviceError
 from ...progress import progress_bar
 from ...text import printable, quote

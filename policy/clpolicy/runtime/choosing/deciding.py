@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...evaluation.corrections import with_corrections
-from ...evaluation.demands import NO_CHANGES
 from ...evaluation.evaluator import Outcome
 from ...evaluation.occupancy import UNOCCUPIED, Reservation
+from ...evaluation.placement import NO_CHANGES
 from ...evaluation.ranking import Option
 from ...evaluation.summaries import log_line
 from ...language.model import Policy

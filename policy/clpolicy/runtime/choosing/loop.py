@@ -14,9 +14,9 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
 
 from ...errors import PolicyError, warn
-from ...evaluation.demands import NO_CHANGES, Changes
 from ...evaluation.evaluator import Evaluator, Outcome
 from ...evaluation.occupancy import UNOCCUPIED, Occupancy, Reservation
+from ...evaluation.placement import NO_CHANGES, Changes
 from ...facts.table import GAUGES
 from ...language.model import Policy
 from ...language.selectors import ParsedSelector, Selector, parse_selector

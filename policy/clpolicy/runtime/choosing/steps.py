@@ -11,10 +11,10 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...evaluation.demands import NO_CHANGES, Changes
 from ...evaluation.evaluator import Evaluator, Outcome
 from ...evaluation.leasing import is_idle, reservation_for
 from ...evaluation.occupancy import NOTHING_RESERVED, UNOCCUPIED, Occupancy, Reservation
+from ...evaluation.placement import NO_CHANGES, Changes
 from ...evaluation.variants import needs_compiler
 from ...frozen import EMPTY
 from ..drivers.problems import Problem

@@ -95,7 +95,7 @@ def release() -> str:
     is_a_checkout = stamp(package.parent.parent / "schemas" / "generate.py") is not None
     files = _sources_in(package) if is_a_checkout else [package / "__init__.py"]
     container = getattr(__spec__.loader, "archive", sys.executable or "")
-    return cache_key(__version__, sys.version, str(package), list(map(stamp, [container, *files])))
+    return cache_key(__version__, sys.version, list(map(stamp, [container, *files])))
 
 
 def _sources_in(folder: Path | str) -> Iterator[str]:
