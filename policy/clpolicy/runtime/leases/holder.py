@@ -57,7 +57,9 @@ def leased_by_others(
 ) -> Mapping[str, str]:
     """Say who holds each of these devices that another process does. It changes nothing."""
     with suppress(PolicyError):  # then nobody can hold one
-        return shared_devices(keys, environment, only_to_look=True).occupancy(ticket=0).leased
+        devices = shared_devices(keys, environment, only_to_look=True)
+        if devices.table.has_claims():  # Most hosts have none, and need not load `hashlib`.
+            return devices.occupancy(ticket=0).leased
     return {}
 
 

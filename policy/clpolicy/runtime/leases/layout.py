@@ -37,6 +37,10 @@ class Topic(Enum):
     TURN = 6  # when the present turn began
 
 
+ALL_CLAIMS = range(len(Purpose) * _KIND)
+"""The offsets of the claims of every table that shares a place."""
+
+
 class Claim(NamedTuple):
     """A lock by which a process holds a device, is spread on it, or waits for it."""
 

@@ -19,9 +19,9 @@ from typing import NamedTuple
 from ...errors import PolicyError
 from ...text import printable
 from ..system import locks
-from ..system.host import seconds_since_the_start
-from ..system.processes import namespace_number
+from ..system.host import namespace_number, seconds_since_the_start
 from .layout import (
+    ALL_CLAIMS,
     NUMBERS,
     Claim,
     Entry,
@@ -114,6 +114,10 @@ class LeaseTable:
 
     def release(self, owner: Hashable) -> None:
         self.take(owner, ())
+
+    def has_claims(self) -> bool:
+        """Return True if another process may have a claim. It is cheaper than any `look`."""
+        return next(self._locks_of_others(ALL_CLAIMS), None) is not None
 
     def is_free(self, keys: Sequence[str], ticket: int | None) -> bool:
         """Whether no other process holds the device or is due to. It is cheaper than `look`."""

@@ -51,6 +51,13 @@ def seconds_since_the_start() -> float:
     return float(milliseconds() / 1000)
 
 
+def namespace_number() -> int:
+    """Return a number that differs between processes that count process ids apart."""
+    with suppress(OSError):
+        return Path("/proc/self/ns/pid").stat().st_ino
+    return 0
+
+
 def processors() -> int:
     """Return the number of processors that this process may use."""
     if sys.platform == "linux":

@@ -100,13 +100,6 @@ def state_of(pid: int) -> bytes | None:
     return None
 
 
-def namespace_number() -> int:
-    """Return a number that differs between processes that count process ids apart."""
-    with suppress(OSError):
-        return Path("/proc/self/ns/pid").stat().st_ino
-    return 0
-
-
 def prepare_to_crash(on_end: Callable[[int], None]) -> None:
     """Set a child up to die quietly, and never to outlive its parent.
 
