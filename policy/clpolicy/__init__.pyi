@@ -8,7 +8,7 @@ from .evaluation.candidates import Candidate as Candidate
 from .evaluation.candidates import Rejection as Rejection
 from .evaluation.candidates import RolePlan as RolePlan
 from .evaluation.evaluator import evaluate as evaluate
-from .evaluation.plan import NoDeviceError as NoDeviceError
+from .evaluation.no_device import NoDeviceError as NoDeviceError
 from .evaluation.plan import Plan as Plan
 from .facts.table import Facts as Facts
 from .language.loading import load_policy as load_policy

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from distributed import Scheduler, Worker, WorkerPlugin, get_worker
 
 from .errors import NoVariantError, PolicyError
-from .evaluation.plan import NoDeviceError
+from .evaluation.no_device import NoDeviceError
 from .language.loading import Source, load_policy, policy_in_force, variable_prefix
 from .language.rewriting import for_one_of_many
 from .runtime.api import bind_roles

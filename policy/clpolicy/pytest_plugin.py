@@ -62,7 +62,7 @@ def pytest_runtest_call(item: pytest.Item) -> None:
 @pytest.fixture
 def role_binding(request: pytest.FixtureRequest) -> Iterator[Binding | None]:
     """The role of the test's `clpolicy` marker, bound to each of its candidates in turn."""
-    from .evaluation.plan import NoDeviceError
+    from .evaluation.no_device import NoDeviceError
     from .language.loading import role_variable
     from .runtime.api import bind_roles
     from .runtime.environment import SETTINGS

@@ -100,7 +100,7 @@ def change_variable():
 def change_argument():
     name, values = pick(
         [
-            ("pins", [{"a": "cpu"}, {"b": "off"}]),
+            ("pins", [{"a": ("cpu", "gpu")}, {"b": "off"}]),
             ("prefer", [{"a": GPUS[1]}]),
             ("require", [{"b": {"type": "cpu"}}]),
             ("only", [["a"], ["b"]]),

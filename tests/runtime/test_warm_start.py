@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from clpolicy import bind_roles
+from clpolicy import PolicyError, bind_roles
 from clpolicy.runtime.binding import placing
 from tests.helpers import in_child, policy_of, python, slow, write
 
@@ -42,6 +42,7 @@ def modules_of_a_second_start(source, environ):
     code = f"""
         import pyopencl
         before = set(sys.modules)
+        from clpolicy import NoDeviceError, PolicyError, Roles
         clpolicy.bind_roles({source!r})
         print(json.dumps(sorted(set(sys.modules) - before)))
     """
@@ -111,6 +112,14 @@ def test_the_plan_is_of_the_arguments_as_they_were_given(choices):
     assert (chosen.facts, chosen.settings) == (roles["a"].facts, {"tiles": [8]})
 
 
+@pytest.mark.slow
+def test_the_explanation_is_the_same_after_checks_have_run_and_for_a_tuple(choices):
+    checks = {"x": {"source": "kernel void x(global int *a) { a[0] = 5; }"}}
+    policy = policy_of("a: {rules: [match: {passes: x}, match: {}]}", checks=checks)
+    first, second = (bind_roles(policy, devices=("cpu:2", "cpu:1")).explain() for _ in range(2))
+    assert (first, first.count("check x: it"), len(choices)) == (second, 2, 1)
+
+
 def test_a_change_leaves_the_other_roles_their_bindings(choices, caplog):
     policy = policy_of("{a: {queues: 2, settings: {s: {t: [1.5]}}}, b: }", routes={"*": "a"})
     with caplog.at_level(logging.INFO, "clpolicy"):
@@ -124,7 +133,7 @@ def test_a_change_leaves_the_other_roles_their_bindings(choices, caplog):
         first.settings["s"]["t"].append(2)
 
 
-@pytest.mark.parametrize("value", [{1: "a"}, np.float32(1), 2**70])
+@pytest.mark.parametrize("value", [{1: "a"}, {(1, 2): "a"}, np.float32(1), 2**70])
 def test_a_setting_that_a_record_would_change_keeps_its_type(choices, value):
     for _ in range(2):
         found = bind_roles(policy_of({"a": {"settings": {"s": value}}}))["a"].settings["s"]
@@ -189,6 +198,13 @@ def test_another_release_makes_its_own_decision(choices, monkeypatch):
     monkeypatch.setattr("clpolicy.runtime.observing.stored_decisions.release", lambda: "next")
     bind_roles(policy_of("a:"))
     assert len(choices) == 2
+
+
+def test_an_engine_that_no_longer_agrees_with_the_bindings_gives_no_plan(choices, monkeypatch):
+    roles = warm(choices, policy_of("a:"))
+    monkeypatch.setattr("clpolicy.runtime.choosing.deciding.log_line", lambda _: "as in the next")
+    with pytest.raises(PolicyError, match="start the program again"):
+        roles.explain()
 
 
 def test_where_a_stored_device_fails_the_role_moves_as_on_a_cold_start(choices):

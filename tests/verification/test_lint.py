@@ -214,3 +214,13 @@ def test_no_device_reaches_a_rule_that_is_called_dead(tmp_path, seed):
         assert not (reached and any(f.code == "dead-role" for f in findings)), path.read_text()
         called_dead += len(dead)
     assert called_dead > 30
+
+
+@pytest.mark.linux
+def test_headers_that_include_each_other_through_links_are_no_endless_work(codes, tmp_path):
+    for name in ("lib", "lib2"):
+        (tmp_path / name).symlink_to(".")
+    write(tmp_path / "a.h", '#pragma once\n#include "lib/b.h"\n#include "lib2/b.h"\n')
+    write(tmp_path / "b.h", '#pragma once\n#include "lib/a.h"\n#include "absent.h"\n')
+    programs = {"p": [{"source": '#include "a.h"'}]}
+    assert set(codes("a: {programs: p}", programs=programs)) == {"missing-file"}

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from ..errors import PolicyError
 from ..evaluation.evaluator import evaluate
-from ..evaluation.plan import NoDeviceError
+from ..evaluation.no_device import NoDeviceError
 from ..facts.table import Facts
 from ..progress import progress_bar
 from ..runtime.choosing.commands import under_live_sites

@@ -33,6 +33,10 @@ def exists(path: str) -> bool:
     return os.path.lexists(path)
 
 
+def real_path(path: str) -> str:
+    return os.path.realpath(path)
+
+
 def why_closed(folder: str) -> str | None:
     """Say why a folder that is there cannot be entered. Returns None if it is open or absent."""
     try:
@@ -83,6 +87,7 @@ _ALL: tuple[Callable[..., object], ...] = (
     content,
     is_file,
     exists,
+    real_path,
     why_closed,
     paths_matching,
     files_below,

@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from ..frozen import EMPTY
 
+# This is taken off the users of a device that this process is on already, so that it wins a tie.
+STAYING_BONUS = 0.5
+
 
 class Occupancy(NamedTuple):
     """What other processes are doing with the devices, by id."""

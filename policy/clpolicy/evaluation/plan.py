@@ -1,11 +1,10 @@
-"""The outcome of an evaluation, and the error for one that leaves a role without a device."""
+"""The outcome of an evaluation."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from ..errors import PolicyError
 from ..language.model import Policy
 from ..machines.machine import ExcludedDevices, Machine
 from ..machines.missing import MissingGpu
@@ -75,22 +74,3 @@ class Plan(Mapping[str, RolePlan]):
 
     def __len__(self) -> int:
         return len(self.roles)
-
-
-class NoDeviceError(PolicyError):
-    """A required or pinned role has no device. `plan` holds every device's reasons."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        super().__init__(plan)
-
-    def report(self) -> str:
-        """Return JSON for a bug report, as `Roles.report` does."""
-        from .report import report
-
-        return report(self.plan)
-
-    def __str__(self) -> str:
-        from .explanation import why_no_device
-
-        return why_no_device(self.plan, self.plan.missing)

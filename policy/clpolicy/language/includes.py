@@ -10,6 +10,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -29,6 +30,7 @@ _ANY_INCLUDE = re.compile(r"(?:#|\*/)\s*include\b")
 _POSSIBLE_PATH = re.compile(r'(?=["<]([^"<>\n]{1,300})[">])')
 _HEADER_SUFFIXES = (".h", ".hpp", ".cl", ".clh", ".inc", ".inl", ".def", ".c", ".ocl")
 _MOST_FILES_IN_A_FOLDER = 2000
+_MOST_PATHS_TO_A_FILE = 64  # Links that lead in a circle give a file endless names.
 
 
 class OptionWord(NamedTuple):
@@ -115,13 +117,18 @@ def _named_files(
 ) -> dict[Path, bytes]:
     """Follow each match of ``name``. The order of the result is part of stored tunings' keys."""
     found: dict[Path, bytes] = {}
+    paths_taken = Counter[str]()
     pending = [(text, folders) for text in texts]
     while pending:
         text, places = pending.pop()
         for header in dict.fromkeys(name.findall(text)):
             for path in _files_named(header, places, disk):
                 whole = whole_path(disk.absolute(path))
-                if whole not in found:
+                if whole in found:
+                    continue
+                real = disk.look(looks.real_path, str(disk.absolute(path)))
+                paths_taken[real] += 1
+                if paths_taken[real] <= _MOST_PATHS_TO_A_FILE:
                     with suppress(UnreadableError):
                         found[whole] = disk.read_bytes(path, LARGEST_SOURCE)
                         pending.append((source_text(found[whole]), [path.parent, *folders]))

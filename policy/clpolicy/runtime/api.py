@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ..language.selectors import Selector
     from ..machines.machine import Machine
     from .binding.roles import Roles
-    from .choosing.loop import LiveSelector
+    from .choosing.situation import LiveSelector
 
 
 def bind_roles(
@@ -60,7 +60,6 @@ def bind_roles(
         from .binding.binder import Binder  # This imports pyopencl, while any children work.
         from .binding.roles import Roles
         from .binding.start import Start
-        from .opencl import patches
 
         if startup.has_children:  # Use the time, and let no mistake in the policy wait for them.
             from .binding.placing import read_observed
@@ -68,9 +67,7 @@ def bind_roles(
             policies = read_observed(request, observer, environment)
         drivers = startup.finish()
 
-    if patch_pyopencl:
-        patches.patch_pyopencl()
-    binder = Binder(drivers, context)
+    binder = Binder(drivers, context, patch_pyopencl)
     start = Start(request, binder.list_devices(environment), observer, timeout)
     return Roles(binder, request, start, policies, follows_os_environ=environ is None)
 

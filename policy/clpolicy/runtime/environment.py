@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import platformdirs
 
+from ..documents.looks import current_folder
 from ..errors import PolicyError
 from ..variables import GENERAL_VARIABLES, refuse_mistyped_variables
 from .opencl import process
@@ -86,7 +87,9 @@ def read_environment(environ: Mapping[str, str] | None = None) -> Environment:
         given.pop("PYOPENCL_CTX", None)
     why_no_child = _turned_off("CLPOLICY_ISOLATION", given) or why_no_child_here()
     why_no_check = _turned_off("CLPOLICY_HEALTH_CHECK", given) or why_no_child
-    store = Store(real.get("CLPOLICY_CACHE_DIR"))
+    # The path is made whole, or a program that changes its folder would start a second cache.
+    cache = real.get("CLPOLICY_CACHE_DIR")
+    store = Store(cache and str(Path(current_folder(), cache)))
     is_verbose = bool(given.get(_VERBOSE, "").strip()) and not _turned_off(_VERBOSE, given)
     timeout = _timeout(given)
     return Environment(given, real, store, outer, timeout, why_no_child, why_no_check, is_verbose)

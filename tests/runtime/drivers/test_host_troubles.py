@@ -87,3 +87,29 @@ def test_no_queue_for_lack_of_the_hosts_memory_is_a_broken_driver_and_not_a_busy
         "-m", "clpolicy", "doctor", environ=drivers.environ | {"MOCK_ERROR": "-6"}, status=1
     ).stdout
     assert ("gives no queue" in output, "busy" in output) == (True, False)
+
+
+@pytest.mark.slow
+def test_a_deleted_current_folder_does_not_stop_a_bind(drivers, folder):
+    drivers.name("bare name", "libnothing.so")
+    code = f"""
+        os.mkdir({str(folder / "gone")!r}); os.chdir({str(folder / "gone")!r}); os.rmdir("../gone")
+        print(json.dumps(list(clpolicy.bind_roles("fastest-gpu"))))
+    """
+    assert in_child(code, **drivers.environ) == ["compute"]
+
+
+def test_a_process_that_is_forked_during_a_trial_does_not_keep_its_lock(folder):
+    code = """
+        from pathlib import Path
+        from clpolicy.runtime.system.file_locks import is_locked, locked
+        reader, writer = os.pipe()
+        with locked(Path("lock")):
+            if not os.fork():
+                os.close(writer)
+                os.read(reader, 1)
+                os._exit(0)
+            during = is_locked(Path("lock"))
+        print(json.dumps([during, is_locked(Path("lock"))]))
+    """
+    assert in_child(code) == [True, False]

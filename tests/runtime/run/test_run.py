@@ -217,6 +217,15 @@ def test_with_no_compiler_a_denied_device_stops_the_command_and_another_warns(qu
     assert run("sh", "-ec", script, environ=environ, status=1).stdout == ""
 
 
+@pytest.mark.slow
+def test_with_no_compiler_a_name_in_a_denial_keeps_its_meaning(quiet, folder):
+    environ = quiet | {"CC": "false", "TMPDIR": str(folder), "CLPOLICY_CACHE_DIR": str(folder)}
+    environ |= {"POCL_DEVICES": "pthread " * 11, "POCL_TEST_GPUS": "11"}
+    deny = "[match: {name: GPU 10, not: {name: GPU 1}}]"
+    write("policy.yaml", f"{{version: 1, deny: {deny}, roles: {{a: }}}}")
+    assert "cannot be hidden" in run(*CLPOLICY, "env", environ=environ, status=2).stderr
+
+
 def test_a_card_that_gives_no_context_is_passed_over(quiet):
     command = "run", "fastest-gpu", "--", sys.executable, "-c", SEEN
     run(*CLPOLICY, *command, environ=quiet)

@@ -19,6 +19,7 @@ from ..environment import Environment
 from ..observing.crash_markers import crash_marker
 from ..opencl import process
 from ..opencl.faults import Fault, FaultKind, Stage, kind_of_error
+from ..opencl.patches import patch_pyopencl
 from ..opencl.process import SharedContext
 from .binding import Binding
 from .resources import Resources
@@ -55,9 +56,12 @@ class DeviceFailedError(Exception):
 class Binder:
     """Carries out decisions for one `Roles`. It makes the contexts, unless one was given."""
 
-    def __init__(self, drivers: WorkingDrivers, context: cl.Context | None) -> None:
+    def __init__(
+        self, drivers: WorkingDrivers, context: cl.Context | None, may_patch: bool
+    ) -> None:
         self.resources = Resources()
         self._drivers = drivers
+        self._may_patch = may_patch
         self._application_context = context and process.application_context(context)
 
     def list_devices(self, environment: Environment) -> Runtime:
@@ -70,6 +74,8 @@ class Binder:
         self, decision: Decision, start: Start, fixed: NamedContexts = EMPTY
     ) -> Bound | DeviceFailedError:
         """Return the bindings, or the first failure. The ``fixed`` contexts are not made anew."""
+        if self._may_patch:
+            patch_pyopencl()
         try:
             contexts = self._named_contexts(decision, start.runtime, fixed)
             bindings = {}

@@ -14,18 +14,19 @@ from typing import TYPE_CHECKING, NamedTuple
 from ...documents.looks import current_folder
 from ...errors import BuildError, NoVariantError, PolicyError, warn
 from ...evaluation.evaluator import Outcome
+from ...evaluation.no_device import NoDeviceError
 from ...evaluation.overrides import pin_of, select
 from ...evaluation.placement import NO_CHANGES, Changes
-from ...evaluation.plan import NoDeviceError
 from ...frozen import EMPTY
 from ...language.layers import require_role
 from ...machines.machine import ExcludedDevices
 from ...text import literal, quote
 from ...variables import choosing_variables
 from ..choosing.deciding import Decided, decide, decision_of
-from ..choosing.loop import Chooser, new_chooser, plain_selector
+from ..choosing.decision import Decision, are_identical
+from ..choosing.loop import Chooser, new_chooser
 from ..choosing.observation import Request, deadline_after
-from ..choosing.situation import Policies, read_policies
+from ..choosing.situation import Policies, plain_selector, read_policies
 from ..environment import Environment, config_folders
 from ..observing.observed_disk import ObservedDisk
 from ..observing.observer import Observer
@@ -33,7 +34,7 @@ from .binder import Binder, Bound, DeviceFailedError, NamedContexts
 from .start import Start
 
 if TYPE_CHECKING:
-    from ..choosing.loop import LiveSelector
+    from ..choosing.situation import LiveSelector
 
 
 class Placed(NamedTuple):
@@ -95,10 +96,17 @@ def remember(start: Start, policies: Policies) -> None:
             start.remember(decided.decision)
 
 
-def resume(start: Start) -> tuple[Chooser, Outcome]:
-    """Return the chooser and the outcome behind a start's stored decision. It observes nothing."""
+def resume(start: Start, stored: Decision) -> tuple[Chooser, Outcome]:
+    """Return the chooser and the outcome behind a stored decision, from its observation alone.
+
+    Raises `PolicyError` if the engine decides otherwise, which only another release's could.
+    """
     decided = decide(start.observation, read_policies(start.observation.request, start.disk))
-    assert isinstance(decided, Decided), "a stored decision follows from its observation"
+    if not isinstance(decided, Decided) or not are_identical(decided.decision, stored):
+        raise PolicyError(
+            "the roles were bound by a stored choice that clpolicy no longer arrives at; "
+            "if it was upgraded while this program ran, start the program again"
+        )
     chooser = Chooser(decided.situation, decided.state, start.runtime, start.observer)
     return chooser, decided.outcome
 

@@ -27,8 +27,7 @@ if TYPE_CHECKING:
     from ...evaluation.placement import Changes
     from ...evaluation.plan import Plan
     from ...language.loading import Source
-    from ..choosing.loop import LiveSelector
-    from ..choosing.situation import Policies
+    from ..choosing.situation import LiveSelector, Policies
     from .placing import Placed
 
 _LOGGER = logging.getLogger("clpolicy")
@@ -55,7 +54,7 @@ class _Snapshot:
 
             with self._resuming:
                 if self._placed is None:
-                    chooser, outcome = resume(self.bound.start)
+                    chooser, outcome = resume(self.bound.start, self.bound.decision)
                     self._placed = Placed(self.bound, chooser, chooser.changes, outcome)
         return self._placed
 
@@ -228,7 +227,7 @@ class Roles(Mapping[str, Binding]):
             return _Snapshot(result)
         from .placing import bind, resume
 
-        chooser, _ = resume(start)
+        chooser, _ = resume(start, decision)
         placed = bind(self._binder, start, chooser, failure=result)
         return _Snapshot(placed.bound, placed)
 

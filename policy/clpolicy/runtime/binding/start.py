@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ...errors import PolicyError
-from ..choosing.decision import Decision, decision_from
+from ..choosing.decision import Decision, are_identical, decision_from
 from ..choosing.observation import Observation, Request, deadline_after, plain_copy
 from ..drivers.records import Runtime, observe_machine
 from ..observing.observer import OCCUPANCY, Observer
@@ -85,6 +85,9 @@ class Start:
     def remember(self, decision: Decision) -> None:
         """Store the decision that `decide` has made of this start's observation."""
         # JSON would change a setting such as {1: a}, and the next start must get the very same.
-        as_recalled = decision_from(json.loads(json.dumps(decision)))
-        if ascii(as_recalled) == ascii(decision):
+        try:
+            as_recalled = decision_from(json.loads(json.dumps(decision)))
+        except TypeError:
+            return
+        if are_identical(as_recalled, decision):
             self._stored.remember(self.observation.answers, decision)

@@ -18,8 +18,8 @@ import pyopencl as cl
 
 from ...errors import BuildError, PolicyError, warn
 from ...evaluation.candidates import Candidate
+from ...evaluation.no_device import NoDeviceError
 from ...evaluation.placement import Changes, Tuning
-from ...evaluation.plan import NoDeviceError
 from ...progress import progress_bar
 from ...text import printable, quote
 from ..opencl.watching import Watch, events_in, parts_of, raise_if_failed

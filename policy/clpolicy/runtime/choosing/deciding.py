@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...evaluation.corrections import with_corrections
 from ...evaluation.evaluator import Outcome
-from ...evaluation.occupancy import UNOCCUPIED, Reservation
+from ...evaluation.occupancy import STAYING_BONUS, UNOCCUPIED, Reservation
 from ...evaluation.placement import NO_CHANGES
 from ...evaluation.ranking import Option
 from ...evaluation.summaries import log_line
@@ -104,10 +104,9 @@ def first_state(situation: Situation, answers: Answers) -> State:
     if situation.policy.shares_hardware:
         findings = findings.without_busy()  # What was busy may only have been leased.
 
-    # Whether a broken compiler matters depends on the variants, whose conditions may hold names.
-    policy = situation.policy
-    if policy.programs:
-        policy = with_names_resolved(policy, with_corrections(policy, listed).whole)
+    # `Chooser.policy` is used apart from an evaluator too, so its names must have their meaning.
+    corrected = with_corrections(situation.policy, listed)
+    policy = with_names_resolved(situation.policy, corrected.whole)
     evaluators = Evaluators(policy, situation.overrides, situation.is_building)
     return State(evaluators, findings, may_miss_a_gpu=_may_miss_a_gpu(situation))
 
@@ -192,7 +191,7 @@ def _as_if_reserved(state: State, reservation: Reservation) -> State:
     for device in devices:
         count = state.occupancy.users.get(device.id)
         if device.hardware in hardware:
-            count = math.ceil(count or 0) - 0.5  # See `occupancy_of` in `leases/holder.py`.
+            count = math.ceil(count or 0) - STAYING_BONUS
         if count is not None:
             users[device.id] = count
     return state._replace(reserved=reservation, occupancy=state.occupancy._replace(users=users))

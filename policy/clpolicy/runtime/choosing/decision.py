@@ -51,6 +51,11 @@ class Decision(NamedTuple):
     cautions: Sequence[str]  # about the choice itself, to be issued once it is bound
 
 
+def are_identical(one: Decision, other: Decision) -> bool:
+    """Compare more strictly than `==`, to which the settings 1 and 1.0 are the same."""
+    return ascii(one) == ascii(other)
+
+
 def decision_from(data: Sequence[Any]) -> Decision:
     """Undo what JSON does to a decision."""
     decision = Decision(*data)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 from ...evaluation.evaluator import Evaluator
@@ -65,7 +66,7 @@ class DeviceFindings(NamedTuple):
 
     def machine(self, policy: Policy) -> Machine:
         """Build the `Machine` that the policy is evaluated on, so that a report replays."""
-        machine = self._with_checks() if policy.checks else self.listed
+        machine = self._with_checks(policy) if policy.checks else self.listed
         machine = replace(machine, notes=(*machine.notes, *self.notes))
         reasons = self.reasons
         for device in (device for device in machine.devices if device.id in reasons):
@@ -78,10 +79,12 @@ class DeviceFindings(NamedTuple):
             machine = machine.without(reason, compiling if is_of_use else None)
         return machine
 
-    def _with_checks(self) -> Machine:
+    def _with_checks(self, policy: Policy) -> Machine:
         failed: dict[str, list[str]] = {device.id: [] for device in self.listed.devices}
         notes = list(self.listed.notes)
-        for (id, name), result in self.checks.items():
+        # The notes must not depend on the order in which the checks have run.
+        for id, name in product(failed, policy.checks):
+            result = self.checks.get((id, name), Result())
             if why := result.why_untried:
                 notes.append(f"the check {name} was not run on {id}, and counts as passed: {why}")
             elif result.fault:

@@ -11,11 +11,11 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
-from ...errors import PolicyError, warn
+from ...errors import warn
 from ...evaluation.evaluator import Evaluator, Outcome
-from ...evaluation.occupancy import UNOCCUPIED, Occupancy, Reservation
+from ...evaluation.occupancy import UNOCCUPIED, Reservation
 from ...evaluation.placement import NO_CHANGES, Changes
 from ...facts.table import GAUGES
 from ...language.model import Policy
@@ -24,7 +24,7 @@ from ...text import printable, quote
 from ..drivers.live import LiveMachine, observe_live_machine, with_handles
 from ..drivers.records import Runtime
 from ..drivers.trials import Trial
-from ..observing.observer import OCCUPANCY, VERDICT, Observer
+from ..observing.observer import VERDICT, Observer
 from ..opencl.devices import lease_keys_of
 from ..opencl.faults import Fault
 from .deciding import first_state, policy_checks, relisted
@@ -54,11 +54,7 @@ from .steps import (
 )
 
 if TYPE_CHECKING:
-    import pyopencl as cl
-
     from ..leases.holder import LeaseHolder, SharedDevices
-
-    LiveSelector = Selector | cl.Device | Sequence[Selector | cl.Device]
 
 
 def new_chooser(
@@ -66,8 +62,6 @@ def new_chooser(
 ) -> Chooser:
     """Return a chooser that knows only what earlier processes have left in the cache."""
     live = observe_live_machine(runtime, observer)
-    arguments = request.arguments.with_selectors(partial(plain_selector, live=live))
-    request = request._replace(arguments=arguments)
     situation = observer.complete(partial(situation_of, request, policies, live))
     situation = _with_fresh_gauges(situation, observer)
     state = observer.complete(partial(first_state, situation))
@@ -130,10 +124,10 @@ class Chooser:
     ) -> None:
         """Start a call. A ``holder`` takes the leases, and waits for them until ``deadline``.
 
-        With no holder, leased devices are only avoided. For a caller that ``only_asks``, no check
-        is run on a device that another process has leased.
+        Only a policy that shares hardware has a holder. With none, leased devices are only avoided.
+        For a caller that ``only_asks``, no check is run on a device that another process holds.
         """
-        self._holder = holder if self.policy.shares_hardware else None
+        self._holder = holder
         self._state = self._state.for_a_call(
             changes,
             deadline,
@@ -220,10 +214,10 @@ class Chooser:
     def _look_at_leases(self) -> None:
         occupancy = UNOCCUPIED
         if question := lease_question(self._state, lease_keys_of(self.live.devices)):
-            if question[0] == OCCUPANCY:
-                occupancy = self.shared.occupancy(self._holder.ticket if self._holder else None)
+            if self._holder and self._holder.ticket:  # Those behind it in the queue do not count.
+                occupancy = self.shared.occupancy(self._holder.ticket)
             else:
-                occupancy = Occupancy(self.leased_by_others())
+                occupancy = self._observer.answer_now(question)
             # The observation keeps the first look. Later ones show this process's own leases.
             self._observer.answers.setdefault(question, occupancy)
 
@@ -294,22 +288,6 @@ class Chooser:
         self._state = self._state._replace(warned_of=self._state.warned_of.union(by_subject))
         for warning in by_subject.values():
             warn(warning)
-
-
-def plain_selector(selector: LiveSelector, live: LiveMachine) -> Selector:
-    """Return a selector that the pure code can read: for pyopencl's device, its id."""
-    if isinstance(selector, list | tuple):
-        return [_as_id(item, live) for item in selector]
-    return _as_id(selector, live)
-
-
-def _as_id(selector: Any, live: LiveMachine) -> Selector:
-    if not hasattr(selector, "int_ptr"):
-        return cast("Selector", selector)
-    for id, device in live.devices.items():
-        if device.handle == selector.int_ptr:
-            return id
-    raise PolicyError(printable(f"{selector!r} is none of the devices that the roles can see"))
 
 
 def _with_fresh_gauges(situation: Situation, observer: Observer) -> Situation:

@@ -1,15 +1,17 @@
 """What an observation means: a policy, the site's files and the overrides, on a machine.
 
-This module is pure, given a `Disk` that shows only what was observed.
+This module is pure. It reads files only through the `Disk` that it is given.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from ...documents.disk import Disk
+from ...errors import PolicyError
 from ...evaluation.corrections import under_sites
 from ...evaluation.overrides import Overrides, read_overrides
 from ...facts.table import GAUGES
@@ -17,11 +19,18 @@ from ...frozen import EMPTY
 from ...language.layers import with_only
 from ...language.loading import policy_in_force
 from ...language.model import Policy, facts_named
+from ...language.selectors import Selector
 from ...language.site import sites_in_force
 from ...machines.machine import Machine
+from ...text import printable
 from ..drivers.live import LiveMachine, with_addresses, with_missing
 from ..observing.observer import Answers
 from .observation import Request
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+    LiveSelector = Selector | cl.Device | Sequence[Selector | cl.Device]
 
 
 class Policies(NamedTuple):
@@ -103,8 +112,25 @@ def situation_of(
     variables = dict(request.variables)
     if live.observed.visible is not None:  # The application's context has had its say.
         variables.pop("PYOPENCL_CTX", None)
-    overrides = read_overrides(policy, variables, request.arguments, foreign)
+    arguments = request.arguments.with_selectors(partial(plain_selector, live=live))
+    overrides = read_overrides(policy, variables, arguments, foreign)
     needed = frozenset(overrides.facts).union(*map(facts_named, (policy, *policies.sites)))
     situation = Situation(policy, policies.sites, overrides, live, request.is_building, needed)
     # A driver's problem may only be the sign of a card that is hidden or closed.
     return situation.with_missing(answers) if live.machine.problems else situation
+
+
+def plain_selector(selector: LiveSelector, live: LiveMachine) -> Selector:
+    """Return a selector that the pure code can read: for pyopencl's device, its id."""
+    if isinstance(selector, list | tuple):
+        return [_as_id(item, live) for item in selector]
+    return _as_id(selector, live)
+
+
+def _as_id(selector: Any, live: LiveMachine) -> Selector:
+    if not hasattr(selector, "int_ptr"):
+        return cast("Selector", selector)
+    for id, device in live.devices.items():
+        if device.handle == selector.int_ptr:
+            return id
+    raise PolicyError(printable(f"{selector!r} is none of the devices that the roles can see"))

@@ -80,9 +80,8 @@ def _together(
     vetter: Vetter, working: WorkingDrivers, environment: Environment
 ) -> Sequence[Platform]:
     """Return the platforms as a bind would list them."""
-    if working.why_not_isolated:  # It would load the broken drivers too.
-        alone = (vetter.listings[vetter.alone[driver]] for driver in working.drivers)
-        return [platform for listing in alone for platform in listing]
+    if working.why_not_isolated:  # A child would load the broken drivers too.
+        return ()
     if working.settings in vetter.listings:
         return vetter.listings[working.settings]
     with closing(start_survey(vetter.installation, working.settings, environment)) as lister:

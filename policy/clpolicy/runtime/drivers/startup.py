@@ -68,7 +68,7 @@ class Startup(ExitStack):
 
     @property
     def has_children(self) -> bool:
-        """Whether `finish` will wait for a child that is trying the drivers."""
+        """Whether a child is already trying the drivers, so that the caller has time to spare."""
         return self._vetter is not None and self._vetter.has_children
 
     def finish(self) -> WorkingDrivers:

@@ -136,9 +136,8 @@ class _Vetting:
             problems |= clashes
 
         settings, found = loading_only(safe), list(problems.values())
-        if deaths := self._new_deaths(
-            settings, alone.values()
-        ):  # Only the layers are left to blame.
+        if deaths := self._new_deaths(settings, alone.values()):
+            # Only the layers are left to blame.
             layers = Layers(", ".join(self._installation.layers))
             found.append(Problem(layers, deaths, "unset or remove it"))
             settings = self._unlayered(safe)

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ...errors import PolicyError
-from ...evaluation.occupancy import Occupancy, Reservation
+from ...evaluation.occupancy import STAYING_BONUS, Occupancy, Reservation
 from ...text import series
 from ..environment import Environment
 from ..opencl.devices import Device
@@ -207,8 +207,7 @@ def occupancy_of(
         others = [user for user in row.users if user.number not in launchers]
         is_here = row.is_used_here or len(others) < len(row.users)
         if others or is_here:
-            # Half a user less breaks a tie, so that a process stays where it already is.
-            users[id] = len(others) - (0.5 if is_here else 0)
+            users[id] = len(others) - (STAYING_BONUS if is_here else 0)
     return Occupancy(leased, users, holds_a_lease)
 
 

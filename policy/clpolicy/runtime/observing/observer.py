@@ -78,20 +78,24 @@ class Observer:
         self._environment = environment
         self._seen = Answers()
 
+    def answer_now(self, question: Question) -> Any:
+        """Look at the world, and keep no record of it."""
+        topic, *arguments = question
+        if topic in LOOKS:
+            return LOOKS[topic](*arguments)
+        return _ANSWERERS[topic](self._environment, *arguments)
+
     def peek(self, question: Question) -> Any:
         """Answer a question that may turn out not to be needed.
 
         The answer is kept all the same, because a policy may be a pipe, which can be read once.
         """
         if question not in self._seen:
-            topic, *arguments = question
-            if topic in LOOKS:
-                self._seen[question] = LOOKS[topic](*arguments)
-            else:
-                self._seen[question] = _ANSWERERS[topic](self._environment, *arguments)
+            self._seen[question] = self.answer_now(question)
         return self._seen[question]
 
     def ask(self, question: Question) -> Any:
+        """Answer a question, and make it part of the observation."""
         self.answers[question] = self.peek(question)
         return self.answers[question]
 

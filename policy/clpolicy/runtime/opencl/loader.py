@@ -16,6 +16,7 @@ from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import NamedTuple
 
+from ...documents.looks import current_folder
 from ...errors import PolicyError
 from ..store import Store, cache_key, in_a_lasting_folder
 from ..system.icd import INTELS_CPU_DRIVER, loader_beside, registered_drivers
@@ -185,7 +186,8 @@ def embedded_drivers(installed: list[Driver], environ: Mapping[str, str]) -> lis
     user = site.USER_BASE if site.ENABLE_USER_SITE else None
     for prefix in filter(None, (sys.prefix, f"{sys.prefix}/local", user, sys.base_prefix)):
         if (library := Path(prefix, INTELS_CPU_DRIVER)).is_file():
-            listed = {os.path.realpath(driver.library) for driver in installed}
+            here = current_folder()  # It may have been deleted, and then `realpath` would raise.
+            listed = {os.path.realpath(Path(here, driver.library)) for driver in installed}
             is_listed = os.path.realpath(library) in listed
             return [] if is_listed else [Driver(str(library), str(library))]
     return []

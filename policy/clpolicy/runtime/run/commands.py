@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ...errors import show, warn
 from ...evaluation.evaluator import Outcome
-from ...evaluation.plan import NoDeviceError
+from ...evaluation.no_device import NoDeviceError
 from ...facts.table import Facts
 from ...language.layers import roles_to_place
 from ..choosing.commands import CommandOptions, chooser_for

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 if sys.platform == "win32":
@@ -28,6 +28,9 @@ def locked(path: Path) -> Iterator[bool]:
     try:
         yield _try_to_lock(file, is_shared=False)
     finally:
+        if sys.platform != "win32":  # A process that was forked meanwhile would keep the lock.
+            with suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_UN)
         os.close(file)
 
 
