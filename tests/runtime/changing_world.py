@@ -29,6 +29,8 @@ GPUS = "GPU 0", "GPU 1"
 RANDOM = random.Random(int(sys.argv[1]))
 pick = RANDOM.choice
 arguments, holders = {}, []
+# A stale decision shows only if the right one differs, so changes aim at the device in use.
+in_use = {"name": GPUS[0]}
 
 
 def write(path, content):
@@ -48,7 +50,7 @@ def set_variable(name, value):
 
 
 def a_denial(**keys):
-    return {"version": 1, "deny": [{"match": {"name": pick([*GPUS, "GPU 9"])}}], **keys}
+    return {"version": 1, "deny": [{"match": {"name": in_use["name"], "type": "gpu"}}], **keys}
 
 
 def change_policy():
@@ -56,7 +58,7 @@ def change_policy():
         "rules": [{"match": {"type": "gpu"}}, {"match": {}, "warn": "on the CPU"}],
         "prefer": [{"most": "measured_gflops"}],
         "settings": {"tile": pick([8, 9, 8.0])},
-        "lease": pick(["off", "skip"]),
+        "lease": pick(["off", "skip", "skip"]),
         "spread": pick([False, True, "least-used"]),
         "programs": pick([[], [], ["p"]]),
         "queues": pick([1, 2]),
@@ -78,8 +80,12 @@ def change_layer():
 
 
 def change_site():
-    name = pick(["config/clpolicy/site.yaml", "config/clpolicy/site.yml", "listed.yaml"])
-    write(name, pick([a_denial(), a_denial(), None]))
+    """Go from no file to one, and from one to another content or to none."""
+    names = ["config/clpolicy/site.yaml", "config/clpolicy/site.yml", "listed.yaml"]
+    if present := [name for name in names if Path(name).exists()]:
+        write(present[0], pick([a_denial(), None, None]))
+    else:
+        write(pick(names), a_denial())
     set_variable("CLPOLICY_SITE", "listed.yaml" if Path("listed.yaml").exists() else None)
 
 
@@ -135,17 +141,15 @@ def change_leases():
         holder.kill()
         holder.join()
         return
-    role = {"lease": pick(["skip", "off"]), "spread": "least-used", "optional": True}
+    role = {"lease": pick(["skip", "skip", "off"]), "spread": "least-used", "optional": True}
+    role["require"] = in_use
     policy, is_bound = {"version": 1, "roles": {"other": role}}, FORKS.Event()
     environ = {"CLPOLICY_LEASE_DIR": os.environ["CLPOLICY_LEASE_DIR"], "CLPOLICY_ISOLATION": "off"}
 
     def hold():
-        try:
-            with clpolicy.bind_roles(policy, environ=environ):
-                is_bound.set()
-                FORKS.Event().wait()
-        except clpolicy.InvalidPolicyError:  # The site has two files.
+        with clpolicy.bind_roles(policy, environ=environ):
             is_bound.set()
+            FORKS.Event().wait()
 
     holders.append(FORKS.Process(target=hold, daemon=True))
     holders[0].start()
@@ -166,18 +170,23 @@ def in_a_fork(function):
 
 
 def start():
-    """Return whether a stored decision was used, and all that a program can see of the bind."""
+    """Return whether a stored decision was used, and all that a program can see of the bind.
+
+    The first thing seen is the name of the first role's device.
+    """
     choices, bind_afresh = [], placing.bind_afresh
     placing.bind_afresh = lambda *given: choices.append(1) or bind_afresh(*given)
+    name = GPUS[0]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             roles = clpolicy.bind_roles(timeout=0, **arguments)
             was_stored, seen = not choices, [described(roles), roles.explain(), roles.report()]
+            name = roles["a"].facts.name if "a" in roles else name
             seen += [described(roles), roles.switch("b", None) and roles.explain()]
         except clpolicy.PolicyError as error:
             was_stored, seen = False, [str(error)]
-    return was_stored, [*seen, [str(warning.message) for warning in caught]]
+    return was_stored, [name, *seen, [str(warning.message) for warning in caught]]
 
 
 def described(roles):
@@ -221,6 +230,7 @@ def main():
             for was_stored, seen in starts:
                 assert seen == cold, (history, was_stored, seen, cold)
                 stored += was_stored
+            in_use["name"] = cold[0]
     print(stored)
 
 
