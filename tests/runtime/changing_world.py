@@ -1,8 +1,9 @@
 """Change a bind's inputs at random, and compare each start with one that has no stored decision.
 
-Run it as `python changing_world.py SEED STEPS`, in an empty folder and under the variables of the
+Run it as `python changing_world.py SEED ROUNDS`, in an empty folder and under the variables of the
 fixture `host`. This process never starts OpenCL. Each start is a fork of it, which can then see
-other devices than the last. It prints how many starts were served by a stored decision.
+other devices than the last. Each round has every kind of change. It prints how many starts were
+served by a stored decision.
 """
 
 import json
@@ -26,6 +27,8 @@ from clpolicy.runtime.store import Store
 FORKS = multiprocessing.get_context("fork")
 CACHE = Path(os.environ["CLPOLICY_CACHE_DIR"])
 GPUS = "GPU 0", "GPU 1"
+os.environ["XDG_CONFIG_HOME"] = str(Path("config").absolute())
+USUAL = dict(os.environ)
 RANDOM = random.Random(int(sys.argv[1]))
 pick = RANDOM.choice
 arguments, holders = {}, []
@@ -58,7 +61,7 @@ def change_policy():
         "rules": [{"match": {"type": "gpu"}}, {"match": {}, "warn": "on the CPU"}],
         "prefer": [{"most": "measured_gflops"}],
         "settings": {"tile": pick([8, 9, 8.0])},
-        "lease": pick(["off", "skip", "skip"]),
+        "lease": pick(["off", "skip", "skip", "skip"]),
         "spread": pick([False, True, "least-used"]),
         "programs": pick([[], [], ["p"]]),
         "queues": pick([1, 2]),
@@ -156,6 +159,15 @@ def change_leases():
     assert is_bound.wait(60)
 
 
+def widen():
+    """Take back what narrows the choice, or soon no change would make a difference."""
+    arguments.clear()
+    for name in os.environ.keys() - USUAL.keys() - {"CLPOLICY_SITE", "TEST_FAULT"}:
+        del os.environ[name]
+    os.environ["POCL_TEST_GPUS"] = USUAL["POCL_TEST_GPUS"]
+
+
+NARROWING = change_layer, change_variable, change_argument, change_devices
 CHANGES = [value for name, value in globals().items() if name.startswith("change_")]
 
 
@@ -213,24 +225,28 @@ def start_without(*kinds):
 
 def main():
     warnings.simplefilter("ignore")
-    os.environ["XDG_CONFIG_HOME"] = str(Path("config").absolute())
     change_policy()
     change_program()
     in_a_fork(start)
 
-    steps, stored, history = int(sys.argv[2]), 0, []
-    while len(history) < steps:
-        for change in RANDOM.sample(CHANGES, len(CHANGES)):  # Each round has every kind.
-            change()
-            history.append(change.__name__)
-            # The first start meets the old record, and the second meets what the first has stored.
-            # The third has only the verdicts and the measurements, which are inputs.
-            starts = [in_a_fork(start), in_a_fork(start)]
-            cold = start_without("decisions", "policies")
-            for was_stored, seen in starts:
-                assert seen == cold, (history, was_stored, seen, cold)
-                stored += was_stored
-            in_use["name"] = cold[0]
+    changes = []
+    for _ in range(int(sys.argv[2])):
+        for change in RANDOM.sample(CHANGES, len(CHANGES)):
+            changes += (
+                [change, widen] if change in NARROWING and RANDOM.random() < 0.8 else [change]
+            )
+
+    stored = 0
+    for number, change in enumerate(changes):
+        change()
+        # The first start meets the old record, and the second meets what the first has stored.
+        # The third has only the verdicts and the measurements, which are inputs.
+        starts = [in_a_fork(start), in_a_fork(start)]
+        cold = start_without("decisions", "policies")
+        for was_stored, seen in starts:
+            assert seen == cold, (number, change.__name__, was_stored, seen, cold)
+            stored += was_stored
+        in_use["name"] = cold[0]
     print(stored)
 
 

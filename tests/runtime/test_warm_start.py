@@ -155,6 +155,13 @@ def test_a_shipped_policy_is_warm_in_any_folder_until_a_file_has_its_name(choice
     assert list(bind_roles("fastest-gpu")) == ["mine"]
 
 
+def test_a_sites_file_that_appears_is_obeyed(choices, folder, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(folder))
+    taken = warm(choices, policy_of("a:"))["a"].facts.id
+    write("clpolicy/site.yml", json.dumps({"version": 1, "deny": [{"match": {"id": taken}}]}))
+    assert bind_roles(policy_of("a:"))["a"].facts.id != taken
+
+
 def test_two_projects_do_not_displace_each_other(choices, folder, monkeypatch):
     for name in "abab":
         monkeypatch.chdir(
@@ -219,8 +226,8 @@ def test_where_a_stored_device_fails_the_role_moves_as_on_a_cold_start(choices):
 
 
 @pytest.mark.health
-@pytest.mark.parametrize(("seed", "steps"), [(0, 10), *(slow(seed, 40) for seed in (1, 2, 3))])
-def test_after_any_changes_a_warm_start_equals_a_cold_one(host, folder, seed, steps):
+@pytest.mark.parametrize(("seed", "rounds"), [(0, 1), *(slow(seed, 4) for seed in (1, 2, 3))])
+def test_after_any_changes_a_warm_start_equals_a_cold_one(host, folder, seed, rounds):
     script = Path(__file__).with_name("changing_world.py")
-    served_by_a_record = int(python(script, seed, steps, environ=host.environ).stdout)
-    assert served_by_a_record >= steps / 4
+    served_by_a_record = int(python(script, seed, rounds, environ=host.environ).stdout)
+    assert served_by_a_record >= 5 * rounds
