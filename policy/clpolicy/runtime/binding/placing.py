@@ -147,6 +147,12 @@ def bind(
         failure = result
 
 
+def bind_changed(binder: Binder, now: Placed, changes: Changes, falls_back: bool = True) -> Placed:
+    """Bind the same policy on the same listing under other changes. Named contexts stay fixed."""
+    bound = now.bound
+    return bind(binder, bound.start, now.chooser, changes, bound.contexts, falls_back=falls_back)
+
+
 def changes_to_switch(now: Placed, role: str, selector: LiveSelector | None) -> Changes:
     """Return the changes with the role pinned to a selector, or with None without its pin."""
     chooser = now.chooser

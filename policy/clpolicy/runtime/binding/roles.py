@@ -242,12 +242,11 @@ class Roles(Mapping[str, Binding]):
         return _Snapshot(placed.bound, placed)
 
     def _move(self, role: str, changes: Changes) -> Binding | None:
-        from .placing import bind, changes_for_one_role
+        from .placing import bind_changed, changes_for_one_role
 
         now = self._now.placed
         changes = changes_for_one_role(now, role, changes)
-        start, contexts = now.bound.start, now.bound.contexts
-        self._commit_change(bind(self._binder, start, now.chooser, changes, contexts))
+        self._commit_change(bind_changed(self._binder, now, changes))
         return self.get(role)
 
     def _announce_and_commit(self, snapshot: _Snapshot) -> None:

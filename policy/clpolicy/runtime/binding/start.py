@@ -62,8 +62,7 @@ class Start:
         questions = self._stored.questions
         of_leases = next((each for each in questions if each[0] == OCCUPANCY), None)
         if not of_leases:
-            data = self._stored.recall(self.observer)
-            return decision_from(data) if data else None
+            return self._decision_if_current()
         from ...evaluation.occupancy import Reservation
         from ..leases.holder import shared_devices
 
@@ -74,13 +73,18 @@ class Start:
         try:
             shared = shared_devices(dict(of_leases[1:]), self.runtime.environment)
             with shared.table.turn(deadline_after(self.timeout)):
-                if not (data := self._stored.recall(self.observer)):
+                decision = self._decision_if_current()
+                if not decision:
                     return None
-                decision = decision_from(data)
                 wanted = Reservation(decision.leased, decision.used)
                 return decision if resources.lease_holder.reserve(shared, wanted) else None
         except PolicyError:  # The policy may no longer take leases. If it does, the engine raises.
             return None
+
+    def _decision_if_current(self) -> Decision | None:
+        """Return the stored decision if each of its questions still has the same answer."""
+        data = self._stored.recall(self.observer)
+        return decision_from(data) if data else None
 
     def remember(self, decision: Decision) -> None:
         """Store the decision that `decide` has made of this start's observation."""

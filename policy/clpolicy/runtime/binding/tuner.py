@@ -19,13 +19,13 @@ import pyopencl as cl
 from ...errors import BuildError, PolicyError, warn
 from ...evaluation.candidates import Candidate
 from ...evaluation.no_device import NoDeviceError
-from ...evaluation.placement import Changes, Tuning
+from ...evaluation.placement import Tuning
 from ...progress import progress_bar
 from ...text import printable, quote
 from ..opencl.watching import Watch, events_in, parts_of, raise_if_failed
 from .binder import Binder
 from .binding import Binding
-from .placing import Placed, bind
+from .placing import Placed, bind_changed
 from .tunings import Timing, TuningTask
 
 Work = Callable[[Binding], object]
@@ -79,7 +79,7 @@ class Tuner:
                     printable(f"`tune` leaves {device.name} alone: it is {self._leased[device.id]}")
                 )
         if not timings and not self._errors and role.chosen and self._leased:
-            return self._bind_under(self._now.changes, falls_back=True)
+            return bind_changed(self._binder, self._now, self._now.changes)
         if not timings:
             unbound = (
                 error for error in self._errors.values() if not isinstance(error, NoDeviceError)
@@ -155,15 +155,7 @@ class Tuner:
             id, self._combinations[combination], self._notes(timings) if timings else ()
         )
         changes = self._now.changes.tuning(self._role, tuning)
-        return self._bind_under(changes, falls_back=False)
-
-    def _bind_under(self, changes: Changes, falls_back: bool) -> Placed:
-        chooser, start, contexts = (
-            self._now.chooser,
-            self._now.bound.start,
-            self._now.bound.contexts,
-        )
-        return bind(self._binder, start, chooser, changes, contexts, falls_back=falls_back)
+        return bind_changed(self._binder, self._now, changes, falls_back=False)
 
     def _notes(self, timings: Sequence[Timing]) -> list[str]:
         fixed = {candidate.facts.id: candidate.fixed_settings for candidate in self._candidates()}
