@@ -40,12 +40,14 @@ LAYERS = {
 }
 
 
+def is_for_type_checking(statement):
+    return isinstance(statement, ast.If) and ast.unparse(statement.test) == "TYPE_CHECKING"
+
+
 def imports_of(path):
     """Yield the modules that a file can import as it runs, also inside functions."""
     tree = ast.parse(path.read_text("utf-8"))
-    tree.body = [
-        n for n in tree.body if getattr(getattr(n, "test", n), "id", "") != "TYPE_CHECKING"
-    ]
+    tree.body = [statement for statement in tree.body if not is_for_type_checking(statement)]
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

@@ -40,9 +40,9 @@ _LIST_OF_NAMES = re.compile(  # plain, raw and as JSON
     r'(?m)^\W{0,20}(Platform|Device) #[0-9]+: |^[0-9]+\.[0-9]+: \S|"online"\s*:\s*\[\s*"'
 )
 
-
-# Users paste the output of these programs too, taking it for clinfo's.
-_SIGNS = {
+# Users paste the output of these programs too, taking it for clinfo's. Each pattern matches the
+# start of a line that gives the program away.
+_LINES_OF_OTHER_PROGRAMS = {
     "rocminfo": r"HSA (System Attributes|Agents)|Agent [0-9]+ *$|Marketing Name:",
     "hashcat": r"(OpenCL|CUDA|HIP|Metal) (API \(|Info:)|\* Device #[0-9]+:|Backend Device ID #",
     "clpeak": r"Platform: .*\n[ \t>]*Device: |Global memory bandwidth \(GBPS\)",
@@ -51,6 +51,7 @@ _SIGNS = {
     "nvidia-smi": r"\| NVIDIA-SMI [0-9]|GPU [0-9]+: .* \(UUID: ",
     "vulkaninfo": r"VULKANINFO *$",
 }
+# A text that also has one of these lines holds something that we can read, and is not refused.
 _OF_CLINFO = r"Number of (platforms|devices)|Device Name\b|Max compute units|.*CL_DEVICE_NAME"
 _OF_A_MACHINE_FILE = r"""\{? *["']?devices["']? *:"""
 
@@ -169,10 +170,11 @@ def _without_surroundings(text: str) -> str:
 
 
 def _other_program_of(text: str) -> str | None:
-    """Return the program that wrote the text, if it is a known one and none of it is ours."""
+    """Return the program that wrote the text, unless it also holds clinfo or a machine file."""
 
     def has_a_line(pattern: str) -> bool:
         return bool(re.search(rf"(?m)^[ \t>`]{{0,40}}(?:{pattern})", text))
 
-    found = next((name for name, sign in _SIGNS.items() if has_a_line(sign)), None)
+    writers = (name for name, line in _LINES_OF_OTHER_PROGRAMS.items() if has_a_line(line))
+    found = next(writers, None)
     return None if not found or has_a_line(f"{_OF_CLINFO}|{_OF_A_MACHINE_FILE}") else found

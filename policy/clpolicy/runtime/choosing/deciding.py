@@ -191,6 +191,7 @@ def _as_if_reserved(state: State, reservation: Reservation) -> State:
     for device in devices:
         count = state.occupancy.users.get(device.id)
         if device.hardware in hardware:
+            # Rounding up takes back a bonus that the count may already have, so it is given once.
             count = math.ceil(count or 0) - STAYING_BONUS
         if count is not None:
             users[device.id] = count

@@ -41,6 +41,7 @@ class ObservedDisk(Disk):
 
         tree = tree_of(content, name, schema)
         if tree.root is not None and not tree.yaml_errors and not tree.shape_errors:
+            # A policy that came as a mapping is a tree already, so only its being valid is kept.
             self._store.remember("policies", key, packed_tree(tree.root) if is_text else True)
         return tree
 

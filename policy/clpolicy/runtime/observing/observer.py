@@ -74,9 +74,11 @@ class Observer:
 
     def __init__(self, environment: Environment) -> None:
         self.answers = Answers()
-        self.has_other_inputs = False  # If it has, the answers are not all that was read.
+        # This is set when a reader uses something that no question covers, such as a zip. The
+        # answers are then not the whole input, and no decision may be stored for them.
+        self.has_other_inputs = False
         self._environment = environment
-        self._seen = Answers()
+        self._seen = Answers()  # This also holds the answers that no decision has needed.
 
     def answer_now(self, question: Question) -> Any:
         """Look at the world, and keep no record of it."""

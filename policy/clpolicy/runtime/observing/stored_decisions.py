@@ -88,8 +88,10 @@ class StoredDecision:
 def release() -> str:
     """Return a value that changes with the code that decides.
 
-    The version alone will not do. Installing writes every file anew, so one file stands for all.
-    A checkout is edited file by file, and a zip or a frozen program has no files of its own.
+    The version alone will not do, because code can change under one version. So the value also
+    covers the stamps of some files. In an installed package that is one file, since installing
+    writes them all anew. In a checkout it is every source, since those are edited one by one. A zip
+    or a frozen program has no separate sources, so the archive or the executable stands for them.
     """
     package = Path(__file__).parents[2]
     is_a_checkout = stamp(package.parent.parent / "schemas" / "generate.py") is not None

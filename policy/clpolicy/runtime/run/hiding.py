@@ -30,6 +30,7 @@ def hiding_library(environment: Environment) -> Path:
     if not conventions().is_steerable:
         raise CannotHideError(f"{_SUBJECT} needs Linux")
     source = (files("clpolicy") / "runtime" / "run" / "hiding.c").read_bytes()
+    # "sealed" keeps this folder apart from those of releases whose library has no checksum.
     key = digest(source, "sealed", host.machine_and_libc())[:16]
 
     def install(folder: Path) -> Path:
