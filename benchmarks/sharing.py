@@ -62,7 +62,7 @@ for _ in sys.stdin:
 # Each forked child takes a place in the queue as a waiter does, without importing anything again.
 QUEUE = """
 import os, sys
-from clpolicy.runtime.choosing.commands import whole_machine
+from clpolicy.runtime.choosing.without_binding import whole_machine
 from clpolicy.runtime.drivers.probe import probe
 from clpolicy.runtime.environment import read_environment
 from clpolicy.runtime.leases.devices import shared_devices

@@ -18,7 +18,7 @@ from clpolicy.cli.arguments import parser
 from clpolicy.facts.table import FACTS, Fact, Kind
 from clpolicy.facts.values import FLAGS
 from clpolicy.language.reader import MOST_CHECK_ITEMS, MOST_QUEUES, MOST_WEIGHT, SCORABLE
-from clpolicy.machines.missing import Cause
+from clpolicy.machines.missing_gpu import Cause
 
 Schema = dict[str, Any]
 SCALARS = ["string", "number", "boolean"]

@@ -47,7 +47,7 @@ if sys.platform != "darwin":
 
 # The modules that `run` imports lie in plain files. In the compressed archive with the others, they
 # would make it start more slowly than the installed one.
-LISTING = "import sys, clpolicy.cli.run, clpolicy.runtime.run.commands; print(*sys.modules)"
+LISTING = "import sys, clpolicy.cli.run, clpolicy.runtime.run.launching; print(*sys.modules)"
 imported = subprocess.check_output([sys.executable, "-c", LISTING], text=True).split()
 
 analysis = Analysis(

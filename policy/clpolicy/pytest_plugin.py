@@ -97,15 +97,15 @@ def _do_without_a_device(request: pytest.FixtureRequest, why: str, must_fail: bo
 
 def _choices(config: pytest.Config, role: str, policy: Source | None = None) -> list[_Choice]:
     from .documents.disk import DISK
-    from .evaluation.variables import variables_read_by
+    from .evaluation.variable_checks import variables_read_by
     from .evaluation.variants import expected_variants
     from .language.layers import require_role
     from .language.loading import DEFAULT_FILE, default_policy_in, policy_in_force
     from .language.rewriting import role_alone
-    from .runtime.choosing.commands import broken_checks
     from .runtime.choosing.loop import new_chooser
     from .runtime.choosing.observation import request_for
     from .runtime.choosing.situation import with_sites
+    from .runtime.choosing.without_binding import broken_checks
     from .runtime.drivers.probe import probe
     from .runtime.environment import read_environment
     from .runtime.observing.observer import Observer

@@ -3,7 +3,15 @@
 from clpolicy.diagnosis.cards import UNBOUND, Card
 from clpolicy.diagnosis.on_chip import family_of
 from clpolicy.diagnosis.places import Place
-from clpolicy.diagnosis.system import Access, Failure, Kernel, Library, Node, Registration, System
+from clpolicy.diagnosis.system import (
+    Access,
+    DeviceNode,
+    Failure,
+    Kernel,
+    Registration,
+    SharedLibrary,
+    System,
+)
 
 RENDER = "/dev/dri/renderD128"
 NVIDIA_LIBRARY = "/usr/lib/libnvidia-opencl.so.1"
@@ -11,11 +19,11 @@ NVIDIA_LIBRARY = "/usr/lib/libnvidia-opencl.so.1"
 
 def whole(card, library, version, *shared):
     """A system on which nothing is wrong."""
-    file = Library(library, version=version)
+    file = SharedLibrary(library, version=version)
     return System(
         cards=(card,),
         kernel=Kernel({card.kernel_driver: version or "", "nvidia_uvm": ""}),
-        nodes={path: Node(path) for path in (card.node, *shared)},
+        nodes={path: DeviceNode(path) for path in (card.node, *shared)},
         libraries=(file,),
         registrations=(Registration("/etc/OpenCL/vendors/x.icd", library, file),),
         place=Place("ubuntu", "24.04", ("debian",)),
@@ -56,7 +64,9 @@ def card(system, **changes):
 
 def node(system, path, access=None, **more):
     nodes = {other: node for other, node in system.nodes.items() if other != path}
-    return system._replace(nodes=nodes | ({path: Node(path, access, **more)} if access else {}))
+    return system._replace(
+        nodes=nodes | ({path: DeviceNode(path, access, **more)} if access else {})
+    )
 
 
 def entry(system, **changes):

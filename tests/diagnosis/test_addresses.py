@@ -3,7 +3,7 @@
 import pytest
 
 from clpolicy.diagnosis.cards import Card
-from clpolicy.diagnosis.missing import addresses_by_hardware
+from clpolicy.diagnosis.comparing import addresses_by_hardware
 from tests.helpers import gpu, machine_of
 
 FIRST, SECOND = "0000:01:00.0", "0000:02:00.0"

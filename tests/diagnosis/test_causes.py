@@ -8,10 +8,10 @@ import pytest
 
 from clpolicy.diagnosis import advised
 from clpolicy.diagnosis.cards import UNBOUND, Card
-from clpolicy.diagnosis.missing import diagnoses, missing_gpus
+from clpolicy.diagnosis.comparing import diagnoses, missing_gpus
 from clpolicy.diagnosis.places import Sandbox
 from clpolicy.diagnosis.runtimes import NIXOS_VENDORS
-from clpolicy.diagnosis.system import Access, Blacklisting, DisabledFile, Failure, Library
+from clpolicy.diagnosis.system import Access, Blacklisting, DisabledFile, Failure, SharedLibrary
 from tests.diagnosis.systems import (
     AMD,
     AMD_CARD,
@@ -43,11 +43,11 @@ from tests.diagnosis.systems import (
 from tests.helpers import gpu, machine_of
 
 OLD = Failure("failed: /app/libstdc++.so.6 is too old", True, None, "/app/libstdc++.so.6")
-STALE = Library("/app/libnvidia-opencl.so.1", version="470.1")
+STALE = SharedLibrary("/app/libnvidia-opencl.so.1", version="470.1")
 PRIME = {"nvidia": Blacklisting("/lib/modprobe.d/blacklist-nvidia.conf", "blacklist nvidia")}
 NOMODESET = {"amdgpu": Blacklisting("the kernel's command line", "nomodeset")}
 PHONE = on(bare(PI), is_android=True)
-VENDORS_OWN = Library("/vendor/lib64/libOpenCL.so")
+VENDORS_OWN = SharedLibrary("/vendor/lib64/libOpenCL.so")
 
 
 def unbound(system, *modules, **changes):
@@ -149,7 +149,7 @@ CASES = [
     (PHONE, "no-opencl-driver", "/vendor/lib64", "device's maker"),
     (PHONE._replace(libraries=(VENDORS_OWN,)), "not-registered", VENDORS_OWN.path, "/vendor/lib64 first"),
     (under(PHONE._replace(libraries=(VENDORS_OWN,)), LD_LIBRARY_PATH="/vendor/lib64"), "unknown", "names its folder", "loader"),
-    (PHONE._replace(libraries=(Library("/vendor/lib64/egl/libGLES_mali.so"),)), "not-registered", "libGLES_mali", ".icd file"),
+    (PHONE._replace(libraries=(SharedLibrary("/vendor/lib64/egl/libGLES_mali.so"),)), "not-registered", "libGLES_mali", ".icd file"),
     (on(PHONE._replace(libraries=(VENDORS_OWN,)), "ubuntu", is_android=True), "unsupported", "built for Android", "Termux"),
     (under(node(WSL, "/dev/dxg"), Sandbox.CONTAINER), "no-device-node", "WSL 2", "--device /dev/dxg"),
     (under(WSL._replace(has_windows_libraries=False), Sandbox.CONTAINER), "driver-not-loaded", "libdxcore", "-v /usr/lib/wsl"),
@@ -192,7 +192,7 @@ def backticked(text):
 def is_advised(words):
     """Whether some words are a command of the table, with its blanks filled in."""
     for command in vars(advised).values():
-        if isinstance(command, advised.Command) and command.source:
+        if isinstance(command, advised.Advice) and command.source:
             pattern = re.escape(command.template).replace(r"\{sudo\}", "(sudo )?")
             if re.fullmatch(re.sub(r"\\\{\w+\\\}", r"\\S+", pattern), words):
                 return True
@@ -217,7 +217,7 @@ def test_each_command_is_from_the_table_and_fits_the_place(sandbox):
 
 def test_a_path_stays_one_word_in_a_command():
     path = "/opt/my gpu/$(reboot)';/libmali.so"
-    (missing,) = missing_gpus(MALI._replace(libraries=(Library(path),), registrations=()), [])
+    (missing,) = missing_gpus(MALI._replace(libraries=(SharedLibrary(path),), registrations=()), [])
     assert shlex.split(backticked(missing.fix)[1])[:3] == ["echo", path, "|"]
 
 
@@ -278,7 +278,7 @@ def disabled(system, file, name=""):
 
 
 def on_disk(*paths, **more):
-    return UNREGISTERED._replace(libraries=tuple(Library(path, **more) for path in paths))
+    return UNREGISTERED._replace(libraries=tuple(SharedLibrary(path, **more) for path in paths))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from clpolicy.diagnosis.missing import missing_gpus
+from clpolicy.diagnosis.comparing import missing_gpus
 from clpolicy.diagnosis.packages import PACKAGES
 from clpolicy.diagnosis.places import Place
 from tests.diagnosis.systems import (

@@ -1,7 +1,7 @@
 import pytest
 
 from clpolicy.diagnosis.cards import Card
-from clpolicy.diagnosis.missing import missing_gpus
+from clpolicy.diagnosis.comparing import missing_gpus
 from clpolicy.diagnosis.system import Failure, Registration, System
 
 CARD = Card("nvidia", "0000:01:00.0", 0x2504, "NVIDIA GeForce RTX 3060", "nvlddmkm")

@@ -9,7 +9,7 @@ from clpolicy.evaluation.corrections import under_sites
 from clpolicy.evaluation.evaluator import Evaluator
 from clpolicy.evaluation.overrides import read_overrides
 from clpolicy.machines.machine import machine_data, replay_data
-from clpolicy.machines.missing import Cause, MissingGpu
+from clpolicy.machines.missing_gpu import Cause, MissingGpu
 from tests.helpers import cpu, gpu, machine_of, policy_of
 
 CARD = MissingGpu(

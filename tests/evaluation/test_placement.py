@@ -6,7 +6,7 @@ import pytest
 from clpolicy import NoDeviceError, PolicyError, PolicyWarning, evaluate, load_policy
 from clpolicy.evaluation import search
 from clpolicy.evaluation.ranking import Pool, rank
-from clpolicy.evaluation.space import Space, State
+from clpolicy.evaluation.space import SearchState, Space
 from tests.helpers import cpu, gpu, machine_of, names, plan_of, policy_of
 
 BIG, SMALL = gpu("big", 1000, fp64=True), gpu("small", 100)
@@ -163,7 +163,7 @@ def test_counting_hardware_alone_decides_whether_exclusive_roles_fit():
         pool = Pool(machine.devices, {id: [] for id in ids}, frozenset(), {}, None)
         options = {name: rank(role, pool, None).options for name, role in policy.roles.items()}
         space = Space(list(policy.roles.values()), options)
-        state = State(space.start.open, [1] * len(roles))
+        state = SearchState(space.start.open, [1] * len(roles))
         fits = search.Search(space)._enough_hardware(state, list(range(len(roles))))
         assert fits == has_a_matching(wishes) == evaluate(policy, machine).ok, wishes
         outcomes.add(fits)

@@ -10,7 +10,7 @@ from ..documents.findings import InvalidPolicyError
 from ..evaluation.explanation import missing_lines, no_driver
 from ..facts.table import Facts
 from ..machines.machine import Machine
-from ..machines.missing import MissingGpu
+from ..machines.missing_gpu import MissingGpu
 from ..runtime.drivers.doctor import DriverHealth, examine
 from ..runtime.drivers.sites import under_live_sites
 from ..runtime.environment import read_environment

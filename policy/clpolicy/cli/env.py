@@ -6,12 +6,12 @@ import os
 import sys
 from argparse import Namespace
 
-from ..runtime.choosing.commands import CommandOptions
+from ..runtime.choosing.without_binding import CommandOptions
 from ..runtime.drivers.probe import Probe
 from ..runtime.environment import read_environment
 from ..runtime.opencl.loader import Variables
-from ..runtime.run.commands import variables_for
-from ..runtime.run.variables import variables_to_restore
+from ..runtime.run.launching import variables_for
+from ..runtime.run.steering import variables_to_restore
 from ..text import to_json
 from .output import drivers_printing_to_stderr
 from .shells import FAILING_COMMANDS, assignment

@@ -28,7 +28,7 @@ from .output import complain, paint_for
 
 def run(options: Namespace) -> bool:
     if options.machine is None:
-        from ..runtime.choosing.commands import CommandOptions, live_outcome
+        from ..runtime.choosing.without_binding import CommandOptions, live_outcome
 
         outcome = live_outcome(
             CommandOptions(options.policies, None, options.device, options.count)

@@ -25,8 +25,8 @@ def run(options: Namespace) -> NoReturn:
 
         environment = read_environment()
         with Probe(environment, spare) as probe:
-            from ..runtime.choosing.commands import CommandOptions
-            from ..runtime.run.commands import environment_for
+            from ..runtime.choosing.without_binding import CommandOptions
+            from ..runtime.run.launching import environment_for
             from ..runtime.system.commands import exec_command
 
             choice = options.policies, options.role, options.device, options.count

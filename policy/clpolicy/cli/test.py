@@ -14,7 +14,7 @@ from ..errors import PolicyError
 from ..evaluation.explanation import explanation
 from ..text import printable, quote, to_json
 from ..verification.cases import load_test_file
-from ..verification.testing import Result, Uncovered, never_won, run_case, unchecked
+from ..verification.testing import CaseResult, Uncovered, never_won, run_case, unchecked
 from .inputs import files_of
 from .output import annotation, complain, paint_for
 
@@ -60,7 +60,7 @@ def _files(paths: Sequence[Path]) -> Iterator[Path]:
             raise PolicyError(printable(f"{path} is {kind.value}, not a test file"))
 
 
-def _print_text(results: list[Result]) -> None:
+def _print_text(results: list[CaseResult]) -> None:
     paint = paint_for(sys.stdout)
     for result in results:
         name = printable(result.case.name)
@@ -75,7 +75,7 @@ def _print_text(results: list[Result]) -> None:
         print(indent("\n".join(why), "      "))
 
 
-def _failure(result: Result) -> Finding:
+def _failure(result: CaseResult) -> Finding:
     return result.case.at.error("test-failed", "\n".join([result.case.name, *result.failures]))
 
 
@@ -83,7 +83,7 @@ def _gap(gap: Uncovered) -> Finding:
     return gap.at.note("never-won", f"rule {quote(gap.rule)} of role {quote(gap.role)} never won")
 
 
-def _data(result: Result) -> dict[str, object]:
+def _data(result: CaseResult) -> dict[str, object]:
     case = result.case
     place = {"name": case.name, "path": case.at.path, "line": case.at.line}
     return place | {"passed": not result.failures, "failures": result.failures}

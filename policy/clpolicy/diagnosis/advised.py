@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .places import Place
 
 
-class Command(NamedTuple):
+class Advice(NamedTuple):
     """A command with blanks. `{sudo}` stands before each program that needs root."""
 
     template: str
@@ -30,49 +30,49 @@ class Command(NamedTuple):
 
 
 # Packages.
-APT_INSTALL = Command("{sudo}apt install {package}", "apt(8)")
-APT_REINSTALL = Command("{sudo}apt install --reinstall {package}", "apt-get(8)")
-DNF_INSTALL = Command("{sudo}dnf install {package}", "dnf5's manual, `install`")
-DNF_REINSTALL = Command("{sudo}dnf reinstall {package}", "dnf5's manual, `reinstall`")
-PACMAN_INSTALL = Command("{sudo}pacman -S {package}", "pacman(8); it also reinstalls")
-OSTREE_INSTALL = Command("rpm-ostree install {package}", "Silverblue's manual, Getting Started")
-CONDA_SYSTEM_DRIVERS = Command("conda install -c conda-forge ocl-icd-system", "pyopencl's manual")
+APT_INSTALL = Advice("{sudo}apt install {package}", "apt(8)")
+APT_REINSTALL = Advice("{sudo}apt install --reinstall {package}", "apt-get(8)")
+DNF_INSTALL = Advice("{sudo}dnf install {package}", "dnf5's manual, `install`")
+DNF_REINSTALL = Advice("{sudo}dnf reinstall {package}", "dnf5's manual, `reinstall`")
+PACMAN_INSTALL = Advice("{sudo}pacman -S {package}", "pacman(8); it also reinstalls")
+OSTREE_INSTALL = Advice("rpm-ostree install {package}", "Silverblue's manual, Getting Started")
+CONDA_SYSTEM_DRIVERS = Advice("conda install -c conda-forge ocl-icd-system", "pyopencl's manual")
 
 # The kernel. Both installers of NVIDIA's driver choose it by the card's own PCI id.
-UBUNTU_DRIVERS = Command("{sudo}ubuntu-drivers install", "Ubuntu Server's manual, NVIDIA drivers")
-NVIDIA_DETECT = Command("nvidia-detect", "apt-cache, on Debian 11, 12 and 13")
-PRIME_SELECT = Command("{sudo}prime-select on-demand", "the source of Ubuntu's nvidia-prime")
-MODPROBE = Command("{sudo}modprobe {module}", "modprobe(8)")
-RELOAD_MODULE = Command("{sudo}modprobe -r {module} && {sudo}modprobe {module}", "modprobe(8)")
-DMESG = Command("{sudo}dmesg", "dmesg(1)")
-NVIDIA_NODES = Command("{sudo}nvidia-modprobe -c {minor}", "nvidia-modprobe's option-table.h")
-NVIDIA_UVM = Command("{sudo}nvidia-modprobe -u -c 0", "nvidia-modprobe's option-table.h")
+UBUNTU_DRIVERS = Advice("{sudo}ubuntu-drivers install", "Ubuntu Server's manual, NVIDIA drivers")
+NVIDIA_DETECT = Advice("nvidia-detect", "apt-cache, on Debian 11, 12 and 13")
+PRIME_SELECT = Advice("{sudo}prime-select on-demand", "the source of Ubuntu's nvidia-prime")
+MODPROBE = Advice("{sudo}modprobe {module}", "modprobe(8)")
+RELOAD_MODULE = Advice("{sudo}modprobe -r {module} && {sudo}modprobe {module}", "modprobe(8)")
+DMESG = Advice("{sudo}dmesg", "dmesg(1)")
+NVIDIA_NODES = Advice("{sudo}nvidia-modprobe -c {minor}", "nvidia-modprobe's option-table.h")
+NVIDIA_UVM = Advice("{sudo}nvidia-modprobe -u -c 0", "nvidia-modprobe's option-table.h")
 
 # Files, groups and variables.
-MAKE_READABLE = Command("{sudo}chmod a+rX {path}", "chmod(1)")
-MAKE_USABLE = Command("{sudo}chmod a+rw {path}", "chmod(1)")
-MAKE_FOLDER = Command("{sudo}mkdir -p {path}", "mkdir(1)")
-WRITE_LINE = Command("echo {line} | {sudo}tee {path}", "tee(1)")
-JOIN_GROUP = Command("{sudo}usermod -aG {group} $USER", "ROCm's manual, Prerequisites")
-ENTER_GROUP = Command("newgrp {group}", "newgrp(1)")
-EXPORT = Command("export {name}={value}", "sh(1)")
-UNSET = Command("unset {name}", "sh(1)")
+MAKE_READABLE = Advice("{sudo}chmod a+rX {path}", "chmod(1)")
+MAKE_USABLE = Advice("{sudo}chmod a+rw {path}", "chmod(1)")
+MAKE_FOLDER = Advice("{sudo}mkdir -p {path}", "mkdir(1)")
+WRITE_LINE = Advice("echo {line} | {sudo}tee {path}", "tee(1)")
+JOIN_GROUP = Advice("{sudo}usermod -aG {group} $USER", "ROCm's manual, Prerequisites")
+ENTER_GROUP = Advice("newgrp {group}", "newgrp(1)")
+EXPORT = Advice("export {name}={value}", "sh(1)")
+UNSET = Advice("unset {name}", "sh(1)")
 
 # Containers, sandboxes and schedulers.
 _NVIDIAS_TOOLKIT = "the manual of NVIDIA's Container Toolkit"
-DOCKER_NVIDIA = Command("docker run --gpus all", _NVIDIAS_TOOLKIT)
-DOCKER_NVIDIA_COMPUTE = Command(
+DOCKER_NVIDIA = Advice("docker run --gpus all", _NVIDIAS_TOOLKIT)
+DOCKER_NVIDIA_COMPUTE = Advice(
     "docker run --gpus all -e NVIDIA_DRIVER_CAPABILITIES=compute,utility", _NVIDIAS_TOOLKIT
 )
-DOCKER_ROCM = Command("docker run --device /dev/kfd --device /dev/dri", "ROCm's manual, Docker")
-DOCKER_DEVICE = Command("docker run --device {path}", "Docker's manual, `container create`")
-DOCKER_GROUP = Command("docker run --group-add {gid}", "Docker's manual, `container create`")
-DOCKER_WSL = Command(
+DOCKER_ROCM = Advice("docker run --device /dev/kfd --device /dev/dri", "ROCm's manual, Docker")
+DOCKER_DEVICE = Advice("docker run --device {path}", "Docker's manual, `container create`")
+DOCKER_GROUP = Advice("docker run --group-add {gid}", "Docker's manual, `container create`")
+DOCKER_WSL = Advice(
     "docker run --device /dev/dxg -v /usr/lib/wsl:/usr/lib/wsl -e LD_LIBRARY_PATH=/usr/lib/wsl/lib",
     "Microsoft's WSLg, samples/container/Containers.md",
 )
-FLATPAK_UPDATE = Command("flatpak update", "Flatpak's manual, Using Flatpak")
-FLATPAK_DEVICES = Command("flatpak override --user --device=all {app}", "flatpak-override(1)")
-FLATPAK_WITH = Command("flatpak run --env={name}={value} {app}", "flatpak-run(1)")
-SNAP_CONNECT = Command("{sudo}snap connect {snap}:opengl", "Snapcraft's manual, opengl interface")
-SLURM_GPU = Command("srun --gres=gpu:1", "Slurm's manual, Generic Resource Scheduling")
+FLATPAK_UPDATE = Advice("flatpak update", "Flatpak's manual, Using Flatpak")
+FLATPAK_DEVICES = Advice("flatpak override --user --device=all {app}", "flatpak-override(1)")
+FLATPAK_WITH = Advice("flatpak run --env={name}={value} {app}", "flatpak-run(1)")
+SNAP_CONNECT = Advice("{sudo}snap connect {snap}:opengl", "Snapcraft's manual, opengl interface")
+SLURM_GPU = Advice("srun --gres=gpu:1", "Slurm's manual, Generic Resource Scheduling")

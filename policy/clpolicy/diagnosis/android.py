@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from posixpath import basename, dirname
 
-from ..machines.missing import Cause
+from ..machines.missing_gpu import Cause
 from .case import Diagnosis
 from .shadows import is_on_the_library_path
 from .system import System

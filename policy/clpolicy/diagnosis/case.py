@@ -6,11 +6,11 @@ from fnmatch import fnmatchcase
 from posixpath import basename, dirname
 from typing import NamedTuple
 
-from ..machines.missing import Cause
+from ..machines.missing_gpu import Cause
 from .cards import Card
 from .places import Place
-from .runtimes import Runtime
-from .system import DisabledFile, Library, Node, Registration, System
+from .runtimes import KnownDriver
+from .system import DeviceNode, DisabledFile, Registration, SharedLibrary, System
 
 
 class Diagnosis(NamedTuple):
@@ -23,12 +23,12 @@ class Diagnosis(NamedTuple):
     is_switched_off: bool = False  # This driver is off on purpose, but another might serve.
 
 
-class Case(NamedTuple):
+class Inquiry(NamedTuple):
     """A card that OpenCL does not list, and a driver that might list it."""
 
     system: System
     card: Card
-    runtime: Runtime
+    runtime: KnownDriver
     listed: int = 0  # how many cards of this maker OpenCL does list
 
     @property
@@ -75,7 +75,7 @@ class Case(NamedTuple):
         return self.added or next((r for r in self.registrations if r.name and r.is_heeded), None)
 
     @property
-    def libraries(self) -> list[Library]:
+    def libraries(self) -> list[SharedLibrary]:
         """This driver's files for programs like this one, the registered ones first."""
         registered = [entry.library for entry in self.registrations if entry.library]
         on_disk = [file for file in self.system.libraries if self.runtime.is_library(file.path)]
@@ -87,7 +87,7 @@ class Case(NamedTuple):
         return bool(self.libraries or any(entry.name for entry in self.registrations))
 
     @property
-    def own_node(self) -> Node | None:
+    def own_node(self) -> DeviceNode | None:
         """The card's file in /dev. Where it is not known which that is, any that could be."""
         if self.card.node:
             return self.system.nodes.get(self.card.node)
@@ -95,7 +95,7 @@ class Case(NamedTuple):
         return min(like, key=lambda node: node.access.value, default=None)
 
     @property
-    def library(self) -> Library | None:
+    def library(self) -> SharedLibrary | None:
         """The file of this driver that is in use, or would be."""
         entry = self.in_use
         return (entry and entry.library) or next(iter(self.libraries), None)

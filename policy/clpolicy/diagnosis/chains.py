@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from ..machines.missing import Cause
+from ..machines.missing_gpu import Cause
 from . import kernel, loading, nodes, serving, unknown, wsl
 from .android import diagnose_on_android
 from .cards import WSL_DRIVER, Card
-from .case import Case, Diagnosis
+from .case import Diagnosis, Inquiry
 from .runtimes import INTEL, MALI, NVIDIA, ROCM, RUSTICL, runtimes_for
 from .system import System
 from .windows import diagnose_on_windows
 
-Link = Callable[[Case], Diagnosis | None]
+Link = Callable[[Inquiry], Diagnosis | None]
 """Returns None unless it can show that it is broken."""
 
 _CHAINS: dict[str, tuple[Link, ...]] = {
@@ -92,8 +92,8 @@ def diagnose(system: System, card: Card, listed: int = 0) -> Diagnosis:
     if system.place.is_android:
         return diagnose_on_android(system)
     if card.kernel_driver == WSL_DRIVER:
-        return _first_broken_link(Case(system, card, INTEL, listed), _UNDER_WSL)
-    cases = [Case(system, card, runtime, listed) for runtime in runtimes_for(card)]
+        return _first_broken_link(Inquiry(system, card, INTEL, listed), _UNDER_WSL)
+    cases = [Inquiry(system, card, runtime, listed) for runtime in runtimes_for(card)]
     if not cases:
         return unknown.with_no_chain(system, card)
 
@@ -108,7 +108,7 @@ def diagnose(system: System, card: Card, listed: int = 0) -> Diagnosis:
     return next((diagnosis for diagnosis in found if diagnosis.is_switched_off), found[0])
 
 
-def _best_to_install(cases: list[Case]) -> Case:
+def _best_to_install(cases: list[Inquiry]) -> Inquiry:
     """Return the maker's own driver, unless only Mesa's can serve this card."""
     own, other = cases[0], cases[-1]
     is_ruled_out = own.card.kernel_driver not in own.runtime.kernel_drivers or (
@@ -117,7 +117,7 @@ def _best_to_install(cases: list[Case]) -> Case:
     return other if is_ruled_out and own.card.kernel_driver in other.runtime.kernel_drivers else own
 
 
-def _first_broken_link(case: Case, chain: Iterable[Link]) -> Diagnosis:
+def _first_broken_link(case: Inquiry, chain: Iterable[Link]) -> Diagnosis:
     for link in chain:
         if diagnosis := link(case):
             return diagnosis

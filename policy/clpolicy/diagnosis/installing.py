@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from ..facts.values import leading_version
 from . import advised
-from .case import Case
-from .chips import LAST_INTEL_FOR_LEGACY, first_rocm, intel_family
+from .case import Inquiry
 from .packages import Fit, Package, best_package
+from .pci_ids import LAST_INTEL_FOR_LEGACY, first_rocm, intel_family
 from .places import NIXOS, Place, Sandbox
 from .runtimes import INTEL, MALI, MESA_DRIVERS, NVIDIA, ROCM, RUSTICL
 
@@ -25,7 +25,7 @@ _FIRST_NIXOS_WITH_GRAPHICS = (24, 11)  # Until then the option was called `hardw
 _IN_AN_IMAGE = ", in a container or as the manual of this read-only system says"
 
 
-def install_a_runtime(case: Case) -> str:
+def install_a_runtime(case: Inquiry) -> str:
     """Return the fix for a card that has no OpenCL driver at all."""
     runtime, place = case.runtime, case.place
     if runtime is NVIDIA and place.sandbox is Sandbox.CONTAINER:
@@ -49,7 +49,7 @@ def update_the_flatpak(place: Place) -> str:
     return f"run {command}, which fetches the library that suits the host's driver"
 
 
-def use_rusticl(case: Case) -> str:
+def use_rusticl(case: Inquiry) -> str:
     """Return the fix that has Mesa list the card, whether or not Mesa's driver is installed."""
     case = case._replace(runtime=RUSTICL)
     driver = MESA_DRIVERS.get(case.card.kernel_driver or "")
@@ -59,7 +59,7 @@ def use_rusticl(case: Case) -> str:
     return case.place.unless_packaged(f"{install(case)}. Then {enable}")
 
 
-def or_use_rusticl(fix: str, case: Case) -> str:
+def or_use_rusticl(fix: str, case: Inquiry) -> str:
     """Add Mesa to a fix, as a second way."""
     other = use_rusticl(case)
     if other == fix:  # Both ways are for a package's publisher.
@@ -67,7 +67,7 @@ def or_use_rusticl(fix: str, case: Case) -> str:
     return f"{fix}. Or {other}"
 
 
-def install(case: Case) -> str:
+def install(case: Inquiry) -> str:
     """Say how to install a release of the case's driver that serves its card."""
     place = case.place
     if ask_the_publisher := place.ask_the_publisher():
@@ -118,7 +118,7 @@ def _nixos_options(place: Place) -> str:
     return "hardware.opengl" if is_old else "hardware.graphics"
 
 
-def _release_needed(case: Case) -> str:
+def _release_needed(case: Inquiry) -> str:
     """Return the words that follow a driver's name and say which release serves the card."""
     card, runtime = case.card, case.runtime
     if runtime is NVIDIA:
@@ -143,7 +143,7 @@ def dotted(version: tuple[int, ...]) -> str:
     return ".".join(map(str, version))
 
 
-def reinstall(case: Case) -> str:
+def reinstall(case: Inquiry) -> str:
     """Return the fix for a driver whose files are damaged."""
     place, library = case.place, case.library
     path = library.path if library else ""

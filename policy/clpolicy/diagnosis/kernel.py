@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from posixpath import basename
 
-from ..machines.missing import Cause
+from ..machines.missing_gpu import Cause
 from ..text import quote, series
 from . import advised
 from .cards import UNBOUND
-from .case import Case, Diagnosis
-from .chips import module_of, nvidia_family
+from .case import Diagnosis, Inquiry
 from .installing import install_a_runtime
 from .nvidia_module import install_nvidias_kernel_driver, needed_by
+from .pci_ids import module_of, nvidia_family
 from .places import NIXOS
 from .runtimes import MALI, MESA_DRIVERS, NVIDIA, RUSTICL, runtimes_for
 
@@ -22,7 +22,7 @@ _PASSTHROUGH = ("vfio-pci", "pci-stub", "pciback")
 _FILE_OF_PRIME_SELECT = "blacklist-nvidia.conf"
 
 
-def kernel_driver(case: Case) -> Diagnosis | None:
+def kernel_driver(case: Inquiry) -> Diagnosis | None:
     bound = case.card.kernel_driver
     if bound is None or bound in case.runtime.kernel_drivers:
         return None
@@ -32,7 +32,7 @@ def kernel_driver(case: Case) -> Diagnosis | None:
     return Diagnosis(Cause.NO_KERNEL_DRIVER, evidence, case.place.on_the_host(fix))
 
 
-def _why_unbound(case: Case) -> tuple[str, str]:
+def _why_unbound(case: Inquiry) -> tuple[str, str]:
     """Return the evidence and the fix."""
     kernel, module = case.system.kernel, module_of(case.card)
     dmesg = advised.DMESG.typed(case.place.host)
@@ -48,7 +48,7 @@ def _why_unbound(case: Case) -> tuple[str, str]:
     return _why_not_loaded(case, module, evidence)
 
 
-def _why_not_loaded(case: Case, module: str, evidence: str) -> tuple[str, str]:
+def _why_not_loaded(case: Inquiry, module: str, evidence: str) -> tuple[str, str]:
     """Add to the evidence what is known of a module that is not loaded, and return the fix too."""
     host = case.place.host
     # From a sandbox, the host's libraries cannot be seen.
@@ -73,7 +73,7 @@ def _why_not_loaded(case: Case, module: str, evidence: str) -> tuple[str, str]:
     return evidence, fix
 
 
-def _kept_off(case: Case, module: str) -> tuple[str, str] | None:
+def _kept_off(case: Inquiry, module: str) -> tuple[str, str] | None:
     """Return the evidence and the fix if the module is kept from loading, as to save power."""
     kernel, host = case.system.kernel, case.place.host
     signs, steps = [], []
@@ -98,7 +98,7 @@ def _kept_off(case: Case, module: str) -> tuple[str, str] | None:
     return ", and ".join(signs), fix
 
 
-def _bound_to_another(case: Case, bound: str) -> Diagnosis:
+def _bound_to_another(case: Inquiry, bound: str) -> Diagnosis:
     wanted = series(_kernel_drivers_for(case), "or")
     evidence = f"its kernel driver is {bound}, and {case.runtime.name} needs {wanted}"
     # Where another runtime goes with this kernel driver, the kernel can stay as it is.
@@ -124,7 +124,7 @@ def _bound_to_another(case: Case, bound: str) -> Diagnosis:
     return Diagnosis(Cause.WRONG_KERNEL_DRIVER, evidence, case.place.on_the_host(fix))
 
 
-def _kernel_drivers_for(case: Case) -> list[str]:
+def _kernel_drivers_for(case: Inquiry) -> list[str]:
     """Return those on which the runtime works. Of Mesa's many, only those for such a card count."""
     own = MESA_DRIVERS.get(module_of(case.card) or "")
     if case.runtime is RUSTICL and own:

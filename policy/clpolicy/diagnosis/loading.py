@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from posixpath import basename, dirname
 
-from ..machines.missing import Cause
+from ..machines.missing_gpu import Cause
 from ..text import series
 from . import advised
-from .case import Case, Diagnosis
+from .case import Diagnosis, Inquiry
 from .installing import install, install_a_runtime, reinstall
 from .places import NIXOS, Sandbox
 from .runtimes import NIXOS_VENDORS, NVIDIA, SYSTEM_VENDORS
 from .shadows import fix_for_an_old_library, is_on_the_library_path, try_without
-from .system import Failure, Library, Registration
+from .system import Failure, Registration, SharedLibrary
 from .unknown import what_was_printed
 
 _REPLACING_VARIABLES = ("OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH")
 
 
-def switched_on(case: Case) -> Diagnosis | None:
+def switched_on(case: Inquiry) -> Diagnosis | None:
     """Find a driver that someone has switched off, which clpolicy must not add again."""
     if not case.libraries:
         return None
@@ -41,7 +41,7 @@ def switched_on(case: Case) -> Diagnosis | None:
     return Diagnosis(Cause.HIDDEN, evidence, fix, is_switched_off=True)
 
 
-def installed(case: Case) -> Diagnosis | None:
+def installed(case: Inquiry) -> Diagnosis | None:
     """A registration that names a file, even a useless one, is for a later link to judge."""
     entries = [entry for entry in case.registrations if entry.name]
     if case.libraries or case.added or any(entry.library for entry in entries):
@@ -62,7 +62,7 @@ def installed(case: Case) -> Diagnosis | None:
     return Diagnosis(Cause.NO_OPENCL_DRIVER, evidence, install_a_runtime(case))
 
 
-def registered(case: Case) -> Diagnosis | None:
+def registered(case: Inquiry) -> Diagnosis | None:
     """A loader finds only the drivers that the .icd files of its folder name."""
     system, entries = case.system, case.registrations
     heeded = [entry for entry in entries if entry.is_heeded and entry.name]
@@ -90,12 +90,12 @@ def registered(case: Case) -> Diagnosis | None:
     return not_registered(case, elsewhere)
 
 
-def _make_readable(case: Case, path: str) -> str:
+def _make_readable(case: Inquiry, path: str) -> str:
     command = advised.MAKE_READABLE.typed(case.place, path=path)
     return case.place.unless_packaged(f"run {command}", path)
 
 
-def not_registered(case: Case, elsewhere: Registration | None) -> Diagnosis:
+def not_registered(case: Inquiry, elsewhere: Registration | None) -> Diagnosis:
     """Diagnose a driver that is installed. ``elsewhere`` registers it for other loaders only."""
     place, folder = case.place, case.system.loader_folder
     if elsewhere:
@@ -115,7 +115,7 @@ def not_registered(case: Case, elsewhere: Registration | None) -> Diagnosis:
     return _unless_others_can_write(case, diagnosis, library)
 
 
-def _register(case: Case, library: Library) -> str:
+def _register(case: Inquiry, library: SharedLibrary) -> str:
     place, folder = case.place, case.system.loader_folder
     if place.sandbox is Sandbox.FLATPAK:
         application = case.system.variables.get("FLATPAK_ID", "APPLICATION")
@@ -134,7 +134,7 @@ def _register(case: Case, library: Library) -> str:
 
 
 def _unless_others_can_write(
-    case: Case, diagnosis: Diagnosis, library: Library | None
+    case: Inquiry, diagnosis: Diagnosis, library: SharedLibrary | None
 ) -> Diagnosis:
     """Do not offer a library for adding if that would let another user run code as this one."""
     if not library or not library.open_to_others:
@@ -148,7 +148,7 @@ def _unless_others_can_write(
     )
 
 
-def loads(case: Case) -> Diagnosis | None:
+def loads(case: Inquiry) -> Diagnosis | None:
     """The file that the loader is told of must exist, suit this program, and find what it needs."""
     if (entry := case.in_use) is None or entry.name is None:
         return None
@@ -175,7 +175,7 @@ def loads(case: Case) -> Diagnosis | None:
     return Diagnosis(Cause.DRIVER_NOT_LOADED, evidence, fix)
 
 
-def _why_not_found(case: Case, entry: Registration, subject: str) -> tuple[str, str]:
+def _why_not_found(case: Inquiry, entry: Registration, subject: str) -> tuple[str, str]:
     """Return the evidence and the fix."""
     place, evidence = case.place, f"{subject} cannot be found"
     if not case.libraries:
@@ -191,7 +191,7 @@ def _why_not_found(case: Case, entry: Registration, subject: str) -> tuple[str, 
     return f"{evidence}, though there is {real}", place.unless_packaged(fix, entry.file)
 
 
-def _why_it_failed(case: Case, failure: Failure, subject: str) -> tuple[str, str]:
+def _why_it_failed(case: Inquiry, failure: Failure, subject: str) -> tuple[str, str]:
     """Return the evidence and the fix, for a driver that was tried and is unusable."""
     place, variables = case.place, case.system.variables
     path = case.library.path if case.library else ""
@@ -221,5 +221,5 @@ def _why_it_failed(case: Case, failure: Failure, subject: str) -> tuple[str, str
     return evidence, reinstall(case)
 
 
-def _is_nix_on_another_system(case: Case) -> bool:
+def _is_nix_on_another_system(case: Inquiry) -> bool:
     return case.system.loader_folder == NIXOS_VENDORS and case.place.distribution != NIXOS

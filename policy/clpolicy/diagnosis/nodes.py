@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from posixpath import basename
 
-from ..machines.missing import Cause
+from ..machines.missing_gpu import Cause
 from ..text import quote, series
 from . import advised
 from .cards import WSL_DRIVER
-from .case import Case, Diagnosis
+from .case import Diagnosis, Inquiry
 from .installing import give_the_container_compute
 from .places import NIXOS, Sandbox
 from .runtimes import MALI, NVIDIA, ROCM, UVM_NODE
-from .system import Access, Node
+from .system import Access, DeviceNode
 
 # By the variable that each sets in its jobs.
 _SCHEDULERS = {"SLURM_JOB_ID": "Slurm", "PBS_JOBID": "PBS", "LSB_JOBID": "LSF"}
@@ -24,7 +24,7 @@ _READ_WRITE_FOR_GROUP, _READ_WRITE_FOR_ALL = 0o060, 0o006
 _MINOR_OF_NVIDIACTL = 255
 
 
-def share_of_the_cards(case: Case) -> Diagnosis | None:
+def share_of_the_cards(case: Inquiry) -> Diagnosis | None:
     """A container or a job sees every card of the host, and gets the files of only its own."""
     system, card = case.system, case.card
     node = system.nodes.get(card.node or "")
@@ -50,7 +50,7 @@ def share_of_the_cards(case: Case) -> Diagnosis | None:
     return None
 
 
-def _ask_the_scheduler(case: Case) -> str | None:
+def _ask_the_scheduler(case: Inquiry) -> str | None:
     """Return the fix for a job that was given no card, or None outside a scheduler's job."""
     for variable, scheduler in _SCHEDULERS.items():
         if variable in case.system.variables:
@@ -61,7 +61,7 @@ def _ask_the_scheduler(case: Case) -> str | None:
     return None
 
 
-def compute_capability_of_the_container(case: Case) -> Diagnosis | None:
+def compute_capability_of_the_container(case: Inquiry) -> Diagnosis | None:
     """Diagnose a container whose NVIDIA_DRIVER_CAPABILITIES lacks `compute`.
 
     NVIDIA's container toolkit then passes in neither the OpenCL library nor all of the card's
@@ -78,7 +78,7 @@ def compute_capability_of_the_container(case: Case) -> Diagnosis | None:
     return Diagnosis(Cause.NO_OPENCL_DRIVER, evidence, give_the_container_compute(case.place))
 
 
-def device_nodes(case: Case) -> Diagnosis | None:
+def device_nodes(case: Inquiry) -> Diagnosis | None:
     if case.place.is_sealed and not case.is_present:  # Opening the sandbox would gain nothing.
         return None
     nodes = {path: case.system.nodes.get(path) for path in case.runtime.shared_nodes}
@@ -89,7 +89,7 @@ def device_nodes(case: Case) -> Diagnosis | None:
     return first_closed(case, nodes)
 
 
-def unified_memory_module(case: Case) -> Diagnosis | None:
+def unified_memory_module(case: Inquiry) -> Diagnosis | None:
     """NVIDIA's library computes through a second module, which it tries to load for itself."""
     kernel, node = case.system.kernel, case.system.nodes.get(UVM_NODE)
     if kernel.has("nvidia") and not kernel.has("nvidia_uvm") and not node:
@@ -102,7 +102,7 @@ def unified_memory_module(case: Case) -> Diagnosis | None:
     return first_closed(case, {UVM_NODE: node})
 
 
-def first_closed(case: Case, nodes: dict[str, Node | None]) -> Diagnosis | None:
+def first_closed(case: Inquiry, nodes: dict[str, DeviceNode | None]) -> Diagnosis | None:
     """Test these nodes, by their paths. One that does not exist is None."""
     if absent := [path for path, node in nodes.items() if not node]:
         return Diagnosis(Cause.NO_DEVICE_NODE, *_why_absent(case, absent))
@@ -112,7 +112,7 @@ def first_closed(case: Case, nodes: dict[str, Node | None]) -> Diagnosis | None:
     return None
 
 
-def _why_absent(case: Case, paths: list[str]) -> tuple[str, str]:
+def _why_absent(case: Inquiry, paths: list[str]) -> tuple[str, str]:
     """Return the evidence and the fix."""
     place, evidence = case.place, f"there is no {series(paths, 'or')}"
     if place.sandbox is Sandbox.FLATPAK:
@@ -129,7 +129,7 @@ def _why_absent(case: Case, paths: list[str]) -> tuple[str, str]:
     return evidence, f"{fix}; in a sandbox or a container, have the file passed in"
 
 
-def _makes_nvidias_node(case: Case, path: str) -> str:
+def _makes_nvidias_node(case: Inquiry, path: str) -> str:
     """Return the command. With `-u`, NVIDIA's helper makes only the node of nvidia_uvm."""
     if path == UVM_NODE:
         return advised.NVIDIA_UVM.typed(case.place.host)
@@ -138,7 +138,7 @@ def _makes_nvidias_node(case: Case, path: str) -> str:
     return advised.NVIDIA_NODES.typed(case.place.host, minor=minor)
 
 
-def _why_closed(case: Case, node: Node) -> tuple[str, str]:
+def _why_closed(case: Inquiry, node: DeviceNode) -> tuple[str, str]:
     """Return the evidence and the fix."""
     group_may = node.mode & _READ_WRITE_FOR_GROUP == _READ_WRITE_FOR_GROUP
     anyone_may = node.mode & _READ_WRITE_FOR_ALL == _READ_WRITE_FOR_ALL
@@ -166,7 +166,7 @@ def _why_closed(case: Case, node: Node) -> tuple[str, str]:
     return evidence, f"{step}, then log out and in again"
 
 
-def _be_let_in(case: Case) -> str:
+def _be_let_in(case: Inquiry) -> str:
     place = case.place
     if place.sandbox is Sandbox.SNAP:
         name = case.system.variables.get("SNAP_NAME", "SNAP")
@@ -177,7 +177,7 @@ def _be_let_in(case: Case) -> str:
     return "a device cgroup or a security module refuses it: ask the administrator"
 
 
-def _open_to_all(case: Case, node: Node) -> str:
+def _open_to_all(case: Inquiry, node: DeviceNode) -> str:
     host = case.place.host
     # NVIDIA's helper makes its nodes, not udev, and it resets their mode whenever it runs.
     if node.path == UVM_NODE:
@@ -189,7 +189,7 @@ def _open_to_all(case: Case, node: Node) -> str:
     return f"run {command}; to keep that, add the udev rule {rule}"
 
 
-def pass_it_in(case: Case) -> str:
+def pass_it_in(case: Inquiry) -> str:
     """Return the fix for a container that was not given the card."""
     place = case.place
     if case.card.kernel_driver == WSL_DRIVER:

@@ -10,15 +10,15 @@ from __future__ import annotations
 import math
 
 from . import advised
-from .case import Case
-from .chips import NvidiaFamily, name_of, nvidia_family
+from .case import Inquiry
 from .packages import nvidias_series_in
+from .pci_ids import NvidiaFamily, name_of, nvidia_family
 from .places import NIXOS, Place
 
 _OLDEST_LIVE_SERIES = 580  # NVIDIA no longer keeps the earlier ones fit for new kernels.
 
 
-def install_nvidias_kernel_driver(case: Case) -> str:
+def install_nvidias_kernel_driver(case: Inquiry) -> str:
     """Say how to get a kernel module that runs the card, and go on running the others."""
     family = nvidia_family(case.card)
     if family is None:

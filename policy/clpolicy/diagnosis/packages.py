@@ -11,10 +11,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..facts.values import leading_version
-from .case import Case
-from .chips import FIRST_VEGA, LAST_INTEL_FOR_LEGACY, first_rocm, intel_family, nvidia_family
+from .case import Inquiry
+from .pci_ids import FIRST_VEGA, LAST_INTEL_FOR_LEGACY, first_rocm, intel_family, nvidia_family
 from .places import NIXOS, Place
-from .runtimes import INTEL, MESA_DRIVERS, NVIDIA, ROCM, RUSTICL, Runtime
+from .runtimes import INTEL, MESA_DRIVERS, NVIDIA, ROCM, RUSTICL, KnownDriver
 
 
 class Releases(NamedTuple):
@@ -28,7 +28,7 @@ class Releases(NamedTuple):
 class Package(NamedTuple):
     """A row of the table."""
 
-    runtime: Runtime
+    runtime: KnownDriver
     releases: Releases
     name: str
     version: tuple[int, ...]  # of the driver; that of NVIDIA's is its series
@@ -105,7 +105,7 @@ PACKAGES = (
 )
 
 
-def best_package(case: Case) -> tuple[Package, Fit] | None:
+def best_package(case: Inquiry) -> tuple[Package, Fit] | None:
     """Return the package of this place that fits the card best, or None if the place has none."""
     place = case.place
     fits = []
@@ -139,19 +139,19 @@ def _is_offered(releases: Releases, place: Place) -> bool:
     return releases.distribution in (place.distribution, *relatives)
 
 
-def _of_the_modules_series(package: Package, case: Case) -> Package:
+def _of_the_modules_series(package: Package, case: Inquiry) -> Package:
     kernel = case.system.kernel
     series = kernel.nvidia_version.partition(".")[0]
     ending = "-server" if kernel.is_nvidias_for_servers else ""
     return package._replace(name=f"{package.name}-{series}{ending}")
 
 
-def _fit(package: Package, case: Case) -> Fit:
+def _fit(package: Package, case: Inquiry) -> Fit:
     judges = {NVIDIA: _nvidias_fit, ROCM: _rocms_fit, INTEL: _intels_fit, RUSTICL: _mesas_fit}
     return judges[package.runtime](package.version, case)
 
 
-def _nvidias_fit(version: tuple[int, ...], case: Case) -> Fit:
+def _nvidias_fit(version: tuple[int, ...], case: Inquiry) -> Fit:
     """Judge by the kernel module that runs, since the library works only with its own version."""
     series = leading_version(case.system.kernel.nvidia_version)[:1]
     if version == _NEWEST:
@@ -163,14 +163,14 @@ def _nvidias_fit(version: tuple[int, ...], case: Case) -> Fit:
     return Fit.CHECKED if series and version in (_OF_THE_MODULE, series) else Fit.NONE
 
 
-def _rocms_fit(version: tuple[int, ...], case: Case) -> Fit:
+def _rocms_fit(version: tuple[int, ...], case: Inquiry) -> Fit:
     gfx = case.card.gfx
     if gfx is None:
         return Fit.UNCHECKED
     return Fit.CHECKED if gfx >= FIRST_VEGA and version >= first_rocm(gfx) else Fit.NONE
 
 
-def _intels_fit(version: tuple[int, ...], case: Case) -> Fit:
+def _intels_fit(version: tuple[int, ...], case: Inquiry) -> Fit:
     family = intel_family(case.card)
     if family is None:
         return Fit.UNCHECKED
@@ -182,7 +182,7 @@ def _intels_fit(version: tuple[int, ...], case: Case) -> Fit:
     return Fit.CHECKED if year > family.first_year else Fit.NONE
 
 
-def _mesas_fit(version: tuple[int, ...], case: Case) -> Fit:
+def _mesas_fit(version: tuple[int, ...], case: Inquiry) -> Fit:
     driver = MESA_DRIVERS.get(case.card.kernel_driver or "")
     if driver is None:
         return Fit.UNCHECKED

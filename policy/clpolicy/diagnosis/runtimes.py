@@ -11,7 +11,7 @@ from .cards import UNBOUND, WSL_DRIVER, Card
 from .on_chip import TEGRA
 
 
-class Runtime(NamedTuple):
+class KnownDriver(NamedTuple):
     """One maker's OpenCL driver."""
 
     name: str
@@ -34,7 +34,7 @@ class Runtime(NamedTuple):
 
 
 _RENDER_NODES = "/dev/dri/renderD*"
-NVIDIA = Runtime(
+NVIDIA = KnownDriver(
     "NVIDIA's OpenCL driver",
     library="*libnvidia-opencl.so*",
     stem="libnvidia-opencl",
@@ -51,7 +51,7 @@ NVIDIA = Runtime(
     ),
     hiding_variables=("CUDA_VISIBLE_DEVICES",),
 )
-ROCM = Runtime(
+ROCM = KnownDriver(
     "AMD's OpenCL driver (ROCm)",
     library="*libamdocl*.so*",
     stem="libamdocl(12cl|-orca)?(32|64)?",
@@ -70,7 +70,7 @@ ROCM = Runtime(
     ),
     hiding_variables=("ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
 )
-INTEL = Runtime(
+INTEL = KnownDriver(
     "Intel's OpenCL driver",
     library="*libigdrcl*.so*",
     stem="libigdrcl(_legacy[0-9]+)?",
@@ -81,7 +81,7 @@ INTEL = Runtime(
     folders=("/usr/lib*/intel-opencl", "/usr/lib/*/intel-opencl", "/usr/local/lib*/intel-opencl"),
     hiding_variables=("ZE_AFFINITY_MASK",),
 )
-MALI = Runtime(
+MALI = KnownDriver(
     "Arm's OpenCL driver (libmali)",
     library="*lib[mM]ali*.so*",
     stem=r"lib[mM]ali(-[-\w]+)?",
@@ -113,7 +113,7 @@ MESA_DRIVERS = {
     "msm": MesaDriver("freedreno", (24, 3)),
     "asahi": MesaDriver("asahi", (24, 3)),
 }
-RUSTICL = Runtime(
+RUSTICL = KnownDriver(
     "Mesa's OpenCL driver (rusticl)",
     library="*libRusticlOpenCL.so*",
     stem="libRusticlOpenCL",
@@ -123,7 +123,7 @@ RUSTICL = Runtime(
     own_nodes=_RENDER_NODES,
 )
 # A phone's maker supplies this, for whichever GPU the phone has.
-_ANDROIDS = Runtime(
+_ANDROIDS = KnownDriver(
     "the device's own OpenCL driver",
     library="libOpenCL.so",
     stem="libOpenCL",
@@ -155,12 +155,12 @@ UVM_NODE = "/dev/nvidia-uvm"
 WSL_NODE = "/dev/dxg"
 
 
-def runtimes_of(vendor: str) -> tuple[Runtime, ...]:
+def runtimes_of(vendor: str) -> tuple[KnownDriver, ...]:
     """Return the drivers that serve any of a maker's GPUs."""
     return _BY_MAKER.get(vendor, ())
 
 
-def runtimes_for(card: Card) -> tuple[Runtime, ...]:
+def runtimes_for(card: Card) -> tuple[KnownDriver, ...]:
     """Return the drivers that might list a card. With none, the card has no chain."""
     runtimes = runtimes_of(card.vendor)
     if card.kernel_driver == WSL_DRIVER:

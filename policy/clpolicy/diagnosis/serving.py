@@ -6,20 +6,11 @@ import re
 from itertools import takewhile
 
 from ..facts.values import leading_version
-from ..machines.missing import Cause
+from ..machines.missing_gpu import Cause
 from ..text import quote
 from . import advised
 from .cards import UNBOUND, Card
-from .case import Case, Diagnosis
-from .chips import (
-    FIRST_POLARIS,
-    FIRST_VEGA,
-    LAST_INTEL_FOR_LEGACY,
-    first_rocm,
-    gfx_name,
-    intel_family,
-    nvidia_family,
-)
+from .case import Diagnosis, Inquiry
 from .installing import (
     dotted,
     install,
@@ -30,6 +21,15 @@ from .installing import (
 from .nvidia_module import install_nvidias_kernel_driver
 from .on_chip import TEGRA
 from .packages import Fit, best_package
+from .pci_ids import (
+    FIRST_POLARIS,
+    FIRST_VEGA,
+    LAST_INTEL_FOR_LEGACY,
+    first_rocm,
+    gfx_name,
+    intel_family,
+    nvidia_family,
+)
 from .places import Sandbox
 from .runtimes import MESA_DRIVERS
 from .shadows import fix_for_an_old_library, is_on_the_library_path
@@ -41,12 +41,12 @@ _OTHER_MESA_DRIVERS = ("llvmpipe", "lp", "nouveau", "zink")  # that RUSTICL_ENAB
 _MESAS_OTHER_NAMES = {"msm": "freedreno", "panthor": "panfrost"}
 
 
-def _version(case: Case) -> str:
+def _version(case: Inquiry) -> str:
     """Return the version of the driver's library that is in use, or would be; empty if unknown."""
     return (case.library and case.library.version) or ""
 
 
-def nvidia_has_a_driver_for_the_board(case: Case) -> Diagnosis | None:
+def nvidia_has_a_driver_for_the_board(case: Inquiry) -> Diagnosis | None:
     """A Jetson's software has no OpenCL library, and the desktop's packages do not work on it."""
     if case.card.on_chip != TEGRA:
         return None
@@ -59,7 +59,7 @@ def nvidia_has_a_driver_for_the_board(case: Case) -> Diagnosis | None:
     )
 
 
-def nvidia_serves_the_chip(case: Case) -> Diagnosis | None:
+def nvidia_serves_the_chip(case: Inquiry) -> Diagnosis | None:
     """This goes before the kernel's link, since a module binds to no chip that it cannot run."""
     family, kernel = nvidia_family(case.card), case.system.kernel
     is_anothers = case.card.kernel_driver not in (None, UNBOUND, "nvidia", "nouveau")
@@ -84,7 +84,7 @@ def nvidia_serves_the_chip(case: Case) -> Diagnosis | None:
     return Diagnosis(cause, evidence, case.place.on_the_host(install_nvidias_kernel_driver(case)))
 
 
-def nvidia_versions_agree(case: Case) -> Diagnosis | None:
+def nvidia_versions_agree(case: Inquiry) -> Diagnosis | None:
     module, library = case.system.kernel.nvidia_version, case.library
     if not module or not library or library.version in (None, module):
         return None
@@ -108,7 +108,7 @@ def nvidia_versions_agree(case: Case) -> Diagnosis | None:
     return Diagnosis(Cause.VERSION_MISMATCH, evidence, fix)
 
 
-def rocm_serves_the_chip(case: Case) -> Diagnosis | None:
+def rocm_serves_the_chip(case: Inquiry) -> Diagnosis | None:
     if (gfx := case.card.gfx) is None:
         return None
     if gfx < FIRST_POLARIS:
@@ -130,7 +130,7 @@ def rocm_serves_the_chip(case: Case) -> Diagnosis | None:
     return None
 
 
-def intel_has_a_driver_for_the_chip(case: Case) -> Diagnosis | None:
+def intel_has_a_driver_for_the_chip(case: Inquiry) -> Diagnosis | None:
     family = intel_family(case.card)
     if not family or family.is_served:
         return None
@@ -138,7 +138,7 @@ def intel_has_a_driver_for_the_chip(case: Case) -> Diagnosis | None:
     return Diagnosis(Cause.UNSUPPORTED, evidence, "compute on the CPU, or on another GPU")
 
 
-def intel_serves_the_chip(case: Case) -> Diagnosis | None:
+def intel_serves_the_chip(case: Inquiry) -> Diagnosis | None:
     family, version = intel_family(case.card), _version(case)
     releases = [leading_version(file.version or "")[:2] for file in case.libraries]
     if not family or not version or not all(releases):
@@ -160,7 +160,7 @@ def intel_serves_the_chip(case: Case) -> Diagnosis | None:
     return None
 
 
-def rusticl_is_enabled(case: Case) -> Diagnosis | None:
+def rusticl_is_enabled(case: Inquiry) -> Diagnosis | None:
     """Mesa lists the cards of the drivers that RUSTICL_ENABLE names, or its build's own few."""
     driver = MESA_DRIVERS.get(case.card.kernel_driver or "")
     given = case.system.variables.get("RUSTICL_ENABLE")
@@ -181,7 +181,7 @@ def rusticl_is_enabled(case: Case) -> Diagnosis | None:
     return Diagnosis(Cause.DRIVER_NOT_ENABLED, evidence, fix)
 
 
-def no_variable_hides_it(case: Case) -> Diagnosis | None:
+def no_variable_hides_it(case: Inquiry) -> Diagnosis | None:
     cards = [card for card in case.system.cards if _is_counted(case, card)]
     for name in case.runtime.hiding_variables:
         value = case.system.variables.get(name)
@@ -197,7 +197,7 @@ def no_variable_hides_it(case: Case) -> Diagnosis | None:
     return None
 
 
-def _is_counted(case: Case, card: Card) -> bool:
+def _is_counted(case: Inquiry, card: Card) -> bool:
     """Whether the driver can open this card, and so gives it a number."""
     node = case.system.nodes.get(card.node or "")
     is_open = card == case.card or bool(node and node.access is Access.OPEN)

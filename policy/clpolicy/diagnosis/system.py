@@ -20,7 +20,7 @@ class Access(Enum):
     WITHHELD = auto()  # EPERM: by a device cgroup, as schedulers and containers set up
 
 
-class Node(NamedTuple):
+class DeviceNode(NamedTuple):
     """A file in /dev, and this user's standing with its group."""
 
     path: str
@@ -32,7 +32,7 @@ class Node(NamedTuple):
     will_be_member: bool = False  # at the next login
 
 
-class Library(NamedTuple):
+class SharedLibrary(NamedTuple):
     """A driver's file."""
 
     path: str
@@ -66,7 +66,7 @@ class Registration(NamedTuple):
 
     file: str
     name: str | None  # of the library; None if the file cannot be read
-    library: Library | None = None  # None if there is no such file
+    library: SharedLibrary | None = None  # None if there is no such file
     is_heeded: bool = True  # by the loader in use
     failure: Failure | None = None
 
@@ -101,8 +101,8 @@ class System(NamedTuple):
 
     cards: tuple[Card, ...] = ()
     kernel: Kernel = Kernel()
-    nodes: Mapping[str, Node] = EMPTY  # those that exist, by path
-    libraries: tuple[Library, ...] = ()  # the GPUs' OpenCL drivers that are on disk
+    nodes: Mapping[str, DeviceNode] = EMPTY  # those that exist, by path
+    libraries: tuple[SharedLibrary, ...] = ()  # the GPUs' OpenCL drivers that are on disk
     registrations: tuple[Registration, ...] = ()
     disabled: tuple[DisabledFile, ...] = ()
     added: tuple[Registration, ...] = ()  # the unregistered drivers that clpolicy has tried

@@ -6,11 +6,11 @@ offers the well-known cures of the symptom as things to try.
 
 from __future__ import annotations
 
-from ..machines.missing import Cause
+from ..machines.missing_gpu import Cause
 from ..text import series, shorten
 from . import advised
 from .cards import UNBOUND, WSL_DRIVER, Card
-from .case import Case, Diagnosis
+from .case import Diagnosis, Inquiry
 from .installing import dotted
 from .runtimes import INTEL, MESA_DRIVERS, NVIDIA, RUSTICL
 from .shadows import try_without
@@ -29,7 +29,7 @@ def with_no_chain(system: System, card: Card) -> Diagnosis:
     return Diagnosis(Cause.UNKNOWN, evidence + what_was_printed(system), fix)
 
 
-def with_a_whole_chain(case: Case) -> Diagnosis:
+def with_a_whole_chain(case: Inquiry) -> Diagnosis:
     """Diagnose a GPU for which every link of this driver's chain seems to hold."""
     card, entry = case.card, case.in_use
     shared = () if card.kernel_driver == WSL_DRIVER else case.runtime.shared_nodes
@@ -52,7 +52,7 @@ def with_a_whole_chain(case: Case) -> Diagnosis:
     return Diagnosis(Cause.UNKNOWN, evidence + what_was_printed(case.system), "; or ".join(steps))
 
 
-def _things_to_try(case: Case) -> list[str]:
+def _things_to_try(case: Inquiry) -> list[str]:
     place, runtime = case.place, case.runtime
     things = []
     if case.library and case.library.shadowing and not place.is_sealed:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from ntpath import basename
 from typing import NamedTuple
 
-from ..machines.missing import Cause
+from ..machines.missing_gpu import Cause
 from .cards import Card
-from .case import Case, Diagnosis
+from .case import Diagnosis, Inquiry
 from .runtimes import runtimes_of
 from .serving import no_variable_hides_it
 from .system import System
@@ -45,7 +45,7 @@ def diagnose_on_windows(system: System, card: Card, listed: int) -> Diagnosis:
     failures = [f"the driver {r.name} {r.failure.text}" for r in own if r.failure]
     if all(r.failure and r.failure.is_in_loading for r in own):
         return Diagnosis(Cause.DRIVER_NOT_LOADED, failures[0], f"re{install}")
-    if hidden := no_variable_hides_it(Case(system, card, runtimes_of(card.vendor)[0], listed)):
+    if hidden := no_variable_hides_it(Inquiry(system, card, runtimes_of(card.vendor)[0], listed)):
         return hidden._replace(fix="remove that variable from the environment")
     checked = f"its display driver runs; {own[0].name} is registered; no known variable hides it"
     evidence = ". ".join([f"nothing was found to be wrong: {checked}", *failures])

@@ -23,7 +23,7 @@ _LINE_BREAK = "[\n\x85\u2028\u2029]"  # as libyaml, which follows YAML 1.1, coun
 _BLOCK_HEADER = re.compile(r"(?:^|[:-] +)(?:[&!]\S* +)*[|>][-+0-9]{0,2}(?:[ \t]+#.*|[ \t]*)$")
 
 
-class Diagnosis(NamedTuple):
+class Trap(NamedTuple):
     """A syntax error, as a finding."""
 
     finding: Finding
@@ -61,27 +61,27 @@ def without_idle_tabs(text: str) -> str:
     return "\n".join(lines)
 
 
-def diagnose(error: yaml.YAMLError, text: str, path: str) -> Diagnosis:
+def diagnose(error: yaml.YAMLError, text: str, path: str) -> Trap:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
-        return Diagnosis(_forbidden_character(text, path))
+        return Trap(_forbidden_character(text, path))
     pieces = [*re.split(f"({_LINE_BREAK})", text), "", ""]  # every second one is a line break
     if finding := _of_yaml_1_1(pieces, error.problem_mark, path):
-        return Diagnosis(finding)
+        return Trap(finding)
     for mark in filter(None, (error.context_mark, error.problem_mark)):
         line = pieces[2 * mark.line]
         before, rest = line[: mark.column], line[mark.column :]
         if rest[:1] in _MEANINGS:
             pieces[2 * mark.line] = before + _STAND_INS[rest[0]] + rest[1:]
             at = Position(path, mark.line + 1, mark.column + 1)
-            return Diagnosis(_unquoted(rest, at), "".join(pieces))
+            return Trap(_unquoted(rest, at), "".join(pieces))
 
     mark = error.problem_mark
     line = pieces[2 * mark.line]
     at = Position(path, mark.line + 1, mark.column + 1)
     if line[mark.column :].startswith("\t") or re.match(r" *\t", line):
-        return Diagnosis(at.error("tab", "YAML does not allow a tab here", "indent with spaces"))
+        return Trap(at.error("tab", "YAML does not allow a tab here", "indent with spaces"))
     if "nesting depth" in (error.problem or ""):  # libyaml's own limit, met while it looks ahead
-        return Diagnosis(at.error("limit", "nested deeper than the limit"))
+        return Trap(at.error("limit", "nested deeper than the limit"))
     help = None
     if line.startswith("```"):
         help = "remove the lines of Markdown's fence"
@@ -92,7 +92,7 @@ def diagnose(error: yaml.YAMLError, text: str, path: str) -> Diagnosis:
         help = space_after_colon(glued)
     elif error.context and error.context_mark:
         help = f"{error.context} that starts on line {error.context_mark.line + 1}"
-    return Diagnosis(at.error("syntax", f"not valid YAML: {error.problem}", help))
+    return Trap(at.error("syntax", f"not valid YAML: {error.problem}", help))
 
 
 def _glued_key_near(pieces: list[str], number: int) -> str | None:

@@ -16,7 +16,7 @@ from ..language.names import resolve_names, with_names_resolved
 from ..machines.deriving import EXTENSION_OF_FLAG, corrected
 from ..machines.machine import Machine
 from .denials import absent_cards, denied_among, undecided_denials
-from .missing import is_denied
+from .hypothetical import is_denied
 
 
 def with_corrections(policy: Policy, machine: Machine) -> Machine:

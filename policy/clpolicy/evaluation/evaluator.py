@@ -16,14 +16,14 @@ from ..language.names import with_names_resolved
 from ..language.selection import Selection
 from ..language.selectors import Selector
 from ..machines.machine import ExcludedDevices, HostState, Machine
-from ..machines.missing import MissingGpu
+from ..machines.missing_gpu import MissingGpu
 from ..text import printable, quote, series
 from .arguments import checked_arguments
 from .candidates import Rejection, RolePlan
 from .corrections import with_corrections
 from .denials import undecided_denials
+from .hypothetical import Contest
 from .leasing import LeaseLimits, as_if_idle, lease_limits, limits_memory
-from .missing import Contest
 from .occupancy import UNOCCUPIED, Occupancy
 from .overrides import (
     NO_OVERRIDES,

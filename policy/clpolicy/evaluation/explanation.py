@@ -12,7 +12,7 @@ from ..facts.table import FACTS, Facts
 from ..facts.values import format_value
 from ..language.conditions import tests_in
 from ..language.model import OVERRIDE, Lease, Role, rule_label
-from ..machines.missing import Cause, MissingGpu
+from ..machines.missing_gpu import Cause, MissingGpu
 from ..machines.speed import origin_of_speed
 from ..text import WIDTH, Paint, printable, quote, series, unpainted, wrapped
 from .candidates import Candidate, Rejection, RolePlan

@@ -20,7 +20,7 @@ from ..machines.machine import Machine
 from ..text import literal, quote, series, shorten
 from ..variables import RANK_VARIABLES, whole_number
 from .arguments import NO_ARGUMENTS, Arguments
-from .variables import check_variables, devices_variables, ignored_plain_variables
+from .variable_checks import check_variables, devices_variables, ignored_plain_variables
 
 
 class Overrides(NamedTuple):

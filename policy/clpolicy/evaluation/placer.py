@@ -9,7 +9,7 @@ from ..language.model import Role
 from ..text import quote
 from .ranking import Option
 from .search import Search
-from .space import Move, Space, State
+from .space import Move, SearchState, Space
 
 if TYPE_CHECKING:
     from .placement import Demands, Placement
@@ -66,12 +66,12 @@ class Placer:
                 if same := self._roles[role].same_device_as:
                     pending.append(self._indices[same.name])
         needs = [self._roles[r].devices if r in new else n for r, n in enumerate(self._state.needs)]
-        if new and not self._adopt(State(self._state.open, needs)):
+        if new and not self._adopt(SearchState(self._state.open, needs)):
             return False
         self._admitted |= new
         return True
 
-    def _adopt(self, state: State) -> bool:
+    def _adopt(self, state: SearchState) -> bool:
         witness = self._search.completion(state)
         if witness is not None:
             self._state, self._witness = state, witness
@@ -134,7 +134,7 @@ class Placer:
         # Peers are judged by the rules that all roles really stand under, which may forbid more.
         self._taken = [[self._as_placed(move) for move in moves] for moves in self._taken]
         for move in (move for moves in self._taken for move in moves):
-            self._state = State(self._space.after(self._state, move).open, self._state.needs)
+            self._state = SearchState(self._space.after(self._state, move).open, self._state.needs)
         turns = [role for role in roles if self._taken[role]]
         while turns:
             turns = [role for role in turns if self._add_peer(role)]

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from ..language.model import Policy
 from ..machines.machine import ExcludedDevices, Machine
-from ..machines.missing import MissingGpu
+from ..machines.missing_gpu import MissingGpu
 from ..text import printable
 from .candidates import Candidate, RolePlan, device_names
-from .missing import warning_of
+from .hypothetical import warning_of
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..errors import PolicyError
-from .space import Move, Space, State
+from .space import Move, SearchState, Space
 
 MOST_STEPS = 3_000_000
 
@@ -22,7 +22,7 @@ class Search:
         self._steps = 0
         self._cliques: dict[tuple[int, ...], list[list[int]]] = {}
 
-    def completion(self, state: State) -> list[Move] | None:
+    def completion(self, state: SearchState) -> list[Move] | None:
         greedy = self._greedy(state)
         return greedy if greedy is not None else self._backtracking(state)
 
@@ -34,10 +34,10 @@ class Search:
                 "pin some of them, or use fewer `apart_from`"
             )
 
-    def _best(self, state: State, role: int) -> Move | None:
+    def _best(self, state: SearchState, role: int) -> Move | None:
         return next((move for move in self._space.moves[role] if state.allows(move)), None)
 
-    def _greedy(self, state: State) -> list[Move] | None:
+    def _greedy(self, state: SearchState) -> list[Move] | None:
         moves = []
         for role, need in enumerate(state.needs):
             for _ in range(need):
@@ -48,9 +48,9 @@ class Search:
                 state = self._space.after(state, move)
         return moves
 
-    def _backtracking(self, state: State) -> list[Move] | None:
+    def _backtracking(self, state: SearchState) -> list[Move] | None:
         cliques = self._cliques_of(tuple(role for role, need in enumerate(state.needs) if need))
-        trail: list[tuple[State, Move]] = []
+        trail: list[tuple[SearchState, Move]] = []
         while any(state.needs):
             if all(self._enough_hardware(state, clique) for clique in cliques):
                 move = self._best(state, self._tightest(state))
@@ -63,7 +63,7 @@ class Search:
                 return None
         return [move for _, move in trail]
 
-    def _tightest(self, state: State) -> int:
+    def _tightest(self, state: SearchState) -> int:
         pending = {role for role, need in enumerate(state.needs) if need}
         self._spend(len(pending))
 
@@ -73,7 +73,7 @@ class Search:
 
         return min(pending, key=slack)
 
-    def _without_its_like(self, state: State, failed: Move) -> State:
+    def _without_its_like(self, state: SearchState, failed: Move) -> SearchState:
         """A move that failed would fail on any interchangeable hardware too."""
         space = self._space
         pending = [role for role, need in enumerate(state.needs) if need]
@@ -85,7 +85,7 @@ class Search:
         like, layer = signature(failed.hardware), failed.bit >> failed.hardware
         open = state.open.copy()
         open[failed.role] &= ~sum(layer << h for h in range(space.width) if signature(h) == like)
-        return State(open, state.needs)
+        return SearchState(open, state.needs)
 
     def _cliques_of(self, roles: tuple[int, ...]) -> list[list[int]]:
         """Groups in which no two roles can share hardware. Each role is in at least one."""
@@ -106,7 +106,7 @@ class Search:
             self._cliques[roles] = cliques
         return self._cliques[roles]
 
-    def _enough_hardware(self, state: State, clique: list[int]) -> bool:
+    def _enough_hardware(self, state: SearchState, clique: list[int]) -> bool:
         """Whether each need of these roles can have hardware of its own: a bipartite matching."""
         usable = {role: self._space.hardware(state.open[role]) for role in clique}
         owners: dict[int, int] = {}

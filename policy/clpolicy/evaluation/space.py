@@ -29,7 +29,7 @@ class Move(NamedTuple):
     option: Option
 
 
-class State(NamedTuple):
+class SearchState(NamedTuple):
     """For each role: the options that what is placed leaves it, and the devices it still needs."""
 
     open: list[int]
@@ -55,7 +55,9 @@ class Space:
         self._agreeing: list[dict[object, int]] = []
         for index, role in enumerate(roles):
             self._add(index, options[role.name], numbers)
-        self.start = State([sum(m.bit for m in moves) for moves in self.moves], [0] * len(roles))
+        self.start = SearchState(
+            [sum(m.bit for m in moves) for moves in self.moves], [0] * len(roles)
+        )
         self.linked = self._links()
 
     def _add(self, role: int, options: Sequence[Option], numbers: Mapping[str, int]) -> None:
@@ -97,7 +99,7 @@ class Space:
                 linked[other].add(index)
         return linked
 
-    def after(self, state: State, move: Move) -> State:
+    def after(self, state: SearchState, move: Move) -> SearchState:
         """The state once a role has taken an option."""
         role, platform = self.roles[move.role], platform_of(move.option.device)
         open, needs = state.open.copy(), state.needs.copy()
@@ -114,7 +116,7 @@ class Space:
                 open[index] &= there & self._on_platform[index].get(platform, 0)
             elif role.context and role.context == other.context:
                 open[index] &= self._on_platform[index].get(platform, 0)
-        return State(open, needs)
+        return SearchState(open, needs)
 
     def hardware(self, bits: int) -> int:
         """The hardware of these options, one bit each."""

@@ -28,7 +28,7 @@ class Source(NamedTuple):
     why_not_read: str | None = None  # for a hidden file, a pipe and the like
 
 
-class Member(NamedTuple):
+class FleetMachine(NamedTuple):
     """A machine of a fleet. It is None if the file is damaged, or is no machine."""
 
     name: str
@@ -54,7 +54,7 @@ def sources_in(name: str, folder: Path) -> list[Source]:
     return list(dict.fromkeys(sources))
 
 
-def read_fleet(sources: Sequence[Source], folder: Path) -> Iterator[Member]:
+def read_fleet(sources: Sequence[Source], folder: Path) -> Iterator[FleetMachine]:
     """Read each file in turn, with a progress bar on a terminal while the caller works too."""
     if len(sources) < _MANY:
         yield from (_member(source, folder) for source in sources)
@@ -83,10 +83,10 @@ def _below(name: str, folder: Path) -> list[Source]:
     return sorted(sources, key=lambda source: source.name)
 
 
-def _member(source: Source, folder: Path) -> Member:
+def _member(source: Source, folder: Path) -> FleetMachine:
     if source.why_not_read:
         note = Position(source.name).note("unreadable", source.why_not_read)
-        return Member(source.name, None, [note], is_skipped=True)
+        return FleetMachine(source.name, None, [note], is_skipped=True)
     path: Traversable = folder / source.name
     try:
         path = locate_machine(source.name, folder) if source.is_named else path
@@ -94,4 +94,4 @@ def _member(source: Source, folder: Path) -> Member:
     except UnreadableError as error:
         machine, findings = None, [error.finding]
     is_other = not (machine or source.is_named or is_meant_as_a_machine(folder / source.name))
-    return Member(source.name, machine, findings, is_other)
+    return FleetMachine(source.name, machine, findings, is_other)

@@ -12,7 +12,7 @@ from ..frozen import EMPTY
 from ..language.selection import Listing, resolve
 from ..language.selectors import Selector, origin_of, parse_selector
 from ..text import counted, html_table, printable
-from .missing import MissingGpu
+from .missing_gpu import MissingGpu
 
 FORMAT_VERSION = 1
 HIDDEN_FACTS = ("id", "hardware", "name", "board", "type", "vendor", "emulated", "uuid", "pci")

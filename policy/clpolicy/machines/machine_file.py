@@ -14,7 +14,7 @@ from ..facts.values import FLAGS
 from ..text import quote
 from .deriving import complete
 from .machine import HostState, ListedPlatform, Machine, RecordedPlan
-from .missing import Cause, MissingGpu
+from .missing_gpu import Cause, MissingGpu
 
 MOST_DEVICES = 1024
 TOO_MANY_DEVICES = f"more than the limit of {MOST_DEVICES:,} devices"

@@ -77,7 +77,7 @@ def probe_machine(*, environ: Mapping[str, str] | None = None) -> Machine:
 
     They are listed by a child process where that is possible, so the caller stays safe to fork.
     """
-    from .choosing.commands import whole_machine
+    from .choosing.without_binding import whole_machine
     from .drivers.probe import probe
 
     _, machine = whole_machine(probe(read_environment(environ)))

@@ -31,7 +31,7 @@ from ..language.reader import read_policy
 from ..language.references import undefined_checks
 from ..language.selectors import ParsedSelector, parse_selector
 from ..language.settings import read_settings
-from ..machines.fleet import Member, read_fleet, sources_in
+from ..machines.fleet import FleetMachine, read_fleet, sources_in
 from ..machines.loading import warn_of
 from ..machines.machine_file import read_machine_file
 from ..text import quote
@@ -58,13 +58,13 @@ class Case(NamedTuple):
     name: str
     at: Position
     policy: Policy
-    machines: Sequence[Member]
+    machines: Sequence[FleetMachine]
     is_fleet: bool  # so that a failure names the machine
     environ: dict[str, str]
     arguments: Arguments
     folder: Path
     expected: dict[str, Expectation | None] | None  # by role; None: a required role is unplaced
-    skipped: Sequence[Member]  # the files in its folders that are no machines
+    skipped: Sequence[FleetMachine]  # the files in its folders that are no machines
 
     @property
     def vendors(self) -> set[object]:
@@ -87,18 +87,18 @@ def load_test_file(path: Path) -> list[Case]:
 
 def read_test_file(root: Node, path: Path) -> tuple[list[Case], list[Finding]]:
     """The findings cover the policies and machines that the file names, too."""
-    reader = _Reader(path)
+    reader = _CaseReader(path)
     cases = [reader.case(node, root) for node in root["tests"].each() if node.is_mapping]
     findings = combine(reader.findings, check_shape(root, "test"))
     return list(filter(None, cases)), with_helps(findings, expectation_helps(root))
 
 
-class _Reader:
+class _CaseReader:
     def __init__(self, path: Path) -> None:
         self.findings: list[Finding] = []
         self._folder = path.parent
         self._policies: dict[object, Policy | None] = {}
-        self._machines: dict[object, list[Member]] = {}
+        self._machines: dict[object, list[FleetMachine]] = {}
 
     def case(self, node: Node, root: Node) -> Case | None:
         source = root["policy"] if node["policy"].value is None else node["policy"]
@@ -167,7 +167,7 @@ class _Reader:
             self.findings += [_placed(finding, source) for finding in error.findings]
             return None
 
-    def _members(self, source: Node) -> list[Member]:
+    def _members(self, source: Node) -> list[FleetMachine]:
         """Read a test's machines. One that is found and damaged only fails the test."""
         members = []
         for item in source.each():
@@ -175,12 +175,12 @@ class _Reader:
                 machine, findings = read_machine_file(item)
                 name = f"{_INLINE} on line {item.at.line}" if source.is_list else _INLINE
                 self.findings += findings
-                members += [Member(name, machine)] if machine else []
+                members += [FleetMachine(name, machine)] if machine else []
             elif item.text:
                 members += self._files(item, is_alone=not source.is_list)
         return members
 
-    def _files(self, item: Node, is_alone: bool) -> list[Member]:
+    def _files(self, item: Node, is_alone: bool) -> list[FleetMachine]:
         sources = sources_in(item.text or "", self._folder)
         members = list(read_fleet(sources, self._folder))
         if all(member.is_skipped for member in members):

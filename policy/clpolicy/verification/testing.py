@@ -13,7 +13,7 @@ from ..evaluation.corrections import with_corrections
 from ..evaluation.evaluator import Evaluator
 from ..evaluation.overrides import read_overrides, select
 from ..evaluation.plan import Plan
-from ..evaluation.variables import variables_read_by
+from ..evaluation.variable_checks import variables_read_by
 from ..frozen import comparable
 from ..language.loading import policy_in_force
 from ..language.model import Policy, rule_label
@@ -25,7 +25,7 @@ from .cases import Case, Expectation
 from .gaps import Gaps
 
 
-class Result(NamedTuple):
+class CaseResult(NamedTuple):
     """How a test went, on all of its machines."""
 
     case: Case
@@ -41,7 +41,7 @@ class Uncovered(NamedTuple):
     at: Position
 
 
-def run_case(case: Case) -> Result:
+def run_case(case: Case) -> CaseResult:
     try:
         return _run(case)
     except PolicyError as error:
@@ -49,12 +49,12 @@ def run_case(case: Case) -> Result:
         raise InvalidFileError([case.at.error("invalid-value", message)]) from error
 
 
-def _run(case: Case) -> Result:
+def _run(case: Case) -> CaseResult:
     policy = policy_in_force(case.policy, case.environ, case.folder)
     idle = _idle_variables(case, policy)
     environ = {name: value for name, value in case.environ.items() if name not in idle}
     overrides = read_overrides(policy, environ, case.arguments)
-    result, warnings = Result(case, policy, list(idle.values()), set()), dict[str, None]()
+    result, warnings = CaseResult(case, policy, list(idle.values()), set()), dict[str, None]()
     for name, machine, findings, _ in case.machines:
         if machine is None:
             result.failures.append(f"{name} cannot be read: {errors_in(findings)[0].message}")
@@ -70,7 +70,7 @@ def _run(case: Case) -> Result:
     return result
 
 
-def unchecked(results: Sequence[Result]) -> list[str]:
+def unchecked(results: Sequence[CaseResult]) -> list[str]:
     """Return a note on each file that the tests passed over, and each fact that they lacked."""
     gaps = Gaps()
     for result in results:
@@ -81,7 +81,7 @@ def unchecked(results: Sequence[Result]) -> list[str]:
     return [*dict.fromkeys(skipped), *gaps.notes()]
 
 
-def never_won(results: Sequence[Result]) -> list[Uncovered]:
+def never_won(results: Sequence[CaseResult]) -> list[Uncovered]:
     won: dict[Uncovered, bool] = {}
     for result in results:
         for name, role in result.policy.roles.items():

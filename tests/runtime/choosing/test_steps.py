@@ -8,7 +8,7 @@ import pytest
 from clpolicy import load_policy
 from clpolicy.delivery import STANDALONE
 from clpolicy.evaluation.occupancy import OCCUPIED, Occupancy, Reservation
-from clpolicy.runtime.choosing.findings import DeviceFindings, Evaluators
+from clpolicy.runtime.choosing.knowledge import DeviceFindings, Evaluators
 from clpolicy.runtime.choosing.steps import (
     BackOff,
     CheckHealth,

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from clpolicy.diagnosis.cards import UNBOUND, Card
-from clpolicy.diagnosis.chips import name_of
-from clpolicy.diagnosis.missing import missing_gpus
+from clpolicy.diagnosis.comparing import missing_gpus
 from clpolicy.diagnosis.on_chip import MALI_GPU
+from clpolicy.diagnosis.pci_ids import name_of
 from clpolicy.diagnosis.places import Place, Sandbox
 from clpolicy.runtime.system.gpu_stack import GpuStack
 from clpolicy.runtime.system.gpus import why_a_gpu_may_be_unseen

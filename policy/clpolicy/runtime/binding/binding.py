@@ -206,10 +206,10 @@ class Spares:
         heappush(self._lanes, (id(lane), lane))
 
     def pool_for(self, queue: cl.CommandQueue) -> MemoryPool:
-        from .pool import Pool
+        from .pool import BufferPool
 
         if queue.int_ptr not in self._pools:
-            self._pools.setdefault(queue.int_ptr, Pool(queue))
+            self._pools.setdefault(queue.int_ptr, BufferPool(queue))
         return self._pools[queue.int_ptr]
 
     def free(self) -> None:

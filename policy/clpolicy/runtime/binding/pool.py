@@ -14,7 +14,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 from .queues import queue_count
 
 
-class Pool(MemoryPool):
+class BufferPool(MemoryPool):
     """A pool while `queue` is in order and alone in its context. Else it gives plain buffers."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:

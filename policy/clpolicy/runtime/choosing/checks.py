@@ -16,7 +16,7 @@ from ..observing.observer import Answers
 from ..opencl.faults import Fault, FaultKind, Stage
 from ..programs.options import without_folders
 from ..store import cache_key
-from .findings import CheckResults, why_it_never_builds
+from .knowledge import CheckResults, why_it_never_builds
 
 
 class PolicyChecks:

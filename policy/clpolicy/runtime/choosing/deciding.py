@@ -26,7 +26,7 @@ from ..drivers.trials import Trial
 from ..observing.observer import Answers
 from ..opencl.devices import lease_keys_of
 from .decision import Decision, Member, RoleDecision
-from .findings import DeviceFindings, Evaluators, known_health
+from .knowledge import DeviceFindings, Evaluators, known_health
 from .observation import Observation
 from .situation import Policies, Situation, situation_of
 from .steps import (

@@ -15,7 +15,7 @@ from ..opencl import process
 from ..opencl.devices import Device
 from ..opencl.faults import FaultKind, Stage
 from ..system.host import missing_link_tool
-from .findings import DeviceFindings, problem_of
+from .knowledge import DeviceFindings, problem_of
 
 
 def check_health(

@@ -29,8 +29,8 @@ from ..opencl.devices import lease_keys_of
 from ..opencl.faults import Fault
 from ..system.usage import nvml_loaded, read_usage
 from .deciding import evaluators_for, first_state, policy_checks, relisted
-from .findings import DeviceFindings, problem_of
 from .health import check_health
+from .knowledge import DeviceFindings, problem_of
 from .memory import addresses_of, own_usages, with_gauges
 from .observation import Request
 from .situation import Policies, Situation, situation_of

@@ -18,8 +18,8 @@ from ..leases.devices import shared_devices
 from ..leases.jobs import Job, Waiter, holders_of, process_with, users_of, waiters
 from ..opencl.devices import lease_keys_of
 from ..system.usage import Usage, read_usage
-from .commands import whole_machine
 from .memory import addresses_of, occupied_among, own_usages, with_gauges
+from .without_binding import whole_machine
 
 
 class Status(NamedTuple):

@@ -23,7 +23,7 @@ from ...text import printable, series
 from ..drivers.problems import Problem
 from ..observing.observer import JOBS, LEASED, OCCUPANCY, Question
 from ..opencl.devices import Device
-from .findings import DeviceFindings, Evaluators, why_it_never_builds
+from .knowledge import DeviceFindings, Evaluators, why_it_never_builds
 from .memory import filled_question, occupied_among
 
 # A card is settling while its `free_memory` and `utilization` lag behind the end of a lease.

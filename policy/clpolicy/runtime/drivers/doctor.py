@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from ...errors import PolicyError
 from ...machines.machine import Machine
-from ...machines.missing import Cause, MissingGpu
+from ...machines.missing_gpu import Cause, MissingGpu
 from ..environment import Environment
 from ..leases.devices import leased_by_others
 from ..observing.observer import Observer
@@ -20,9 +20,9 @@ from ..system.icd import lacks_apples_driver
 from ..system.program import why_no_child_here
 from .facts import identified
 from .fixes import fix_for_driver, fix_for_empty_platform
+from .gpu_search import gpu_behind, is_lost_by
 from .jobs import Result
 from .live import LiveMachine, observe_live_machine, with_missing
-from .missing import gpu_behind, is_lost_by
 from .problems import Layers, Problem
 from .records import Runtime, WorkingDrivers, observe_host
 from .surveys import start_survey

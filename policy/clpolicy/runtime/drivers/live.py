@@ -14,7 +14,7 @@ from ...delivery import command
 from ...errors import warn
 from ...facts.table import Facts
 from ...machines.machine import HIDDEN_FACTS, ListedPlatform, Machine
-from ...machines.missing import Cause
+from ...machines.missing_gpu import Cause
 from ...text import printable
 from ..environment import OuterChoice
 from ..observing.observer import CARDS, Answers, Observer
@@ -69,7 +69,7 @@ def with_missing(live: LiveMachine, answers: Answers) -> LiveMachine:
     live = live._replace(has_looked_for_missing=True)
     if not answers[CARDS,]:
         return live
-    from .missing import find_missing, gpu_behind  # The diagnosis is large, and seldom needed.
+    from .gpu_search import find_missing, gpu_behind  # The diagnosis is large, and seldom needed.
 
     working = live.observed.working
     libraries = {driver.library for driver in working.added}
@@ -97,7 +97,7 @@ def with_addresses(machine: Machine, answers: Answers) -> Machine:
     """
     if all(device.pci or "gpu" not in device.type for device in machine.devices):
         return machine
-    from ...diagnosis.missing import addresses_by_hardware
+    from ...diagnosis.comparing import addresses_by_hardware
 
     addresses = addresses_by_hardware(answers[CARDS,], machine.whole)
 

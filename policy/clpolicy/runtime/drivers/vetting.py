@@ -216,7 +216,9 @@ class _Vetting:
         devices = self._facts_if_any_gpu(survey)
         libraries = []
         if self._answers[CARDS,]:
-            from .missing import unregistered_drivers  # The diagnosis is large, and seldom needed.
+            from .gpu_search import (
+                unregistered_drivers,  # The diagnosis is large, and seldom needed.
+            )
 
             libraries = unregistered_drivers(working, devices, self._answers)
         return libraries, not libraries and any(device.is_discrete_gpu for device in devices)

@@ -45,7 +45,7 @@ class Argument(NamedTuple):
     dtype: np.dtype[Any]  # This is in the device's byte order.
 
 
-class Job(NamedTuple):
+class MapCall(NamedTuple):
     """What one call of `map` moves."""
 
     rows: int
@@ -59,7 +59,7 @@ class Job(NamedTuple):
         return max(1, sum(operand.row_bytes for operand in self.operands))
 
 
-def job_of(inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> Job:
+def job_of(inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> MapCall:
     """Check the arrays, and give each a buffer. Raises `ArrayError` if they cannot be mapped."""
     if isinstance(inputs, np.ndarray) or isinstance(outputs, np.ndarray):
         raise ArrayError("`inputs` and `outputs` are lists of arrays: write [array]")
@@ -90,7 +90,7 @@ def job_of(inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> J
         for name, array in arrays.items()
     ]
     rows = len(next(iter(arrays.values())))
-    return Job(rows, operands, arguments[: len(given)], arguments[len(given) :])
+    return MapCall(rows, operands, arguments[: len(given)], arguments[len(given) :])
 
 
 def _operand(sources: list[NDArray[Any]], target: NDArray[Any] | None) -> Operand:

@@ -17,7 +17,7 @@ from ...facts.table import Facts
 from ..opencl.watching import raise_if_failed
 from .channels import channel_for
 from .chunks import Chunk, PureOutput, chunk_over
-from .job import Argument, Job
+from .job import Argument, MapCall
 from .lanes import Lane
 from .timeline import ChunkTiming
 
@@ -31,7 +31,7 @@ class ChunkMover:
     """Moves the chunks of one job through one lane."""
 
     def __init__(
-        self, lane: Lane, device: Facts, job: Job, most_rows: int, copier: cl.Program | None
+        self, lane: Lane, device: Facts, job: MapCall, most_rows: int, copier: cl.Program | None
     ) -> None:
         self._lane, self._job = lane, job
         self._channels = [

@@ -27,7 +27,7 @@ from ..opencl.process import refuse_if_forked
 from ..opencl.watching import Watch, events_in, parts_of, raise_if_failed
 from .arrays import ArrayError
 from .channels import COPY_SOURCE
-from .job import Job, job_of
+from .job import MapCall, job_of
 from .lanes import Lane
 from .mover import ChunkMover
 from .results import store_results
@@ -83,7 +83,7 @@ class _Run:
         self,
         members: Sequence[Binding],
         work: Callable[..., object],
-        job: Job,
+        job: MapCall,
         progress: Progress | None,
         timeline: Timeline | None,
     ) -> None:
@@ -197,7 +197,7 @@ class _Run:
                     self._schedule.stop(error)
 
 
-def _copier_for(member: Binding, job: Job) -> cl.Program | None:
+def _copier_for(member: Binding, job: MapCall) -> cl.Program | None:
     """Return the program with which the member copies its chunks, or None if it needs none."""
     if gains_by_copy_kernels(member.facts, job):
         return member._library().helper(COPY_SOURCE)

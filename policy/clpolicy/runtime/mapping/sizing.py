@@ -16,7 +16,7 @@ from ...facts.values import leading_version
 from ...facts.vendors import POCL_PLATFORM
 from ..system import host
 from .arrays import ArrayError
-from .job import Job
+from .job import MapCall
 from .schedule import FAR_SLOWER, ChunkSizing, power_of_two_below
 
 # The size of a chunk is in bytes of all arrays together.
@@ -48,7 +48,7 @@ class _Ideal(NamedTuple):
     is_staging: bool = False
 
 
-def gains_by_copy_kernels(device: Facts, job: Job) -> bool:
+def gains_by_copy_kernels(device: Facts, job: MapCall) -> bool:
     """Return True if the device should copy this job's chunks with a kernel. See `channels.py`."""
     is_the_host = "cpu" in device.type and device.unified_memory and not device.emulated
     if not is_the_host or job.rows * job.row_bytes < _SMALLEST_JOB_FOR_KERNELS:
@@ -60,7 +60,7 @@ def gains_by_copy_kernels(device: Facts, job: Job) -> bool:
 def sizings_of(
     devices: Sequence[Facts],
     by_kernels: Sequence[bool],
-    job: Job,
+    job: MapCall,
     chunk_rows: int | None,
     reports_progress: bool,
 ) -> list[ChunkSizing]:
@@ -97,7 +97,7 @@ def _aborts_on_a_growing_launch(device: Facts) -> bool:
     return device.platform == POCL_PLATFORM and (4,) <= version < (6,)
 
 
-def _ideal(device: Facts, copies_by_kernels: bool, job: Job, processors: int) -> _Ideal:
+def _ideal(device: Facts, copies_by_kernels: bool, job: MapCall, processors: int) -> _Ideal:
     if copies_by_kernels:
         # The chunks of all lanes together should fit in the cache, which grows with the cores.
         return _Ideal(_KERNEL_LANES, _within(processors, 8, 16) * 2 * MIB)
@@ -111,7 +111,7 @@ def _ideal(device: Facts, copies_by_kernels: bool, job: Job, processors: int) ->
     return _Ideal(_within(processors, 4, 16), _STAGED_CHUNK, is_staging=True)
 
 
-def _fitted(ideal: _Ideal, device: Facts, job: Job, chunk_rows: int | None) -> ChunkSizing:
+def _fitted(ideal: _Ideal, device: Facts, job: MapCall, chunk_rows: int | None) -> ChunkSizing:
     """Cut the ideal down to the job and the device. Raises `ArrayError` if no chunk fits."""
     widest = max(1, *(operand.row_bytes for operand in job.operands))
     rows_in_a_buffer = (device.max_allocation or 2**62) // widest
@@ -131,7 +131,7 @@ def _fitted(ideal: _Ideal, device: Facts, job: Job, chunk_rows: int | None) -> C
 
 
 def _leave_room_to_adapt(
-    sizing: ChunkSizing, job: Job, reports_progress: bool, is_alone: bool
+    sizing: ChunkSizing, job: MapCall, reports_progress: bool, is_alone: bool
 ) -> None:
     """Set the sizes below `most`, between which the schedule follows the devices' speeds."""
     rows, row_bytes = job.rows, job.row_bytes

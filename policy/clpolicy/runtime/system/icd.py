@@ -15,7 +15,7 @@ if sys.platform == "win32":
     from .windows import dlls
 
 if TYPE_CHECKING:
-    from .libraries import Architecture
+    from .libraries import ElfTarget
 
 INTELS_CPU_DRIVER = (
     "Library/bin/intelocl64.dll" if sys.platform == "win32" else "lib/libintelocl.so"
@@ -40,7 +40,7 @@ class MissingLibraryError(OSError):
 class ForeignLibraryError(OSError):
     """A library is built for another architecture. The text names that."""
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: ElfTarget) -> None:
         super().__init__(str(architecture))
         # Such a driver is installed beside its 64-bit twin, and loaders pass over it.
         self.is_for_32_bit_programs = architecture.bits == 32 and sys.maxsize > 2**32
@@ -129,7 +129,7 @@ def _with_the_systems_error() -> Iterator[None]:
         raise
 
 
-def _foreign_architecture(name: str) -> Architecture | None:
+def _foreign_architecture(name: str) -> ElfTarget | None:
     """Say what the library of this name is built for, if no such library is built for us."""
     from .libraries import file_of, foreign_architecture, linker_folders
 

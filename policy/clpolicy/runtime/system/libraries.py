@@ -27,7 +27,7 @@ _END_OF_THE_NAMES = 2**22  # A library names those that it needs near the start 
 _NAMES = {"64-bit x86": "x86_64", "64-bit Arm": "aarch64"}
 
 
-class Architecture(NamedTuple):
+class ElfTarget(NamedTuple):
     """What a library is built for."""
 
     bits: int
@@ -76,22 +76,22 @@ def shadowing_copies(library: Path, environ: Mapping[str, str], root: str = "/")
     return copies
 
 
-def foreign_architecture(library: Path) -> Architecture | None:
+def foreign_architecture(library: Path) -> ElfTarget | None:
     """Say what a library is built for, if that is not what this program is built for."""
     own, other = _own_architecture(), _architecture(library)
     return other if own and own != other else None
 
 
 @cache
-def _own_architecture() -> Architecture | None:
+def _own_architecture() -> ElfTarget | None:
     return _architecture(Path("/proc/self/exe")) or _architecture(Path(sys.executable or ""))
 
 
-def _architecture(file: Path) -> Architecture | None:
+def _architecture(file: Path) -> ElfTarget | None:
     """Read the class and the machine from an ELF header."""
     with suppress(OSError), file.open("rb") as stream:
         header = stream.read(20)
         if header.startswith(b"\x7fELF") and len(header) == 20:
             machine = int.from_bytes(header[18:], "little" if header[5] == 1 else "big")
-            return Architecture(32 * header[4], _MACHINES.get(machine, f"machine {machine}"))
+            return ElfTarget(32 * header[4], _MACHINES.get(machine, f"machine {machine}"))
     return None

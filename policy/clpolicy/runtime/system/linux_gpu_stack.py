@@ -18,8 +18,16 @@ from pathlib import Path
 assert sys.platform != "win32"
 
 from ...diagnosis.places import Place, Sandbox
-from ...diagnosis.runtimes import INTEL, NVIDIA, ON_ANDROID, ROCM, UVM_NODE, Runtime, runtimes_for
-from ...diagnosis.system import Access, Library, Node, System
+from ...diagnosis.runtimes import (
+    INTEL,
+    NVIDIA,
+    ON_ANDROID,
+    ROCM,
+    UVM_NODE,
+    KnownDriver,
+    runtimes_for,
+)
+from ...diagnosis.system import Access, DeviceNode, SharedLibrary, System
 from .libraries import file_of, foreign_architecture, linker_folders, shadowing_copies
 from .linux_cards import read_cards, with_its_name
 from .linux_kernel import read_kernel
@@ -59,7 +67,7 @@ class GpuStack:
             has_windows_libraries=self._has_windows_libraries(),
         )
 
-    def library(self, name: str) -> Library | None:
+    def library(self, name: str) -> SharedLibrary | None:
         """Return the file that an .icd file means by this name."""
         file = file_of(name, self._linker_folders, self._root.folder)
         return self._described(file) if file else None
@@ -69,7 +77,7 @@ class GpuStack:
         folders = [self._root.file("/usr/lib/wsl/lib"), *self._linker_folders]
         return file_of("libdxcore.so", folders) is not None
 
-    def _nodes(self, runtimes: Iterable[Runtime]) -> Iterator[Node]:
+    def _nodes(self, runtimes: Iterable[KnownDriver]) -> Iterator[DeviceNode]:
         paths = [UVM_NODE, *(card.node for card in self._cards if card.node)]
         for runtime in runtimes:
             paths += [*runtime.shared_nodes, *self._root.glob(runtime.own_nodes)]
@@ -78,13 +86,13 @@ class GpuStack:
             try:
                 status = file.stat()
             except PermissionError:  # Its folder is closed.
-                yield Node(path, Access.FORBIDDEN, 0)
+                yield DeviceNode(path, Access.FORBIDDEN, 0)
             except OSError:
                 continue
             else:
                 yield _node(path, _access(file), status)
 
-    def _libraries(self, runtime: Runtime, place: Place) -> Iterator[Library]:
+    def _libraries(self, runtime: KnownDriver, place: Place) -> Iterator[SharedLibrary]:
         # Android's library has the name of any loader, so only its folder tells it.
         folders = [] if place.is_android else list(map(self._root.path_of, self._linker_folders))
         tops = ["/"]
@@ -104,9 +112,9 @@ class GpuStack:
                     seen.add(real)
                     yield self._described(file)
 
-    def _described(self, file: Path) -> Library:
+    def _described(self, file: Path) -> SharedLibrary:
         copies = shadowing_copies(file, self._environ, self._root.folder)
-        return Library(
+        return SharedLibrary(
             self._root.path_of(file),
             str(foreign_architecture(file) or "") or None,
             _version(file),
@@ -186,13 +194,13 @@ def _access(file: Path) -> Access:
     return Access.OPEN
 
 
-def _node(path: str, access: Access, status: os.stat_result) -> Node:
+def _node(path: str, access: Access, status: os.stat_result) -> DeviceNode:
     import grp
     import pwd
 
     gid = status.st_gid
     is_member = gid in (os.getegid(), *os.getgroups())
-    node = Node(path, access, stat.S_IMODE(status.st_mode), gid, is_member=is_member)
+    node = DeviceNode(path, access, stat.S_IMODE(status.st_mode), gid, is_member=is_member)
     with suppress(KeyError):  # in a container, either may have no name
         group = grp.getgrgid(gid)
         node = node._replace(group=group.gr_name)

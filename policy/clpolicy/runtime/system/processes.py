@@ -50,9 +50,9 @@ class ChildProcess:
         self.pid, self.wait = process.pid, process.wait
         self.is_taken = False  # Whoever takes it over reads its output, and ends it.
         if sys.platform == "win32":
-            from .windows.jobs import Job
+            from .windows.jobs import JobObject
 
-            self._job = Job(self.pid)  # if this fails, the child ends as its input is closed
+            self._job = JobObject(self.pid)  # if this fails, the child ends as its input is closed
 
     def kill(self) -> None:
         """End it, with whatever it has started."""

@@ -18,7 +18,7 @@ from typing import NoReturn
 assert sys.platform == "win32"
 
 from .api import call
-from .jobs import Job, resume
+from .jobs import JobObject, resume
 from .locks import RangeLocks
 
 _SUSPENDED = 0x4  # CREATE_SUSPENDED
@@ -57,7 +57,7 @@ def _run_in_a_job(words: str | list[str], environ: Mapping[str, str]) -> int:
     with ExitStack() as stack:
         stack.callback(process.kill)  # After an error here, it would stay suspended for good.
         with suppress(OSError):  # A command that cannot be put in a job is still worth running.
-            stack.callback(Job(process.pid).let_go)
+            stack.callback(JobObject(process.pid).let_go)
         resume(process.pid)
         return process.wait()
 

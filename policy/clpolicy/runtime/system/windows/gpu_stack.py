@@ -10,7 +10,7 @@ from pathlib import Path
 assert sys.platform == "win32"
 
 from ....diagnosis.cards import Card
-from ....diagnosis.system import Library, System
+from ....diagnosis.system import SharedLibrary, System
 from ..gpus import PCI_VENDORS
 from ..icd import possible_files
 from .registry import display_adapters
@@ -25,8 +25,8 @@ class GpuStack:
     def system(self) -> System:
         return System(read_cards(), variables=self._environ, is_windows=True)
 
-    def library(self, name: str) -> Library | None:
-        return next((Library(f) for f in possible_files(name, {}) if Path(f).is_file()), None)
+    def library(self, name: str) -> SharedLibrary | None:
+        return next((SharedLibrary(f) for f in possible_files(name, {}) if Path(f).is_file()), None)
 
 
 def read_cards() -> tuple[Card, ...]:

@@ -1,4 +1,4 @@
-"""Job objects, by which a tree of processes ends with the process that holds the job."""
+"""JobObject objects, by which a tree of processes ends with the process that holds the job."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class _Limits(ctypes.Structure):
     )
 
 
-class Job:
+class JobObject:
     """A process, with all that it starts from now on. Raises `OSError` if it cannot be made."""
 
     def __init__(self, pid: int) -> None:

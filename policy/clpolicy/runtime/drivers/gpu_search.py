@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 
-from ...diagnosis.missing import diagnoses, is_any_unlisted, missing_gpus
+from ...diagnosis.comparing import diagnoses, is_any_unlisted, missing_gpus
 from ...diagnosis.on_chip import UNKNOWN_MAKER
 from ...diagnosis.runtimes import runtimes_of
 from ...diagnosis.system import Failure, Registration, System
 from ...facts.table import Facts
-from ...machines.missing import Cause, MissingGpu
+from ...machines.missing_gpu import Cause, MissingGpu
 from ..observing.observer import CARDS, GPU_STACK, Answers
 from ..opencl.faults import FaultKind
 from ..opencl.loader import Driver

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from ..facts.table import Facts
-from ..machines.missing import Cause, MissingGpu
+from ..machines.missing_gpu import Cause, MissingGpu
 from .cards import Card
-from .case import Case, Diagnosis
+from .case import Diagnosis, Inquiry
 from .chains import diagnose
-from .chips import is_integrated, name_of
 from .loading import not_registered
+from .pci_ids import is_integrated, name_of
 from .runtimes import runtimes_for
 from .system import System
 
@@ -143,7 +143,7 @@ def _likeliest(gpu: Facts, cards: Mapping[Card, Diagnosis]) -> Card:
 
 def _why_added(system: System, card: Card) -> Diagnosis | None:
     for runtime in runtimes_for(card):
-        if (case := Case(system, card, runtime)).added:
+        if (case := Inquiry(system, card, runtime)).added:
             return not_registered(
                 case, next((r for r in case.registrations if not r.is_heeded), None)
             )

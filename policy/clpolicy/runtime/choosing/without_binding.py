@@ -18,7 +18,7 @@ from ..drivers.records import Runtime
 from ..environment import Environment, read_environment
 from ..observing.observed_disk import ObservedDisk
 from ..observing.observer import Observer
-from .findings import known_health
+from .knowledge import known_health
 from .loop import Chooser, new_chooser
 from .observation import Command, request_for
 from .situation import with_sites

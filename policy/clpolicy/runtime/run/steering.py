@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ...errors import PolicyError, warn
 from ...evaluation.denials import denied_among
-from ...evaluation.variables import variables_read_by
+from ...evaluation.variable_checks import variables_read_by
 from ...facts.table import Facts
 from ...facts.vendors import POCL_PLATFORM
 from ...language.selection import resolve

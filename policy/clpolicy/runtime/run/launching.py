@@ -18,10 +18,10 @@ from ...language.layers import roles_to_place
 from ...language.model import Lease
 from ...machines.hardware import is_on_the_host
 from ...text import printable
-from ..choosing.commands import CommandOptions, chooser_for
 from ..choosing.deciding import cautions_of
 from ..choosing.loop import Chooser
 from ..choosing.observation import checked_timeout, deadline_after
+from ..choosing.without_binding import CommandOptions, chooser_for
 from ..drivers.jobs import ContextTest
 from ..drivers.probe import Probe
 from ..drivers.runner import Child, run_here
@@ -32,7 +32,7 @@ from ..opencl.faults import Fault
 from ..opencl.loader import Variables, changed
 from ..system.commands import hold_until_exit
 from ..system.program import changes_to_undo_the_start
-from .variables import variables_to_show_only
+from .steering import variables_to_show_only
 from .waiting import AnnouncingHolder
 
 

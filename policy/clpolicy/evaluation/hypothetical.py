@@ -11,7 +11,7 @@ from ..facts.vendors import vendor_in
 from ..language.conditions import FactTest, decided
 from ..language.model import Denial, Role, Rule
 from ..language.selection import Selection
-from ..machines.missing import MissingGpu
+from ..machines.missing_gpu import MissingGpu
 from ..text import printable, quote, series
 from .ranking import Option
 
