@@ -16,10 +16,15 @@ from clpolicy.documents.findings import Code
 from clpolicy.facts.table import FACTS
 from tests.helpers import ROOT, need, python, run, slow, write
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 EXAMPLES = sorted(path.parent.name for path in ROOT.glob("examples/*/main.py"))
 QUICK_PAGES = ("README.md", "policy.md", "python.md")
 RUNNABLE = r"```(python|console)\n"
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(text):
@@ -74,6 +79,7 @@ def session_of(typed, shell):
             assert status == 0, shown
             shown = ""
         assert shown or status == 0, command
+        assert not shown.startswith("usage:"), shown
         session += f"$ {command}\n{shown}"
     return session
 
@@ -85,7 +91,7 @@ def session_of(typed, shell):
         for page in PAGES
         if re.search(RUNNABLE, page.read_text("utf-8"))
     ],
-    ids=lambda page: page.name,
+    ids=name_of,
 )
 def test_a_pages_code_runs_and_shows_what_the_page_shows(page, shell):
     """A block whose first line is a comment with a file's name is saved as that file.
@@ -123,7 +129,7 @@ def test_each_check_gives_the_output_shown(cli):
 
 def test_the_manual_explains_exactly_the_declared_codes():
     introduction, *sections = (ROOT / "docs/lint.md").read_text("utf-8").split("\n### ")
-    not_shown = re.findall(r"`([a-z-]+)`", introduction.partition("are not shown")[2])
+    not_shown = re.findall(r"(?m)^\| `([a-z-]+)`", introduction.partition("are not shown")[2])
     assert {section.split()[0] for section in sections} | set(not_shown) == set(get_args(Code))
 
 
@@ -137,7 +143,17 @@ def test_the_references_are_whole():
     assert [name for name in clpolicy.__all__ if not re.search(rf"[`#] ?{name}\b", manual)] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_api_reference_has_every_public_name():
+    listed = re.findall(r"(?m)^\.\. auto\w+:: (\w+)", (DOCS / "api.rst").read_text("utf-8"))
+    assert sorted(listed) == sorted([*clpolicy.__all__, "RolesPlugin", "worker_roles"])
+
+
+def test_every_example_is_described():
+    described = re.findall(r"(?m)^## (\w+)", (DOCS / "examples.md").read_text("utf-8"))
+    assert sorted(described) == sorted(path.name for path in ROOT.glob("examples/*"))
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         path = page.parent / target if target else page
