@@ -1,5 +1,17 @@
-"""Known extensions and features, in lower case: Khronos's, and others that drivers list."""
+"""The known names of OpenCL's extensions, and of the optional features of OpenCL C.
 
+The lists hold the names that Khronos has registered, and others that drivers report. They serve to
+recognise names: a policy's ``cl_khr_fp46`` is refused as a typing mistake, lint doubts a name that
+is not listed, and the reader of clinfo's output consults them too. A device may well have an
+extension that is missing here.
+
+All names are in lower case, because tests of extensions ignore the case:
+
+    >>> "cl_apple_gl_sharing" in EXTENSIONS, "__opencl_c_images" in FEATURES
+    (True, True)
+"""
+
+# Both tables map a prefix to the endings of the names that start with that prefix.
 _EXTENSIONS = {
     "cl_altera_": "device_temperature live_object_tracking",
     "cl_amd_": """
@@ -106,7 +118,14 @@ _FEATURES = {
     """,
 }
 
-EXTENSIONS, FEATURES = (
-    frozenset(prefix + name for prefix, names in table.items() for name in names.split())
-    for table in (_EXTENSIONS, _FEATURES)
-)
+
+def _whole_names(endings_by_prefix: dict[str, str]) -> frozenset[str]:
+    names = set()
+    for prefix, endings in endings_by_prefix.items():
+        for ending in endings.split():
+            names.add(prefix + ending)
+    return frozenset(names)
+
+
+EXTENSIONS = _whole_names(_EXTENSIONS)
+FEATURES = _whole_names(_FEATURES)

@@ -1,4 +1,10 @@
-"""Facts as a file gives them: a machine's device, or what a correction sets."""
+"""Read the facts that a YAML file gives for a device.
+
+A *fact* is one property of a device, such as its ``global_memory``. Two kinds of file give facts
+their values: a machine file describes each of its devices, and a policy's correction has a ``set``.
+Both are typed or pasted by people, so this module clears away what clings to a pasted value before
+`values.read_value` reads it. The tests in a condition are read elsewhere, in `language`.
+"""
 
 from __future__ import annotations
 
@@ -11,55 +17,105 @@ from ..text import QUOTATION_MARKS, as_seen, quote
 from .table import FACTS, Fact, Kind
 from .values import BadValueError, leading_version, read_value
 
-_COPIED_FROM_CLINFO = re.compile(r"(?i)\b(OpenCL ?C\b|OpenCL|SPIR-V)[ _]*")
-_SAYS_UNKNOWN = ("", "unknown", "none", "n/a", "(n/a)")
+# The words that clinfo prints before a version, as in `OpenCL C 1.2` and `SPIR-V_1.2`.
+_WORDS_BEFORE_A_VERSION = re.compile(r"(?i)\b(OpenCL ?C\b|OpenCL|SPIR-V)[ _]*")
+# A comma with no space after it separates versions only after a dotted number, as in `1.2,2.0`.
+# In `1,2` it stands for a point.
+_BETWEEN_VERSIONS = r", | |(?<=\.[0-9]),"
+_STARTS_WITH_TWO_VERSIONS = r"[0-9.]+ ?[,;] ?[0-9]"
+_WORDS_FOR_UNKNOWN = ("", "unknown", "none", "n/a", "(n/a)")
 
 
 def read_facts(mapping: Node, findings: list[Finding]) -> dict[str, Any]:
-    """The values of the keys that are facts. Null stands for unknown."""
-    values = {}
+    """Return the values of those keys of ``mapping`` that are facts.
+
+    A value of None means that the fact is unknown, which a file says with YAML's null. For a value
+    that cannot be read, an error is added to ``findings`` and the fact is left out. Keys that are
+    not facts are skipped, because the schema reports them.
+    """
+    values: dict[str, Any] = {}
     for name, node in mapping.items():
-        if name in FACTS:
-            try:
-                values[name] = None if node.value is None else _read(FACTS[name], node)
-            except BadValueError as error:
-                findings.append(node.at.error(error.code, error.message, error.help))
+        if name not in FACTS:
+            continue
+        if node.value is None:
+            values[name] = None
+            continue
+        try:
+            values[name] = _read_fact(FACTS[name], node)
+        except BadValueError as error:
+            findings.append(node.at.error(error.code, error.message, error.help))
     return values
 
 
-def _read(fact: Fact, node: Node) -> Any:
-    texts = [item.text for item in node.each() if item.text is not None]
-    if len(texts) < len(node.each()) or (node.is_list and not fact.is_list):
+def _read_fact(fact: Fact, node: Node) -> Any:
+    """Return the value that ``node`` gives the fact. Raises `BadValueError` if it gives none."""
+    items = node.each()
+    texts = [item.text for item in items if item.text is not None]
+    has_only_scalars = len(texts) == len(items)
+    if not has_only_scalars or (node.is_list and not fact.is_list):
         expected = "a value or a list of values" if fact.is_list else "one value"
         raise BadValueError(f"`{fact.name}` takes {expected}")
-    if fact.name == "driver_version":  # any text that a driver gives
-        texts = [_as_meant(text if text.isascii() else as_seen(text)) for text in texts]
-    elif fact.kind is not Kind.TEXT:  # a text goes into the device's id, so it stays as it is
-        texts = [as_seen(text) for text in texts]
-    if fact.name != "driver_version" and fact.is_version:
-        texts = [version for text in texts for version in _versions(fact, text)] or [""]
-    value = read_value(fact, texts)
+
+    value = read_value(fact, _cleaned(fact, texts))
     if fact.name in ("name", "type") and not value:
         raise BadValueError(f"`{fact.name}` must not be empty")
     return value
 
 
-def _as_meant(text: str) -> str:
-    """Return a typed version without its quotes and its `v`, and with a point for a comma."""
-    text = re.sub(r"^[vV] ?(?=[0-9])", "", text.strip(QUOTATION_MARKS))
-    return text.replace(",", ".") if re.fullmatch(r"[0-9]+(,[0-9]+)+", text) else text
+def _cleaned(fact: Fact, texts: list[str]) -> list[str]:
+    """Return the typed texts of a fact in the form that `read_value` takes."""
+    # A text goes into the device's id, so changing it would change the id.
+    if fact.kind is Kind.TEXT:
+        return texts
+
+    # A driver may give any text as its version, so this fact need not look like a version.
+    if fact.name == "driver_version":
+        text = texts[0]
+        if not text.isascii():
+            text = as_seen(text)
+        return [_plain_version(text)]
+
+    visible_texts = [as_seen(text) for text in texts]
+    if not fact.is_version:
+        return visible_texts
+
+    versions = []
+    for text in visible_texts:
+        versions += _versions_in(fact, text)
+    return versions or [""]  # `read_value` needs a text, and finds no version in an empty one.
 
 
-def _versions(fact: Fact, typed: str) -> list[str]:
-    """Return the versions in a text. Raises `BadValueError` where one would be lost or misread."""
-    text = _as_meant(_COPIED_FROM_CLINFO.sub("", typed.strip(QUOTATION_MARKS)))
-    if text.lower() in _SAYS_UNKNOWN:
+def _plain_version(text: str) -> str:
+    """Return a typed version without quotes or a leading ``v``, and with points for commas.
+
+    >>> _plain_version("v1,2")
+    '1.2'
+    """
+    text = text.strip(QUOTATION_MARKS)
+    text = re.sub(r"^[vV] ?(?=[0-9])", "", text)
+    if re.fullmatch(r"[0-9]+(,[0-9]+)+", text):
+        return text.replace(",", ".")
+    return text
+
+
+def _versions_in(fact: Fact, typed: str) -> list[str]:
+    """Return the versions in a text, or an empty list if the text says that they are unknown.
+
+    Raises `BadValueError` if the text holds no version, or if a version would be lost or misread.
+    """
+    text = _WORDS_BEFORE_A_VERSION.sub("", typed.strip(QUOTATION_MARKS))
+    text = _plain_version(text)
+    if text.lower() in _WORDS_FOR_UNKNOWN:
         return []
-    if fact.is_list:  # words that hold no version, such as a maker's name, may follow each
-        words = [_as_meant(word) for word in re.split(r", | |(?<=\.[0-9]),", text)]
-        versions = [word for word in words if leading_version(word)]
-    else:
-        versions = [text] if leading_version(text) else []
-    if not versions or any(re.match(r"[0-9.]+ ?[,;] ?[0-9]", version) for version in versions):
+
+    pieces = [text]
+    if fact.is_list:
+        pieces = [_plain_version(word) for word in re.split(_BETWEEN_VERSIONS, text)]
+    # In a list, each version may be followed by other words, such as a maker's name.
+    versions = list(filter(leading_version, pieces))
+
+    # Only the start of a version is compared, so a second version behind it would be lost.
+    loses_a_version = any(re.match(_STARTS_WITH_TWO_VERSIONS, version) for version in versions)
+    if not versions or loses_a_version:
         raise BadValueError(f"{quote(typed)} is not a version", "write dotted integers, like 1.2")
     return versions

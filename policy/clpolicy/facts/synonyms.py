@@ -1,4 +1,14 @@
-"""The fact that people mean by a word that is none."""
+"""Find the fact that someone meant by a word that is not a fact's name.
+
+A *fact* is one property of a device that a policy can test. People guess the names of facts from
+other tools, and write ``vram`` or ``CL_DEVICE_GLOBAL_MEM_SIZE`` for ``global_memory``. Such a word
+is never accepted. The readers of policies and of machine files use this module only to say in
+their error which name to write.
+
+Some guesses are *opposites*: flags such as ``discrete``, which are true where their fact is false.
+A help must not offer the fact for such a word without saying so, or the user would get the reverse
+of what they meant.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +20,8 @@ from ..typos import did_you_mean
 from .queries import QUERY_OF_FACT
 from .table import FACTS
 
-_WORDS = {
+# For each fact, the words that people use in its place.
+_SYNONYMS = {
     "global_memory": "memory mem vram ram memory_size mem_size global_mem total_memory gpu_memory",
     "opencl_version": "version opencl cl_version ocl_version device_version",
     "opencl_c_version": "c_version opencl_c opencl_c_all_versions",
@@ -35,7 +46,8 @@ _WORDS = {
     "compute_capability": "cc sm compute_capability_major_nv",
     "pci": "pci_address bus_id pci_bus_id pci_bus_info_khr",
 }
-# Each of these flags is true where the fact is false.
+
+# For each opposite, the fact that it negates.
 _OPPOSITES = {
     **dict.fromkeys(("discrete", "dedicated", "dgpu"), "integrated"),
     **dict.fromkeys(("real", "physical"), "emulated"),
@@ -46,43 +58,72 @@ _OPPOSITES = {
     "embedded_profile": "full_profile",
     "uniform_work_groups": "non_uniform_work_groups",
 }
-_QUERIES = {query.name.lower(): fact for fact, query in QUERY_OF_FACT.items()}
-_FACTS = _QUERIES | {word: name for name, words in _WORDS.items() for word in words.split()}
+
+
+def _facts_by_synonym() -> dict[str, str]:
+    """Map each synonym to its fact. The name of a fact's OpenCL query is a synonym too."""
+    facts = {}
+    for fact, query in QUERY_OF_FACT.items():
+        facts[query.name.lower()] = fact
+    for fact, synonyms in _SYNONYMS.items():
+        for synonym in synonyms.split():
+            facts[synonym] = fact
+    return facts
+
+
+_FACT_OF_SYNONYM = _facts_by_synonym()
 
 
 def fact_meant_by(word: str) -> str | None:
-    """Return the fact that this is another name of, such as OpenCL's own. Typos are not tried.
+    """Return the fact for which ``word`` is another name, or None if it is no known name of one.
 
-    The word may be the fact's opposite, so check `is_an_opposite` before you offer the fact.
+    Typing mistakes are not tried. The word may be the fact's opposite, so ask `is_an_opposite`
+    before you offer the fact.
+
+    >>> fact_meant_by("min-VRAM"), fact_meant_by("CL_DEVICE_MAX_COMPUTE_UNITS")
+    ('global_memory', 'compute_units')
     """
-    for name in _spellings(word):
-        if name in FACTS:
-            return name
-        if name in _FACTS or name in _OPPOSITES:
-            return _FACTS.get(name) or _OPPOSITES[name]
+    for spelling in _spellings(word):
+        if spelling in FACTS:
+            return spelling
+        if spelling in _FACT_OF_SYNONYM:
+            return _FACT_OF_SYNONYM[spelling]
+        if spelling in _OPPOSITES:
+            return _OPPOSITES[spelling]
     return None
 
 
 def is_an_opposite(word: str) -> bool:
-    """Return True for a flag such as `discrete`, which is true where its fact is false."""
-    return any(name in _OPPOSITES for name in _spellings(word))
+    """Return True for a flag such as ``discrete``, which is true where its fact is false."""
+    return any(spelling in _OPPOSITES for spelling in _spellings(word))
 
 
 def suggest_fact(word: str, known: Collection[str] = FACTS, flag: bool | None = None) -> str | None:
-    """Return the help for an unknown fact: what it means if that is known, else the nearest.
+    """Return the help for the unknown fact ``word``, or None if there is nothing to suggest.
 
-    ``flag`` is the value that the word was given, if that is true or false.
+    Only names in ``known`` are offered. A synonym's fact comes first, and otherwise the name that
+    looks most like the word. ``flag`` is the value that the user gave the word, if that value is
+    true or false.
+
+    >>> suggest_fact("discrete", flag=True)
+    '`integrated` says the opposite, so write integrated: false'
     """
     meant = fact_meant_by(word)
     if not meant or meant not in known:
         return did_you_mean(word, known)
     if not is_an_opposite(word):
         return f"did you mean {quote(meant)}?"
+
     help = f"{quote(meant)} says the opposite"
-    return help if flag is None else f"{help}, so write {meant}: {str(not flag).lower()}"
+    if flag is None:
+        return help
+    return f"{help}, so write {meant}: {str(not flag).lower()}"
 
 
 def _spellings(word: str) -> tuple[str, str]:
+    """Return the word in the style of a fact's name, with and without a start such as ``min_``."""
     plain = re.sub("[- ]", "_", word.lower())
+    # `cl_version` keeps its start, because it is a synonym as it stands.
     plain = re.sub(r"^cl_(device_)?(?!version)", "", plain)
-    return plain, re.sub("^(min|max|has|is|supports)_", "", plain)
+    unqualified = re.sub("^(min|max|has|is|supports)_", "", plain)
+    return plain, unqualified
