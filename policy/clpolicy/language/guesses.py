@@ -1,9 +1,21 @@
 """Answer a newcomer's guesses with the right form.
 
-People write their first policy from memory of other tools: `prefer: [gpu, cpu]`, `fallback: cpu`,
-`exclude:`. The schema refuses these, but its help could only offer a key that looks alike, such as
-`exclusive` for `exclude`. The helps here are built from the user's own values, so that they can be
-typed as they stand. None may reverse what the user meant.
+People write their first policy from memory of other tools: ``prefer: [gpu, cpu]``, ``fallback:
+cpu``, ``exclude:``. The schema refuses each such *guess* with a *finding*, which is a message with
+a position and a *help* that says what to do. But the schema's help could only offer a key that
+looks alike, such as ``exclusive`` for ``exclude``.
+
+This module walks through the document, recognises the common guesses, and words a better help for
+the position of each. It never decides whether something is a mistake: a help is used only where a
+finding already stands. The readers of policies, of conditions, of sites' files and of test files
+call it.
+
+The helps are built from the user's own values, so that they can be typed as they stand. For
+``exclude: intel`` in a role, the help is ``write require: {not: {vendor: intel}}``. No help may
+reverse what the user meant.
+
+A *fact* is a property of a device, a *test* is a fact with a value, such as ``type: gpu``, and a
+*condition* is a mapping of tests.
 """
 
 from __future__ import annotations
@@ -26,11 +38,14 @@ from .conditions import CONDITION_KEYS, OPERATORS
 Helps = Iterator[tuple[Position, str]]
 """For each place where the schema would object, the help to give there."""
 
+# The words that people try in `prefer`, each with the key that they mean.
 _EXTREMES = {
     **dict.fromkeys(("max", "maximize", "maximise", "highest", "largest", "fastest"), "most"),
     **dict.fromkeys(("min", "minimize", "minimise", "lowest", "smallest", "slowest"), "least"),
 }
+# These keys make an exception to the thing that they stand in.
 _EXCEPTING_KEYS = frozenset({"except", "unless", "without"})
+# These keys are meant to keep devices out.
 _EXCLUDING_KEYS = (
     _EXCEPTING_KEYS
     | {"exclude", "excludes", "excluded", "avoid", "block", "ban", "skip", "ignore", "deny"}
@@ -38,101 +53,162 @@ _EXCLUDING_KEYS = (
 )
 _ALLOWING_KEYS = frozenset({"include", "allow", "whitelist", "allowlist", "only", "match"})
 _FALLBACK_KEYS = frozenset({"fallback", "fallbacks", "fall_back", "default", "else", "otherwise"})
+# Flags that people try in a role, each with the real flag that says the opposite.
 _OPPOSITE_KEYS = {"required": "optional", "shared": "exclusive"}
 _KINDS_OF_GPU = {
     **dict.fromkeys(("discrete", "dedicated", "dgpu"), "{type: gpu, integrated: false}"),
     **dict.fromkeys(("integrated", "igpu", "apu"), "{type: gpu, integrated: true}"),
 }
+# The flags that people name by a bare word, as in `require: fp64`.
+_FLAGS_AS_WORDS = ("fp64", "fp16", "images", "svm", "emulated")
 _KEYS_OF_A_SITE = ("version", "deny", "corrections", "lease")
+
+# A help repeats only so much of the user's own text.
 _MOST_ITEMS_SHOWN = 8
+_DEEPEST_SHOWN = 3  # levels of nesting
+_LONGEST_HELP = 300  # characters
 
 
 def with_helps(findings: list[Finding], helps: Iterable[tuple[Position, str]]) -> list[Finding]:
-    """Return the findings, with each help in place of the guess that was made at its position."""
+    """Return the findings, with each of ``helps`` in place of the help at its position.
+
+    Only the findings that a guess can cause are changed. If two helps have the same position, the
+    later one is used.
+    """
+    # The helps are worked out lazily, so a valid document costs nothing here.
     if not findings:
         return findings
-    by_place = {at[:3]: shorten(help, 300) for at, help in helps}
+
+    help_by_place = {}
+    for at, help in helps:
+        help_by_place[_place_of(at)] = shorten(help, _LONGEST_HELP)
+
     improved = []
     for finding in findings:
-        help = by_place.get((finding.path, finding.line, finding.column))
-        is_a_guess = finding.code in ("unknown-key", "invalid-value")
-        improved.append(replace(finding, help=help) if help and is_a_guess else finding)
+        better_help = help_by_place.get(_place_of(finding))
+        if better_help and finding.code in ("unknown-key", "invalid-value"):
+            finding = replace(finding, help=better_help)
+        improved.append(finding)
     return improved
+
+
+def _place_of(item: Position | Finding) -> tuple[str, int, int]:
+    """Return what a position and a finding at that position have in common."""
+    return item.path, item.line, item.column
 
 
 def with_better_help(root: Node, findings: list[Finding]) -> list[Finding]:
     """Return the findings of a policy, with a better help wherever the author's aim is plain."""
     findings = with_helps(findings, _policy_helps(root))
-    has_only_limits = "roles" not in root and ("deny" in root or "corrections" in root)
+
+    # A file that only denies or corrects lacks `roles`. It was most likely meant to lie over some
+    # policy, so advising its author to add roles would mislead.
+    only_denies_or_corrects = "roles" not in root and ("deny" in root or "corrections" in root)
+    if not only_denies_or_corrects:
+        return findings
+
     for index, finding in enumerate(findings):
-        is_at_the_top = (finding.path, finding.line, finding.column) == root.at[:3]
-        if finding.code == "missing-key" and has_only_limits and is_at_the_top:
+        if finding.code == "missing-key" and _place_of(finding) == _place_of(root.at):
             help = "to lay it over a policy, add `layer: true`; a site's file is named site.yaml"
             findings[index] = replace(finding, help=help)
     return findings
 
 
 def expectation_helps(root: Node) -> Helps:
-    """Yield the helps for a test file that expects a device without saying `device`."""
-    for test in root["tests"].each():
-        for role, expected in test["expect"].items():
+    """Yield the helps for a test file that expects a device without the key ``device``."""
+    for case in root["tests"].each():
+        for role, expected in case["expect"].items():
             if expected.text:
-                yield expected.at, f"write {role}: {{device: {_flow(expected)}}}"
-            for name in _misplaced_tests(expected):
-                line = f"{role}: {{device: {{{_as_test(name, expected[name])}}}}}"
-                yield expected.key_at(name), f"a test goes inside `device`, as in {line}"
+                yield expected.at, f"write {role}: {{device: {_as_yaml(expected)}}}"
+            for key in _misplaced_tests(expected):
+                line = f"{role}: {{device: {{{_as_test(key, expected[key])}}}}}"
+                yield expected.key_at(key), f"a test goes inside `device`, as in {line}"
 
 
 def site_helps(root: Node) -> Helps:
     """Yield the helps for a site's file with a key that only a policy has, or that nothing has."""
-    for name in root.keys:
-        is_meant_as_its_own = name in _KEYS_OF_A_SITE or meant_by(name, _KEYS_OF_A_SITE)
-        if not is_meant_as_its_own and name.lower() not in _EXCLUDING_KEYS:
-            yield root.key_at(name), "a site's file holds only `deny`, `corrections` and `lease`"
+    for key in root.keys:
+        # A mistyped key of a site's file, and a key such as `exclude`, have better helps already.
+        is_a_sites_key = key in _KEYS_OF_A_SITE or meant_by(key, _KEYS_OF_A_SITE)
+        if not is_a_sites_key and key.lower() not in _EXCLUDING_KEYS:
+            yield root.key_at(key), "a site's file holds only `deny`, `corrections` and `lease`"
 
 
 def not_a_condition(node: Node) -> Finding:
     """Return the error for a word or a list that stands where a condition belongs."""
-    if re.match(GLUED_KEY, node.text or ""):
-        help = space_after_colon(node.text or "")
+    text = node.text or ""
+    if re.match(GLUED_KEY, text):  # as in `type:gpu`, which YAML reads as one word
+        help = space_after_colon(text)
     elif node.value:
         help = f"write {_as_condition(node)}"
     else:
         help = "write it like {type: gpu}, or {} for any device"
-    return node.at.error("invalid-value", "a condition maps facts to tests", shorten(help, 300))
+
+    message = "a condition maps facts to tests"
+    return node.at.error("invalid-value", message, shorten(help, _LONGEST_HELP))
 
 
-def not_a_fact(condition: Node, key: str, before: str) -> Finding:
-    """Return the error for a key that is no fact. ``before`` is the last key that had a value."""
-    if key.startswith(tuple(OPERATORS)):  # A comma has split an unquoted range.
+def not_a_fact(condition: Node, key: str, previous_key: str) -> Finding:
+    """Return the error for a key of a condition that is no fact.
+
+    ``previous_key`` is the last key before it that had a value, or empty if there is none.
+    """
+    # In `{compute_units: >=8, <64}`, the comma has cut `<64` off an unquoted range.
+    if key.startswith(tuple(OPERATORS)):
         message = f"YAML reads {quote(key)} as a key"
         at = condition.key_at(key)
         return at.error("unquoted", message, 'put the whole range in quotes: ">=8, <64"')
+
     finding = unknown_key(condition, key, CONDITION_KEYS)
-    help = _help_in_a_condition(condition, key, before)
-    return replace(finding, help=shorten(help, 300)) if help else finding
+    help = _cut_value_help(condition, key, previous_key) or _guessed_fact_help(key, condition[key])
+    if not help:
+        return finding
+    return replace(finding, help=shorten(help, _LONGEST_HELP))
 
 
-def _help_in_a_condition(condition: Node, key: str, before: str) -> str | None:
-    value, word = condition[key], key.lower()
-    if value.style == Style.LEFT_OUT and ":" not in key:
-        start = condition[before].text
-        if before in FACTS and start:
-            # A maker's name may hold a comma, as in `Advanced Micro Devices, Inc.`.
-            is_one_text = FACTS[before].is_ordered or (before == "vendor" and not vendor_in(key))
-            texts = [f"{start}, {key}"] if is_one_text else [start, key]
-            return f"a comma ends a value; write {before}: {list_or_one(texts)}"
+def _cut_value_help(condition: Node, key: str, previous_key: str) -> str | None:
+    """Return the help for a key that a comma has cut off a value, as in ``{vendor: amd, intel}``.
+
+    Returns None if the key did not come about in that way.
+    """
+    if condition[key].style != Style.LEFT_OUT or ":" in key:
+        return None
+    start = condition[previous_key].text
+    if previous_key not in FACTS or not start:
+        return None
+
+    # Usually a list was meant. But a range is one text, and so is a maker's name with a comma in
+    # it, such as `Advanced Micro Devices, Inc.`.
+    is_a_makers_name = previous_key == "vendor" and not vendor_in(key)
+    if FACTS[previous_key].is_ordered or is_a_makers_name:
+        value = list_or_one([f"{start}, {key}"])
+    else:
+        value = list_or_one([start, key])
+    return f"a comma ends a value; write {previous_key}: {value}"
+
+
+def _guessed_fact_help(key: str, value: Node) -> str | None:
+    """Return the help for an unknown key in a condition, or None if it is no known guess."""
+    word = key.lower()
     if word in _EXCLUDING_KEYS:
         return f"write {_as_negation(value)}"
-    if word in (*DEVICE_TYPES, *VENDORS):
-        test = _word_as_condition(word)
-        return f"write not: {test}" if _flag_in(value) is False else f"write {test[1:-1]}"
-    if is_an_opposite(key):
+
+    if word in DEVICE_TYPES or word in VENDORS:  # as in `gpu: true` or `intel: false`
+        condition = _word_as_condition(word)
+        if _flag_in(value) is False:
+            return f"write not: {condition}"
+        without_braces = condition[1:-1]
+        return f"write {without_braces}"
+
+    if is_an_opposite(key):  # as in `discrete: true`
         return f"write {_as_test(key, value)}"
-    return suggest_fact(key, CONDITION_KEYS) if fact_meant_by(key) else None
+    if fact_meant_by(key):
+        return suggest_fact(key, CONDITION_KEYS)
+    return None
 
 
 def _policy_helps(root: Node) -> Helps:
+    """Yield the helps for a policy, apart from those for the keys inside its conditions."""
     yield from _top_key_helps(root)
     yield from _denial_helps(root["deny"])
     for correction in root["corrections"].each():
@@ -141,65 +217,87 @@ def _policy_helps(root: Node) -> Helps:
         for variant in variants.each():
             yield from _item_helps(variant)
     for name, role in root["roles"].items():
-        if role.text and "." not in role.text:  # A text with a dot is more likely a file's name.
-            yield role.at, f"write {name}: {{require: {_as_condition(role)}}}"
-        yield from _role_key_helps(role)
-        yield from _order_helps(role)
-        for key in ("rules", "prefer", "quirks"):
-            for item in role[key].each():
-                yield from _item_helps(item)
+        yield from _role_helps(name, role)
 
 
 def _top_key_helps(root: Node) -> Helps:
-    for name, value in root.items():
-        word, at = name.lower(), root.key_at(name)
-        if word in _EXCLUDING_KEYS and name != "deny":
+    for key, value in root.items():
+        word = key.lower()
+        at = root.key_at(key)
+        if word in _EXCLUDING_KEYS and key != "deny":
             yield at, _denial_help(value)
         elif word in ("require", "rules", "prefer"):
-            yield at, f"it belongs to a role: roles: {{compute: {{{name}: ...}}}}"
+            yield at, f"it belongs to a role: roles: {{compute: {{{key}: ...}}}}"
         elif word in _FALLBACK_KEYS:
             yield at, f"in a role, {_fallback_help(root, value)}"
 
 
 def _denial_helps(deny: Node) -> Helps:
-    as_a_list = _denial_help(deny)
+    """Yield the helps for a ``deny`` that is not a list of items with a ``match``."""
+    whole_list_help = _denial_help(deny)
     for denial in deny.each():
+        # `deny: [intel]` and `deny: {vendor: intel}` have to be written anew.
         if denial.text or deny.is_mapping:
-            yield denial.at, as_a_list
+            yield denial.at, whole_list_help
             continue
-        yield from _tests_outside(denial, "match")
-        for name, value in denial.items():
-            # A denial excludes already, so here only a word such as `except` negates.
-            if name.lower() in _EXCEPTING_KEYS:
-                yield denial.key_at(name), _negation_help(denial, "match", value)
-            elif name.lower() in _EXCLUDING_KEYS:
-                yield denial.key_at(name), f"write match: {_as_condition(value, is_excluded=True)}"
+
+        yield from _misplaced_test_helps(denial, "match")
+        for key, value in denial.items():
+            # A denial excludes already. So here only a word such as `except` negates, and a word
+            # such as `block` names the devices to deny.
+            if key.lower() in _EXCEPTING_KEYS:
+                yield denial.key_at(key), _negation_help(denial, "match", value)
+            elif key.lower() in _EXCLUDING_KEYS:
+                yield denial.key_at(key), f"write match: {_as_condition(value, is_excluded=True)}"
 
 
 def _denial_help(excluded: Node) -> str:
+    """Return the help that shows a ``deny`` of the devices in ``excluded``."""
     return f"write deny: [{{match: {_as_condition(excluded, is_excluded=True)}}}]"
 
 
 def _correction_helps(correction: Node) -> Helps:
     yield from _item_helps(correction)
-    for name, value in correction["set"].items():
-        if name not in FACTS and fact_meant_by(name):
-            help = suggest_fact(name, FACTS, _flag_in(value))
-            yield correction["set"].key_at(name), help or ""
+
+    changes = correction["set"]
+    for key, value in changes.items():
+        if key not in FACTS and fact_meant_by(key):
+            help = suggest_fact(key, FACTS, _flag_in(value))
+            yield changes.key_at(key), help or ""
 
 
 def _item_helps(item: Node) -> Helps:
-    """Yield the helps for a list's item that has its condition under `match`, as a rule has."""
-    yield from _tests_outside(item, "match")
-    for name, value in item.items():
-        if name.lower() in _EXCLUDING_KEYS:
-            yield item.key_at(name), _negation_help(item, "match", value)
+    """Yield the helps for a list's item that has its condition under ``match``, as a rule has."""
+    yield from _misplaced_test_helps(item, "match")
+    for key, value in item.items():
+        if key.lower() in _EXCLUDING_KEYS:
+            yield item.key_at(key), _negation_help(item, "match", value)
+
+
+def _role_helps(name: str, role: Node) -> Helps:
+    # In `compute: gpu`, the word is a condition. A text with a dot is more likely a file's name.
+    if role.text and "." not in role.text:
+        yield role.at, f"write {name}: {{require: {_as_condition(role)}}}"
+
+    yield from _role_key_helps(role)
+    yield from _list_helps("rules", role["rules"])
+    yield from _list_helps("prefer", role["prefer"])
+
+    for preference in role["prefer"].each():
+        for key in preference.keys:
+            if key.lower() in _EXTREMES:
+                yield preference.key_at(key), f"did you mean {quote(_EXTREMES[key.lower()])}?"
+
+    for key in ("rules", "prefer", "quirks"):
+        for item in role[key].each():
+            yield from _item_helps(item)
 
 
 def _role_key_helps(role: Node) -> Helps:
-    yield from _tests_outside(role, "require")
-    for name, value in role.items():
-        word, at = name.lower(), role.key_at(name)
+    yield from _misplaced_test_helps(role, "require")
+    for key, value in role.items():
+        word = key.lower()
+        at = role.key_at(key)
         if word in _EXCLUDING_KEYS:
             yield at, _negation_help(role, "require", value)
         elif word in _ALLOWING_KEYS:
@@ -207,72 +305,92 @@ def _role_key_helps(role: Node) -> Helps:
         elif word in _FALLBACK_KEYS:
             yield at, _fallback_help(role, value)
         elif word in _OPPOSITE_KEYS and _flag_in(value) is not None:
-            yield at, f"write {_OPPOSITE_KEYS[word]}: {'false' if _flag_in(value) else 'true'}"
+            opposite_flag = str(not _flag_in(value)).lower()
+            yield at, f"write {_OPPOSITE_KEYS[word]}: {opposite_flag}"
 
 
-def _order_helps(role: Node) -> Helps:
-    """Yield the helps for `rules` and `prefer` that are not written as lists of mappings."""
-    for key in ("rules", "prefer"):
-        words = [item for item in role[key].each() if item.text]
-        if words:
-            help = _order_help(words)
-            yield from ((item.at, help) for item in words)
-        if role[key].is_mapping:
-            item = _flow(role[key])
-            if set(role[key].keys).issubset(CONDITION_KEYS):
-                item = f"{{match: {item}}}"
-            yield role[key].at, f"write {key}: [{item}]"
-    for preference in role["prefer"].each():
-        for name in preference.keys:
-            if name.lower() in _EXTREMES:
-                yield preference.key_at(name), f"did you mean {quote(_EXTREMES[name.lower()])}?"
+def _list_helps(key: str, node: Node) -> Helps:
+    """Yield the helps for a role's ``rules`` or ``prefer`` that is not a list of mappings."""
+    words = [item for item in node.each() if item.text]
+    if words:
+        help = _order_help(words)
+        for word in words:
+            yield word.at, help
 
-
-def _negation_help(node: Node, key: str, excluded: Node) -> str:
-    """Show how to leave devices out of the condition under ``key``, and keep what it holds."""
-    test = _as_negation(excluded)
-    return f"add to `{key}`: {test}" if key in node else f"write {key}: {{{test}}}"
-
-
-def _fallback_help(role: Node, fallback: Node) -> str:
-    last = f"{{match: {_as_condition(fallback)}}}"
-    if "rules" in role:
-        return f"a fallback is the last of the role's `rules`: - {last}"
-    wish = _as_condition(role["require"]) if role["require"].value else "{type: gpu}"
-    help = f"a fallback is a later rule; write rules: [{{match: {wish}}}, {last}]"
-    return f"{help} in place of `require`" if role["require"].value else help
+    # A mapping is one item that lacks its list. If it holds only tests, it lacks `match` too.
+    if node.is_mapping:
+        item = _as_yaml(node)
+        if set(node.keys).issubset(CONDITION_KEYS):
+            item = f"{{match: {item}}}"
+        yield node.at, f"write {key}: [{item}]"
 
 
 def _order_help(items: list[Node]) -> str:
-    """Show the form of a list such as `[gpu, cpu]`, which is an order of preference."""
-    words = [(item.text or "").lower() for item in items[:_MOST_ITEMS_SHOWN]]
+    """Return the help for a list such as ``[gpu, cpu]``, which is an order of preference."""
+    items = items[:_MOST_ITEMS_SHOWN]
+    words = [(item.text or "").lower() for item in items]
+
+    # A word such as `fastest` or `memory` asks for the most of some fact.
     fact = "gflops" if words[0] == "fastest" else fact_meant_by(words[0])
     if fact and FACTS[fact].is_ordered:
         return f"write prefer: [{{most: {fact}}}]"
-    conditions = [_as_condition(item) for item in items[:_MOST_ITEMS_SHOWN]]
-    if not {"gpu", "cpu"} <= set(words) and conditions[-1] != "{}":
-        conditions.append("{}")  # A preference must not turn into a requirement.
+
+    # A device that matches no rule cannot be chosen. A preference must not turn into a requirement
+    # in that way, so the rules end with one for any device.
+    conditions = [_as_condition(item) for item in items]
+    names_gpu_and_cpu = "gpu" in words and "cpu" in words
+    if not names_gpu_and_cpu and conditions[-1] != "{}":
+        conditions.append("{}")
+
     rules = ", ".join(f"{{match: {condition}}}" for condition in conditions)
     return f"an earlier rule wins, so write rules: [{rules}]"
 
 
-def _tests_outside(node: Node, parent: str) -> Helps:
+def _negation_help(node: Node, key: str, excluded: Node) -> str:
+    """Return the help that shows how the condition under ``key`` can leave ``excluded`` out.
+
+    If that condition exists already, the help adds to it, so that the user does not lose it.
+    """
+    negation = _as_negation(excluded)
+    if key in node:
+        return f"add to `{key}`: {negation}"
+    return f"write {key}: {{{negation}}}"
+
+
+def _fallback_help(role: Node, fallback: Node) -> str:
+    """Return the help that turns a role's ``fallback``, or the like, into its last rule."""
+    last_rule = f"{{match: {_as_condition(fallback)}}}"
+    if "rules" in role:
+        return f"a fallback is the last of the role's `rules`: - {last_rule}"
+
+    start = "a fallback is a later rule; write rules:"
+    if not role["require"].value:
+        return f"{start} [{{match: {{type: gpu}}}}, {last_rule}]"
+
+    # `require` holds for every rule and would forbid the fallback, so it becomes the first rule.
+    first_rule = f"{{match: {_as_condition(role['require'])}}}"
+    return f"{start} [{first_rule}, {last_rule}] in place of `require`"
+
+
+def _misplaced_test_helps(node: Node, parent: str) -> Helps:
     """Yield a help for each test that stands beside the key ``parent``, and belongs inside it."""
-    for name in _misplaced_tests(node):
-        test = _as_test(name, node[name])
-        yield node.key_at(name), f"a test goes inside `{parent}`, as in {parent}: {{{test}}}"
+    for key in _misplaced_tests(node):
+        test = _as_test(key, node[key])
+        yield node.key_at(key), f"a test goes inside `{parent}`, as in {parent}: {{{test}}}"
 
 
 def _misplaced_tests(node: Node) -> Iterator[str]:
     """Yield each key that would be right in a condition, or that is another word for a fact."""
-    for name in node.keys:
-        # In a rule, `name` is the rule's own key, and `Name` is a slip of case.
-        is_a_rules_name = name.lower() == "name" and ("match" in node or name != "name")
-        if (name in CONDITION_KEYS or fact_meant_by(name)) and not is_a_rules_name:
-            yield name
+    for key in node.keys:
+        # `name` is a fact, but a rule has a `name` of its own too. Beside a `match`, the rule's is
+        # meant. `Name` is that key in the wrong case, for which the schema's help is right.
+        is_a_rules_name = key.lower() == "name" and ("match" in node or key != "name")
+        if (key in CONDITION_KEYS or fact_meant_by(key)) and not is_a_rules_name:
+            yield key
 
 
 def _flag_in(node: Node) -> bool | None:
+    """Return the truth value of a word such as ``yes``, or None if the node holds no such word."""
     return FLAGS.get((node.text or "").lower())
 
 
@@ -281,35 +399,55 @@ def _as_negation(excluded: Node) -> str:
 
 
 def _as_test(key: str, value: Node) -> str:
-    """Return the YAML of a test, under its fact's own name."""
+    """Return the YAML of the test that a key and its value were meant as, under the fact's name."""
     fact = fact_meant_by(key) or key
     if not is_an_opposite(key):
-        return f"{fact}: {_flow(value)}"
-    opposite = "true" if _flag_in(value) is False else "false"
+        return f"{fact}: {_as_yaml(value)}"
+
+    # The key says the opposite of its fact, as `discrete` does, so the value is turned round.
+    flag = "true" if _flag_in(value) is False else "false"
     # A CPU is not integrated either, and nobody calls it discrete.
-    return f"{'type: gpu, ' if fact == 'integrated' else ''}{fact}: {opposite}"
+    if fact == "integrated":
+        return f"type: gpu, integrated: {flag}"
+    return f"{fact}: {flag}"
 
 
 def _as_condition(node: Node, is_excluded: bool = False) -> str:
-    """Return the YAML of the condition that a word, a list or a mapping was meant as."""
+    """Return the YAML of the condition that a word, a list or a mapping was meant as.
+
+    ``is_excluded`` says that the node lists devices to leave out.
+    """
     items = node.each()[:_MOST_ITEMS_SHOWN]
-    if len(items) > 1:
-        conditions = [_as_condition(item) for item in items]
-        # `[gpu, fp64]` asks for both. `[gpu, cpu]`, and any list to exclude, means either.
-        first_keys = {condition.partition(":")[0] for condition in conditions}
-        joiner = "any" if is_excluded or len(first_keys) == 1 else "all"
-        return f"{{{joiner}: [{', '.join(conditions)}]}}"
     if not items:
         return "{vendor: ...}"
-    if items[0].text is not None:
-        return _word_as_condition(items[0].text)
-    return _flow(items[0]["match"] if "match" in items[0] else items[0])
+
+    if len(items) == 1:
+        item = items[0]
+        if item.text is not None:
+            return _word_as_condition(item.text)
+        if "match" in item:
+            return _as_yaml(item["match"])
+        return _as_yaml(item)
+
+    # `[gpu, fp64]` tests two facts, and asks for both. `[gpu, cpu]` tests one fact, and means
+    # either. Any list of devices to exclude means either, too.
+    conditions = [_as_condition(item) for item in items]
+    first_keys = {condition.partition(":")[0] for condition in conditions}
+    joiner = "any" if is_excluded or len(first_keys) == 1 else "all"
+    return f"{{{joiner}: [{', '.join(conditions)}]}}"
 
 
 def _word_as_condition(text: str) -> str:
+    """Return the YAML of the condition that one word was meant as.
+
+    >>> print(_word_as_condition("GPU"), _word_as_condition("fp64"), _word_as_condition("Iris"))
+    {type: gpu} {fp64: true} {name: Iris}
+    """
+    if re.match(GLUED_KEY, text):  # as in `type:gpu`
+        with_space = shorten(text).replace(":", ": ", 1)
+        return f"{{{with_space}}}"
+
     word = text.lower()
-    if re.match(GLUED_KEY, text):
-        return f"{{{shorten(text).replace(':', ': ', 1)}}}"
     if word in ("any", "all"):
         return "{}"
     if word in _KINDS_OF_GPU:
@@ -318,20 +456,28 @@ def _word_as_condition(text: str) -> str:
         return f"{{type: {word}}}"
     if word in VENDORS:
         return f"{{vendor: {word}}}"
-    if word in ("fp64", "fp16", "images", "svm", "emulated"):
+    if word in _FLAGS_AS_WORDS:
         return f"{{{word}: true}}"
+
     fact = "extensions" if word.startswith("cl_") else "name"
     return f"{{{fact}: {list_or_one([shorten(text)])}}}"
 
 
-def _flow(node: Node, depth: int = 3) -> str:
-    """Return a node as YAML on one line, with `...` for what is too long or too deep."""
+def _as_yaml(node: Node, depth: int = _DEEPEST_SHOWN) -> str:
+    """Return a node as YAML on one line, with ``...`` for what is too long or too deep."""
     if node.text is not None:
-        is_a_flag = isinstance(node.value, bool)
-        return node.text.lower() if is_a_flag else list_or_one([shorten(node.text)])
-    if not depth or node.value is None or len(node.value) > _MOST_ITEMS_SHOWN:
+        if isinstance(node.value, bool):
+            return node.text.lower()  # A Python mapping gives the text `True`.
+        return list_or_one([shorten(node.text)])
+
+    if depth == 0 or node.value is None or len(node.value) > _MOST_ITEMS_SHOWN:
         return "..."
+
     if node.is_list:
-        return f"[{', '.join(_flow(item, depth - 1) for item in node.each())}]"
-    pairs = (f"{shorten(key)}: {_flow(value, depth - 1)}" for key, value in node.items())
-    return f"{{{', '.join(pairs)}}}"
+        items = [_as_yaml(item, depth - 1) for item in node.each()]
+        return "[" + ", ".join(items) + "]"
+
+    pairs = []
+    for key, value in node.items():
+        pairs.append(f"{shorten(key)}: {_as_yaml(value, depth - 1)}")
+    return "{" + ", ".join(pairs) + "}"

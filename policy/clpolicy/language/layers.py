@@ -1,4 +1,18 @@
-"""Laying policies over each other."""
+"""Merge several policies into one, and find the roles that a caller names in the result.
+
+A list of policies is one policy. Each item is a *layer*, which is laid over the layers before it.
+That is how an application changes the policy of a library, and how a user changes both.
+
+* ``deny``, ``corrections`` and a role's ``quirks`` add up.
+* A later program, check or route replaces the earlier one of its name.
+* A later *role*, which says what devices suit one purpose, replaces the earlier role of its name.
+  But a role with ``extend: true`` *extends* the earlier role: it changes only the keys that it
+  gives.
+
+A policy whose field ``layer`` is true is only meant to lie over another. It may refer to roles and
+programs that it lacks, so such names are checked only after the merge. `loading` is the main
+caller.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +25,23 @@ from ..frozen import frozen
 from ..text import literal, quote
 from ..typos import did_you_mean
 from .conditions import both
-from .model import Policy, Role
+from .model import Check, Correction, Denial, Policy, Reference, Role, Variant
 from .references import check_references
 
-# The keys that an extending role simply replaces, each with the fields that it is read into.
-_REPLACED = {
-    **{key: [key] for key in ("rules", "prefer", "programs", "optional", "exclusive", "lease")},
-    **{key: [key] for key in ("apart_from", "same_device_as", "context", "help", "mixed")},
+# An extending role simply replaces the values of these keys. Each key is listed with the fields of
+# `Role` into which it is read. `_extended` combines the values of the remaining keys.
+_FIELDS_OF_REPLACED_KEY = {
+    "rules": ["rules"],
+    "prefer": ["prefer"],
+    "programs": ["programs"],
+    "optional": ["optional"],
+    "exclusive": ["exclusive"],
+    "lease": ["lease"],
+    "apart_from": ["apart_from"],
+    "same_device_as": ["same_device_as"],
+    "context": ["context"],
+    "help": ["help"],
+    "mixed": ["mixed"],
     "same": ["same", "same_at"],
     "count": ["devices", "takes_all"],
     "spread": ["spread", "least_used"],
@@ -25,26 +49,51 @@ _REPLACED = {
 
 
 def merge(layers: Sequence[Policy]) -> Policy:
-    """Make one policy of several. The first name counts, so a library keeps its variables."""
+    """Return the one policy that ``layers`` make, with each laid over those before it.
+
+    If all of them are only layers, then so is the result. Any other result must be complete, or
+    `InvalidPolicyError` is raised.
+    """
+    name = None
     roles: dict[str, Role] = {}
+    deny: list[Denial] = []
+    corrections: list[Correction] = []
+    programs: dict[str, tuple[Variant, ...]] = {}
+    routes: dict[str, tuple[Reference, ...]] = {}
+    checks: dict[str, Check] = {}
+    sources: list[str] = []
+
     for layer in layers:
+        # The name decides which environment variables are read. The first name counts, so that a
+        # library keeps its variables under an application's layer.
+        if layer.name and name is None:
+            name = layer.name
         lay_roles(roles, layer)
+        deny += layer.deny
+        corrections += layer.corrections
+        programs.update(layer.programs)
+        routes.update(layer.routes)
+        checks.update(layer.checks)
+        sources += layer.sources
+
     merged = Policy(
-        name=next((layer.name for layer in layers if layer.name), None),
+        name=name,
         roles=roles,
-        deny=tuple(denial for layer in layers for denial in layer.deny),
-        corrections=tuple(fix for layer in layers for fix in layer.corrections),
-        programs={name: item for layer in layers for name, item in layer.programs.items()},
-        routes={name: route for layer in layers for name, route in layer.routes.items()},
+        deny=tuple(deny),
+        corrections=tuple(corrections),
+        programs=programs,
+        routes=routes,
         layer=all(layer.layer for layer in layers),
-        sources=tuple(source for layer in layers for source in layer.sources),
-        checks={name: check for layer in layers for name, check in layer.checks.items()},
+        sources=tuple(sources),
+        checks=checks,
     )
-    return merged if merged.layer else checked(merged)
+    if merged.layer:
+        return merged
+    return checked(merged)
 
 
 def lay_roles(roles: dict[str, Role], layer: Policy) -> None:
-    """Lay the layer's roles over these, in place."""
+    """Lay the roles of ``layer`` over ``roles``, which is changed in place."""
     for name, role in layer.roles.items():
         earlier = roles.get(name)
         if earlier is None:
@@ -52,40 +101,121 @@ def lay_roles(roles: dict[str, Role], layer: Policy) -> None:
         elif role.extends:
             roles[name] = _extended(earlier, role)
         elif earlier.extends:
-            continue  # it came before any role that it could extend, which `checked` reports
-        else:  # the program still needs its workarounds and its `require`, under any rules
-            roles[name] = role._replace(
-                require=role.require if "require" in role.given else earlier.require,
-                quirks=earlier.quirks + role.quirks,
-                given=role.given | (earlier.given & {"require"}),
-            )
+            # The extending role came before any role that it could extend. It stays, so that
+            # `checked` reports the wrong order and the extension is not lost in silence.
+            continue
+        else:
+            roles[name] = _replaced(earlier, role)
+
+
+def _replaced(earlier: Role, later: Role) -> Role:
+    """Return the role that results when ``later`` replaces ``earlier``.
+
+    Under any rules, the program still needs its workarounds and its requirements. So the earlier
+    role's quirks stay, and so does its ``require`` unless the later role writes its own.
+    """
+    require = later.require if "require" in later.given else earlier.require
+    return later._replace(
+        require=require,
+        quirks=earlier.quirks + later.quirks,
+        given=later.given | (earlier.given & {"require"}),
+    )
+
+
+def _extended(base: Role, extension: Role) -> Role:
+    """Return ``base`` with the changes that a role with ``extend: true`` makes to it."""
+    replaced_fields = {}
+    for key in extension.given:
+        for field in _FIELDS_OF_REPLACED_KEY.get(key, ()):
+            replaced_fields[field] = getattr(extension, field)
+    role = base._replace(**replaced_fields)
+
+    # Queues merge by name. An extending role that gives no `queues` still has the default queue,
+    # and that queue must not be added.
+    queues = {}
+    for source in (base, extension):
+        if "queues" in source.given or not source.extends:
+            for queue in source.queues:
+                queues[queue.name] = queue
+
+    # The extension's settings go over those of the base's rules. But if the extension brings rules
+    # of its own, their settings go over the extension's, as in any role.
+    settings = frozen(base.settings | extension.settings)
+    rules = []
+    for rule in role.rules:
+        own_settings = rule.own_settings
+        if "rules" not in extension.given:
+            own_settings = own_settings | extension.settings
+        rule_settings = frozen(settings | own_settings)
+        rules.append(rule._replace(settings=rule_settings, own_settings=own_settings))
+
+    return role._replace(
+        require=both(base.require, extension.require),
+        settings=settings,
+        quirks=base.quirks + extension.quirks,
+        rules=tuple(rules),
+        queues=tuple(queues.values()) or base.queues,
+        given=base.given | extension.given,
+        at=extension.at,
+    )
 
 
 def checked(policy: Policy) -> Policy:
-    """Return the policy, if it is whole. Raises `InvalidPolicyError` otherwise."""
-    if errors := errors_in([*check_references(policy), *_mistakes_in_extending(policy)]):
+    """Return the policy if it is complete, so that it can be used with no further layer.
+
+    Raises `InvalidPolicyError` if a name refers to nothing, if a role has found nothing to extend,
+    or if the keys of a role contradict each other.
+    """
+    errors = errors_in([*check_references(policy), *_mistakes_in_extending(policy)])
+    if errors:
         raise InvalidPolicyError(errors)
     return policy
 
 
+def _mistakes_in_extending(policy: Policy) -> Iterator[Finding]:
+    for name, role in policy.roles.items():
+        # A role that has extended another takes over that role's `extends`, which is false.
+        if role.extends:
+            others = [other.name for other in policy.roles.values() if not other.extends]
+            help = did_you_mean(name, others) or "name the policy that has it before this one"
+            yield role.at.error("unknown-role", f"there is no role {quote(name)} to extend", help)
+        # The reader refuses this within one file, but `spread` and `count` may come from two.
+        elif role.spread and not role.has_one_device:
+            yield role.at.error("conflict", "`spread` is for a role with one device")
+
+
 def with_roles(policy: Policy) -> Policy:
-    """Return the policy, unless it is a layer that a command was given alone."""
+    """Return the policy. Raises `PolicyError` if it is a layer with no roles, given alone."""
     if policy.layer and not policy.roles:
         raise PolicyError("a layer has no roles of its own; name the policy under it first")
     return policy
 
 
 def with_only(policy: Policy, names: Collection[str] | None) -> Policy:
-    """Return the policy with the roles optional that `read_overrides` will leave unplaced."""
+    """Return the policy for a caller who has asked, by ``only=``, for just the roles in ``names``.
+
+    `read_overrides` will leave the other roles without a device. They are made optional here, so
+    that this is no error. None means that the caller wants every role. Raises `PolicyError` for a
+    name that is not a role's.
+    """
     if names is None:
         return policy
-    placed = roles_to_place(policy, names)
-    roles = {n: r if n in placed else r._replace(optional=True) for n, r in policy.roles.items()}
+
+    wanted = roles_to_place(policy, names)
+    roles = {}
+    for name, role in policy.roles.items():
+        if name not in wanted:
+            role = role._replace(optional=True)
+        roles[name] = role
     return replace(policy, roles=roles)
 
 
 def roles_to_place(policy: Policy, names: Iterable[str]) -> set[str]:
-    """Return these roles, and those whose device they take through `same_device_as`."""
+    """Return the roles that need a device if those in ``names`` are to have one.
+
+    A role with ``same_device_as`` takes the device of another role, so that role is included too.
+    Raises `PolicyError` for a name that is not a role's.
+    """
     found = set[str]()
     pending = list(names)
     while pending:
@@ -99,48 +229,25 @@ def roles_to_place(policy: Policy, names: Iterable[str]) -> set[str]:
 
 
 def role_in(policy: Policy, named: str | None) -> str:
-    """Return the role that a command is for: the one that was named, or else the first."""
-    if named is None and not policy.roles:
+    """Return the role that a command is for: the ``named`` role, or for None the policy's first.
+
+    Raises `PolicyError` if the policy has no such role.
+    """
+    if named is not None:
+        require_role(policy, named)
+        return named
+
+    if not policy.roles:
         raise PolicyError("the policy has no role")
-    role = next(iter(policy.roles)) if named is None else named
-    require_role(policy, role)
-    return role
+    return next(iter(policy.roles))
 
 
 def require_role(policy: Policy, name: str) -> None:
-    if name not in policy.roles:
-        text = name if isinstance(name, str) else literal(name)
-        hint = did_you_mean(text, policy.roles) or f"the roles are {', '.join(policy.roles)}"
-        raise PolicyError(f"the policy has no role {quote(text)}; {hint}")
+    """Raise `PolicyError`, with a suggestion, unless the policy has a role of this name."""
+    if name in policy.roles:
+        return
 
-
-def _extended(base: Role, layer: Role) -> Role:
-    fields = [field for key in layer.given for field in _REPLACED.get(key, ())]
-    role = base._replace(**{field: getattr(layer, field) for field in fields})
-    with_queues = [r for r in (base, layer) if "queues" in r.given or not r.extends]
-    queues = {queue.name: queue for r in with_queues for queue in r.queues}
-    settings = frozen(base.settings | layer.settings)
-    rules = []
-    for rule in role.rules:
-        # The layer's settings go over the rules from below it, and under the rules of its own.
-        own = rule.own_settings if "rules" in layer.given else rule.own_settings | layer.settings
-        rules.append(rule._replace(settings=frozen(settings | own), own_settings=own))
-    return role._replace(
-        require=both(base.require, layer.require),
-        settings=settings,
-        quirks=base.quirks + layer.quirks,
-        rules=tuple(rules),
-        queues=tuple(queues.values()) or base.queues,
-        given=base.given | layer.given,
-        at=layer.at,
-    )
-
-
-def _mistakes_in_extending(policy: Policy) -> Iterator[Finding]:
-    for name, role in policy.roles.items():
-        if role.extends:
-            others = [other.name for other in policy.roles.values() if not other.extends]
-            help = did_you_mean(name, others) or "name the policy that has it before this one"
-            yield role.at.error("unknown-role", f"there is no role {quote(name)} to extend", help)
-        elif role.spread and not role.has_one_device:
-            yield role.at.error("conflict", "`spread` is for a role with one device")
+    # The name comes from a user's program, which may have passed something other than a string.
+    text = name if isinstance(name, str) else literal(name)
+    hint = did_you_mean(text, policy.roles) or f"the roles are {', '.join(policy.roles)}"
+    raise PolicyError(f"the policy has no role {quote(text)}; {hint}")

@@ -1,4 +1,12 @@
-"""The names by which parts of a policy refer to each other."""
+"""Check the names by which the parts of a policy refer to each other.
+
+A role names the programs to build, and other roles in its *constraints* ``apart_from`` and
+``same_device_as``. A route names roles. A condition names a *check*, which is a kernel of the
+policy's own, with ``passes``.
+
+A layer may refer to what another file defines. So `reader` comes here only for a policy that is no
+layer, and `layers` comes here after it has merged several.
+"""
 
 from __future__ import annotations
 
@@ -8,65 +16,98 @@ from itertools import islice
 from ..documents.findings import Finding
 from ..text import quote
 from ..typos import did_you_mean
-from .conditions import Condition, tests_in
+from .conditions import Condition, FactTest, tests_in
 from .model import Policy, Reference, Role, policy_conditions, variable_form
 
-_MOST_ERRORS = 200  # each one searches all names for a suggestion
+# Each error searches all names for a suggestion, so a great many errors would take a long time.
+_MOST_ERRORS = 200
 
 
 def check_references(policy: Policy) -> list[Finding]:
+    """Return an error for each name that refers to nothing, or to something that it must not."""
     return list(islice(_mistakes(policy), _MOST_ERRORS))
 
 
 def _mistakes(policy: Policy) -> Iterator[Finding]:
-    earlier: set[str] = set()
-    by_variable: dict[str, str] = {}
+    earlier_roles: set[str] = set()
+    role_of_variable: dict[str, str] = {}
     for role in policy.roles.values():
-        twin = by_variable.setdefault(variable_form(role.name), role.name)
-        if twin != role.name:
-            message = f"{quote(role.name)} and {quote(twin)} differ only in case, `-` or `_`"
-            yield role.at.error("duplicate-name", message, "one variable would pin both")
-        yield from _constraint_mistakes(policy, role, earlier)
-        for name, at in role.programs:
-            if name not in policy.programs:
-                message = f"there is no program {quote(name)}"
-                yield at.error("unknown-program", message, did_you_mean(name, policy.programs))
-        earlier.add(role.name)
-    for targets in policy.routes.values():
-        yield from (_unknown_role(policy, t) for t in targets if t.name not in policy.roles)
+        # Each role has an environment variable, whose name is in upper case and has `_` for `-`.
+        namesake = role_of_variable.setdefault(variable_form(role.name), role.name)
+        if namesake != role.name:
+            message = f"{quote(role.name)} and {quote(namesake)} differ only in case, `-` or `_`"
+            help = "rename one, since one environment variable would choose the device of both"
+            yield role.at.error("duplicate-name", message, help)
+
+        yield from _constraint_mistakes(policy, role, earlier_roles)
+        yield from _undefined_programs(policy, role)
+        earlier_roles.add(role.name)
+
+    for route in policy.routes.values():
+        for reference in route:
+            if reference.name not in policy.roles:
+                yield _unknown_role(policy, reference)
+
     for condition in policy_conditions(policy):
         yield from undefined_checks(policy, condition)
 
 
 def undefined_checks(policy: Policy, condition: Condition) -> Iterator[Finding]:
-    for test in (test for test in tests_in(condition) if test.fact == "failed_checks"):
-        for name in (name for name in test.terms if name not in policy.checks):
-            help = did_you_mean(name, policy.checks) or "define it under `checks`"
-            yield test.at.error("unknown-check", f"there is no check {quote(name)}", help)
+    """Yield an error for each check that ``condition`` asks for and the policy does not define."""
+    for test in _tests_of_checks(condition):
+        for name in test.terms:
+            if name not in policy.checks:
+                help = did_you_mean(name, policy.checks) or "define it under `checks`"
+                yield test.at.error("unknown-check", f"there is no check {quote(name)}", help)
 
 
 def checks_not_allowed(condition: Condition, place: str) -> Iterator[Finding]:
-    for test in (test for test in tests_in(condition) if test.fact == "failed_checks"):
+    """Yield an error for each check in a condition that must have none.
+
+    ``place`` says where the condition stands, and ends the message.
+    """
+    for test in _tests_of_checks(condition):
         yield test.at.error("invalid-value", f"a check cannot be asked for in {place}")
 
 
-def _constraint_mistakes(policy: Policy, role: Role, earlier: set[str]) -> Iterator[Finding]:
-    same = role.same_device_as
-    others = [*role.apart_from, *(other for rule in role.rules for other in rule.apart_from)]
-    for other in [*others, same] if same else others:
+def _tests_of_checks(condition: Condition) -> Iterator[FactTest]:
+    """Yield the tests of the fact ``failed_checks``, into which ``passes`` is read."""
+    for test in tests_in(condition):
+        if test.fact == "failed_checks":
+            yield test
+
+
+def _undefined_programs(policy: Policy, role: Role) -> Iterator[Finding]:
+    for name, at in role.programs:
+        if name not in policy.programs:
+            message = f"there is no program {quote(name)}"
+            yield at.error("unknown-program", message, did_you_mean(name, policy.programs))
+
+
+def _constraint_mistakes(policy: Policy, role: Role, earlier_roles: set[str]) -> Iterator[Finding]:
+    """Yield the errors in the role's constraints, which may name only the ``earlier_roles``."""
+    references = list(role.apart_from)
+    for rule in role.rules:
+        references += rule.apart_from
+    leader = role.same_device_as
+    if leader:
+        references.append(leader)
+
+    for other in references:
         if other.name not in policy.roles:
             yield _unknown_role(policy, other)
         elif other.name == role.name:
             yield other.at.error("role-order", f"{quote(role.name)} refers to itself")
-        elif other.name not in earlier:
+        elif other.name not in earlier_roles:
             message = f"{quote(role.name)} can refer only to roles above it"
             help = f"put the constraint on {quote(other.name)}, or move that role up"
             yield other.at.error("role-order", message, help)
-    if same and same.name in earlier:
-        for party in (role, policy.roles[same.name]):
+
+    if leader and leader.name in earlier_roles:
+        for party in (role, policy.roles[leader.name]):
             if not party.has_one_device:
                 message = f"`same_device_as` needs one device, and {quote(party.name)} has `count`"
-                yield same.at.error("conflict", message)
+                yield leader.at.error("conflict", message)
 
 
 def _unknown_role(policy: Policy, reference: Reference) -> Finding:

@@ -1,8 +1,17 @@
 """Find the slips in a selector: terms that look like a piece of a name, and were not meant as one.
 
-A term that fits no other form is a piece of a name. So `!gpu:0-1` and `!cpu !nvidia` are valid
-terms that name nothing, and would take nothing away. Each public function here returns a message
-that shows what to type, or None if the term may well be meant.
+A *selector* names devices by a list of *terms*, and a term after ``!`` takes devices away. A term
+is often a *keyword*, which is ``all``, a type of device or a vendor, and a number may follow it, as
+in ``gpu:0``. A term that fits no other form is a piece of a device's name.
+
+So ``!gpu:0-1`` and ``!cpu !nvidia`` are valid terms that name nothing. They would take nothing
+away, and the program would run on a device that its user meant to keep free. `selection` therefore
+asks this module about such terms. Each public function returns a message that shows what to type,
+or None if the term may well be meant:
+
+    >>> from clpolicy.language.selectors import Word
+    >>> malformed(Term(Word("gpu:0-1"), "gpu:0-1", removes=True))
+    '`!gpu:0-1` is no selector; write `!gpu:0,1`'
 """
 
 from __future__ import annotations
@@ -21,120 +30,219 @@ from .slips import slip_in
 
 _KEYWORDS = ("all", *DEVICE_TYPES, *VENDORS)
 _MOST_NUMBERS_SHOWN = 16
-_LONGEST_TERM = 400  # Only so much is looked at, since the search below takes quadratic time.
+_LONGEST_SELECTOR_SHOWN = 200  # in characters
+# Only this many characters of a term are looked at, since the search for keywords with numbers
+# takes quadratic time.
+_LONGEST_TERM = 400
 
-# A model's number has three digits or more, as in `470/480`. Smaller ones count devices.
+# A card's model has three digits or more, as in `470/480`. Smaller numbers count devices.
 _MODEL_NUMBER = r"[0-9]{3}"
-_KEYWORD_WITH_NUMBERS = rf"({'|'.join(_KEYWORDS)})((?:[^a-z!]*[0-9])?)"
+# A keyword, and all that follows it up to the last digit before the next word or `!`.
+_KEYWORD_WITH_NUMBERS = rf"(?P<keyword>{'|'.join(_KEYWORDS)})(?P<numbers>(?:[^a-z!]*[0-9])?)"
+# One number, or a range such as `0-2` or `0..2`.
+_NUMBER_OR_RANGE = r"([0-9]+)(?: ?(?:-|\.\.) ?([0-9]+))?"
 # In a selector, people also negate with a sign before a word, as in `gpu -nvidia`.
 _NEGATION = rf"{NEGATION}|(?<![\w:])[-~^] ?(?=[a-z])"
 
 
 def stray_numbers(term: Term) -> str | None:
-    """Refuse `-1` or `0.1`. By chance, most machines have a name that holds one."""
+    """Refuse a term such as ``-1`` or ``0.1``, which has no letter and is no model's number.
+
+    By chance, most machines have a device whose name holds such a text. The term would then choose
+    that device.
+    """
     text = normalised(term.text)
-    has_words = re.search(r"[^\W0-9]", text) or text == "*"
-    is_a_model = text.isdigit() or (text[:1].isdigit() and re.search(_MODEL_NUMBER, text))
-    if has_words or is_a_model or ("*" in text and re.search(_MODEL_NUMBER, text)):
+    has_a_letter = re.search(r"[^\W0-9]", text)
+    if has_a_letter or text == "*" or text.isdigit():
+        return None
+
+    # `470/480` and `*4060` are pieces of names.
+    if re.search(_MODEL_NUMBER, text) and (text[:1].isdigit() or "*" in text):
         return None
     return f"{quote(term.text)} is no selector"
 
 
 def malformed(term: Term) -> str | None:
-    """Refuse a term that is made of other terms, as `gpu0`, `gpu:0-1` and `cpu !nvidia` are."""
+    """Refuse a term that is made of other terms, as ``gpu0`` and ``cpu !nvidia`` are."""
     text = normalised(term.text[:_LONGEST_TERM]).strip(QUOTATION_MARKS)
-    start = "!" if term.removes else ""
+    return (
+        _test_with_an_equals_sign(term, text)
+        or _loose_keywords(term, text)
+        or _list_without_commas(term, text)
+        or _keyword_with_no_number(term, text)
+    )
 
-    test = re.fullmatch(r"(\w+) ?(!?)=+ ?(.*)", text)
-    if test and test[1] in FACTS:
-        mark = "!" if term.removes != bool(test[2]) else ""
-        return _retype(term, f"{mark}{{{test[1]}: {test[3]}}}")
 
-    if terms := _keywords_in(text, term.removes):
-        as_a_list = ",".join(terms)
-        if condition := _as_one_condition(text):
-            as_both = _retype(term, start + condition)
-            return f"{as_both}, or for the devices of either kind `{as_a_list}`"
+# Each of the next four functions looks for one kind of malformed term. ``text`` is the term's text
+# in lower case and without quotes.
+
+
+def _test_with_an_equals_sign(term: Term, text: str) -> str | None:
+    """Refuse ``vendor=amd`` or ``vendor!=amd``, which were meant as conditions."""
+    test = re.fullmatch(r"(?P<fact>\w+) ?(?P<negation>!?)=+ ?(?P<value>.*)", text)
+    if not test or test["fact"] not in FACTS:
+        return None
+
+    # A `!` before the term and a `!=` inside it cancel each other out.
+    removes = term.removes != bool(test["negation"])
+    condition = f"{{{test['fact']}: {test['value']}}}"
+    return _retype(term, _mark(removes) + condition)
+
+
+def _loose_keywords(term: Term, text: str) -> str | None:
+    """Refuse a text of only keywords and numbers, such as ``gpu 0-1`` or ``nvidia gpu``."""
+    terms = _terms_meant_by(text, term.removes)
+    if not terms:
+        return None
+
+    as_a_list = ",".join(terms)
+    condition = _as_one_condition(text)
+    if not condition:
         return _retype(term, as_a_list)
-
-    if re.search("[!;]", text):
-        typed = unicodedata.normalize("NFKC", term.text).strip(QUOTATION_MARKS)
-        pieces = [piece.strip() for piece in re.split(r";|(?=!)", typed) if piece.strip("! ")]
-        return _retype(term, ",".join(start + piece.lstrip(start) for piece in pieces))
-
-    numbered = re.fullmatch(r"([a-z]+) ?(?::|[<>]=?) ?(.*)", text)
-    if numbered and numbered[1] in _KEYWORDS:
-        return (
-            f"{quote(term.as_typed)} is no selector; only the numbers of devices follow "
-            f"`{numbered[1]}`, as in `{start}{numbered[1]}:0`, and a name stands alone"
-        )
-    return None
+    message = _retype(term, _mark(term.removes) + condition)
+    return f"{message}, or for the devices of either kind `{as_a_list}`"
 
 
-def _keywords_in(text: str, removes: bool) -> list[str]:
-    """Return the terms meant by a text such as `gpu 0-1`, or none if it holds other words too."""
+def _list_without_commas(term: Term, text: str) -> str | None:
+    """Refuse ``iris;rtx`` or ``gpu !iris``, in which no comma separates the terms."""
+    if not re.search("[!;]", text):
+        return None
+
+    # The advice keeps the case in which names were typed, so it starts from the term's own text.
+    # NFKC turns the wide marks of East Asian keyboards into plain ones.
+    typed = unicodedata.normalize("NFKC", term.text).strip(QUOTATION_MARKS)
+    terms = []
+    for piece in re.split(r";|(?=!)", typed):
+        if not piece.strip("! "):
+            continue
+        piece = piece.strip()
+        if term.removes:
+            piece = "!" + piece.lstrip("!")
+        terms.append(piece)
+    return _retype(term, ",".join(terms))
+
+
+def _keyword_with_no_number(term: Term, text: str) -> str | None:
+    """Refuse ``gpu:rtx`` or ``gpu>0``, in which something other than a number follows a keyword."""
+    found = re.fullmatch(r"(?P<keyword>[a-z]+) ?(?::|[<>]=?) ?.*", text)
+    if not found or found["keyword"] not in _KEYWORDS:
+        return None
+
+    keyword = found["keyword"]
+    return (
+        f"{quote(term.as_typed)} is no selector; only the numbers of devices follow "
+        f"`{keyword}`, as in `{_mark(term.removes)}{keyword}:0`, and a name stands alone"
+    )
+
+
+def _terms_meant_by(text: str, removes: bool) -> list[str]:
+    """Return the terms that a text of keywords and numbers was meant as.
+
+    The list is empty if the text holds other words too, or if its numbers are unclear. ``removes``
+    says that the whole text stands after a ``!``.
+
+    >>> _terms_meant_by("gpu 0 to 2 but not amd or intel", removes=False)
+    ['gpu:0,1,2', '!amd', '!intel']
+    """
     text = re.sub(r"\b(or|and)\b", ",", text).replace(" to ", "-")
     words = set(re.findall("[a-z]+", re.sub(_NEGATION, " ", text)))
     has_unclear_numbers = re.search("[<>]=? ?[0-9]|: ?-", text)  # as in `gpu>0` and `gpu:-1`
     if not words <= set(_KEYWORDS) or re.search(_MODEL_NUMBER, text) or has_unclear_numbers:
         return []
 
-    # A negation reaches to the end, as in `gpu but not amd or intel`.
+    # A negation reaches to the end of the text.
     negation = re.search(_NEGATION, text)
     terms = []
     for found in re.finditer(_KEYWORD_WITH_NUMBERS, text):
-        is_negated = removes or (negation and negation.end() <= found.start())
-        terms.append(f"{'!' if is_negated else ''}{found[1]}{_as_numbers(found[2])}")
+        is_negated = negation is not None and negation.end() <= found.start()
+        mark = _mark(removes or is_negated)
+        terms.append(mark + found["keyword"] + _as_numbers(found["numbers"]))
     return terms
 
 
 def mistyped(term: Term) -> str | None:
-    """Refuse a term that names no device, and is a mistyped keyword or a slip as a name."""
-    if meant := meant_by(normalised(term.text), (*DEVICE_TYPES, *VENDORS)):
+    """Refuse a term that names no device, if it is a mistyped keyword or cannot be meant as a name.
+
+    `slips` tells the latter, as it does for a test of ``name`` in a policy.
+    """
+    meant = meant_by(normalised(term.text), (*DEVICE_TYPES, *VENDORS))
+    if meant:
         return f"{quote(term.text)} names no device; did you mean {quote(meant)}?"
-    if slip := slip_in(FACTS["name"], term.text):
-        selector = f"`{'!' if term.removes else ''}{{{slip.line}}}`"
+
+    slip = slip_in(FACTS["name"], term.text)
+    if slip:
+        # The slip's line is a line of a policy. In braces, it is a selector.
+        selector = f"`{_mark(term.removes)}{{{slip.line}}}`"
         return f"{slip.message}; {slip.advice.format(selector)}"
     return None
 
 
 def plain_term_after_a_removal(terms: Sequence[Term]) -> str | None:
-    """Refuse `!cpu,nvidia`, in which the `!` may or may not reach the second term."""
-    first = next((index for index, term in enumerate(terms) if term.removes), len(terms))
-    if all(term.removes for term in terms[first:]):
+    """Refuse ``!cpu,nvidia``, in which the ``!`` may or may not reach the second term."""
+    # Work out the reading in which the first `!` reaches every later term.
+    taking_away = []
+    doubtful_terms = []
+    is_after_a_removal = False
+    for term in terms:
+        if term.removes:
+            is_after_a_removal = True
+        elif is_after_a_removal:
+            doubtful_terms.append(term)
+        taking_away.append(term._replace(removes=is_after_a_removal))
+
+    if not doubtful_terms:
         return None
     if any(isinstance(term.form, Digit) for term in terms):
-        return None  # A bare number is refused in either reading.
-    all_removed = [*terms[:first], *(term._replace(removes=True) for term in terms[first:])]
-    plain_first = sorted(terms, key=lambda term: term.removes)
-    taking_away, keeping = (
-        quote(",".join(term.as_typed for term in reading)) for reading in (all_removed, plain_first)
-    )
-    stray = quote(next(term.text for term in terms[first:] if not term.removes))
+        return None  # A bare number is refused in either reading, with a message of its own.
+
+    # The other reading is written with its plain terms first.
+    keeping = sorted(terms, key=lambda term: term.removes)
     return (
-        f"{stray} follows a `!` term, which can be read in two ways; "
-        f"write {taking_away} to take it away too, or {keeping} to use it"
+        f"{quote(doubtful_terms[0].text)} follows a `!` term, which can be read in two ways; "
+        f"write {_quoted_list(taking_away)} to take it away too, "
+        f"or {_quoted_list(keeping)} to use it"
     )
+
+
+def _mark(removes: bool) -> str:
+    """Return what stands before a term: ``!`` if the term takes devices away."""
+    return "!" if removes else ""
+
+
+def _quoted_list(terms: Sequence[Term]) -> str:
+    return quote(",".join(term.as_typed for term in terms))
 
 
 def _retype(term: Term, selector: str) -> str:
-    return f"{quote(term.as_typed)} is no selector; write `{shorten(selector, 200)}`"
+    """Return the message that refuses ``term``, and advises ``selector`` in its place."""
+    advice = shorten(selector, _LONGEST_SELECTOR_SHOWN)
+    return f"{quote(term.as_typed)} is no selector; write `{advice}`"
 
 
 def _as_numbers(text: str) -> str:
-    """Return `:0,1,2` for `0-2`, `[0 1 2]` and the like, or nothing for a text with no number."""
+    """Return the numbers in a text as they follow a keyword, or an empty text if there are none.
+
+    >>> _as_numbers("0-2"), _as_numbers("[0 3]")
+    (':0,1,2', ':0,3')
+    """
     numbers: list[int] = []
-    for low, high in re.findall(r"([0-9]+)(?: ?(?:-|\.\.) ?([0-9]+))?", text):
-        first, last = sorted((int(low), int(high or low)))
-        numbers += range(first, last + 1)
-    return ":" + ",".join(map(str, numbers[:_MOST_NUMBERS_SHOWN])) if numbers else ""
+    for start, end in re.findall(_NUMBER_OR_RANGE, text):
+        lowest, highest = sorted((int(start), int(end or start)))
+        numbers += range(lowest, highest + 1)
+
+    if not numbers:
+        return ""
+    return ":" + ",".join(map(str, numbers[:_MOST_NUMBERS_SHOWN]))
 
 
 def _as_one_condition(text: str) -> str | None:
-    """Return the likelier reading of `nvidia gpu`, in which both words describe one device."""
+    """Return the likelier reading of ``nvidia gpu``, in which both words describe one device.
+
+    Returns None unless the text is exactly one vendor and one type.
+    """
     words = text.split()
     vendors = [word for word in words if word in VENDORS]
     types = [word for word in words if word in DEVICE_TYPES]
-    if (len(words), len(vendors), len(types)) != (2, 1, 1):
-        return None
-    return f"{{vendor: {vendors[0]}, type: {types[0]}}}"
+    if len(words) == 2 and len(vendors) == 1 and len(types) == 1:
+        return f"{{vendor: {vendors[0]}, type: {types[0]}}}"
+    return None

@@ -1,11 +1,15 @@
-"""Reading the files of a policy's programs, once, so that a later build gets the same text.
+"""Read the files of a policy's programs once, so that a later build gets the same text.
 
-Files are replaced under running services. Without this, a failover would build the new kernel with
-the old policy's options.
+Files are replaced under running services. If a role moved to another device after that, it would
+build the new kernel with the old policy's options. So a bind reads all files at once, and every
+later build uses what was read.
 
-A variant's *snapshot* holds the content of its files and headers, by their paths. It is empty if
-one of its files cannot be read. It is None if that file may still come, because no role lists the
-program, which the application may generate after the bind.
+A program has *variants*, each of which has its own files and options. A variant's *snapshot* holds
+the content of its files and of their headers, by path. Two values have a special meaning:
+
+* An empty snapshot of a variant with files means that one of those files could not be read.
+* None means that a file could not be read, and may still come. That is so for a program that no
+  role lists, because the application may generate such a program after the bind.
 """
 
 from __future__ import annotations
@@ -25,36 +29,63 @@ _LARGEST_BINARY = 1024 * MIB
 
 def with_snapshots(policy: Policy, disk: Disk = DISK) -> Policy:
     """Return the policy with a snapshot of each variant, and of each check's kernel."""
-    listed = {program.name for role in policy.roles.values() for program in role.programs}
+    listed_programs = set()
+    for role in policy.roles.values():
+        for program in role.programs:
+            listed_programs.add(program.name)
+
     programs = {}
     for name, variants in policy.programs.items():
-        programs[name] = tuple(with_snapshot(each, name in listed, disk) for each in variants)
+        is_listed = name in listed_programs
+        programs[name] = tuple(with_snapshot(variant, is_listed, disk) for variant in variants)
+
     checks = {}
     for name, check in policy.checks.items():
-        checks[name] = check._replace(kernel=with_snapshot(check.kernel, True, disk))
+        kernel = with_snapshot(check.kernel, is_listed=True, disk=disk)
+        checks[name] = check._replace(kernel=kernel)
     return replace(policy, programs=programs, checks=checks)
 
 
 def read_file_of(variant: Variant, file: Path, disk: Disk) -> bytes:
-    """Read one of a variant's files. Raises `UnreadableError`, also for one that is too large."""
-    is_source = form_of_variant(variant) is Form.SOURCE
-    return disk.read_bytes(file, LARGEST_SOURCE if is_source else _LARGEST_BINARY)
+    """Return the content of one of a variant's files.
+
+    Raises `UnreadableError` if the file cannot be read, or is too large. A binary may be larger
+    than a source file.
+    """
+    if form_of_variant(variant) is Form.SOURCE:
+        return disk.read_bytes(file, LARGEST_SOURCE)
+    return disk.read_bytes(file, _LARGEST_BINARY)
 
 
 def with_snapshot(variant: Variant, is_listed: bool, disk: Disk) -> Variant:
-    """Return the variant with its snapshot. It must have its head, which sets its size limit."""
-    files = {}
+    """Return the variant with its snapshot. ``is_listed`` says that a role lists its program.
+
+    The variant must already have its *head*, the first bytes of its file. The head tells source
+    from a binary, and so sets the limit on the file's size.
+    """
+    contents = {}
     if not variant.source:
         try:
-            files = {file: read_file_of(variant, file, disk) for file in variant.files}
-        except UnreadableError:  # Building reports it.
+            for file in variant.files:
+                contents[file] = read_file_of(variant, file, disk)
+        except UnreadableError:
+            # Building the variant will report the file, if the variant is ever needed.
             return variant._replace(head=b"", snapshot={} if is_listed else None)
-        variant = variant._replace(head=files[variant.files[0]][:HEAD_SIZE])
-    if form_of_variant(variant) is not Form.SOURCE:
-        return variant._replace(snapshot=files)
 
-    # An option such as -DHEADER="x.h" can name a header too.
+        # The file may have changed since its head was read, and the two must agree.
+        first_content = contents[variant.files[0]]
+        variant = variant._replace(head=first_content[:HEAD_SIZE])
+
+    if form_of_variant(variant) is not Form.SOURCE:
+        return variant._replace(snapshot=contents)
+
+    # The options are scanned as well, because one such as -DHEADER="x.h" can name a header.
     texts = [" ".join(variant.options)]
-    texts += [variant.source] if variant.source else [source_text(files[f]) for f in variant.files]
+    if variant.source:
+        texts.append(variant.source)
+    else:
+        for file in variant.files:
+            texts.append(source_text(contents[file]))
+
     headers = headers_of(texts, header_folders(variant, disk), disk)
-    return variant._replace(snapshot=headers | files)
+    return variant._replace(snapshot=headers | contents)
