@@ -1,14 +1,33 @@
-"""Which chip a name stands for. Drivers use product names, code names or ISA numbers."""
+"""Tell which of AMD's or NVIDIA's chips a device is, and how many compute units it really has.
+
+One chip has many names. A driver may give the product ("Radeon RX 6900 XT"), the code name
+("navi21") or a number for the architecture. This module reduces them all to that number:
+
+* AMD's *ISA number*, such as ``gfx1030``, names a chip's instruction set.
+* NVIDIA's *compute capability*, such as ``8.6``, names an architecture.
+
+``architectures`` looks a chip's speed up by these numbers, ``traits`` asks whether a chip is
+integrated, and ``hardware`` matches the same chip under different drivers.
+
+An *APU* is a processor of AMD's with a GPU in it. An *override* is a user's setting of
+HSA_OVERRIDE_GFX_VERSION, which makes AMD's driver treat a chip as another, and report that other
+chip's ISA number. The *board* is the card's retail name, which AMD's driver gives beside the chip.
+
+Most tables here have regular expressions as keys, for names as `plain_name` gives them. The first
+key that matches wins, so the order of the rows matters.
+"""
 
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from ..facts.table import Facts
 from .intel import intel_generation
 from .names import first_match, plain_name
 
-# Code names and their ISA numbers, which the chips before GCN lack. The first match wins.
+# AMD's code names, with their ISA numbers. The chips before GCN have no such number, so the name of
+# their architecture, TeraScale, stands in.
 _AMD_CODE_NAMES = {
     r"cedar|redwood|juniper|cypress|hemlock|caicos|turks|barts": "terascale2",
     r"loveland|beavercreek|winterpark|\bpalm\b|\bsumo": "terascale2-apu",
@@ -54,7 +73,8 @@ _AMD_CODE_NAMES = {
     r"navi48": "gfx1201",
 }
 
-# Product lines, for Apple's driver and the layers. These give a chip of the right family only.
+# Apple's driver, and drivers on top of Direct3D or Vulkan, give only the product's name. Each of
+# these product lines maps to a chip of the right family, which need not be the very chip.
 _AMD_PRODUCTS = {
     r"\bmi3[0-9]{2}": "gfx942",
     r"\bmi2[0-9]{2}": "gfx90a",
@@ -73,29 +93,40 @@ _AMD_PRODUCTS = {
     r"firepro d[57]00": "gfx600",
 }
 
+# The chips that are known to be in APUs, and those that are known to be on cards.
 _AMD_APUS = r".*-apu|gfx(70[035]|801|810|90[29c]|1013|103[3567]|1103|11[57].)"
-
-# The boards whose names tell a chip for certain, and so outweigh a gfx name.
-_CERTAIN_AMD_BOARDS = r"radeon (\w+ )?([6-8][0-9]0m|80[0-9]0s)\b|\brx [5679][0-9]{3}"
 _AMD_CARDS = (
     r"terascale[23]|gfx(60[0-2]|70[124]|80[235]|90[0468a]|95.|101[012]|103[0124]|110[012]|120[01])"
 )
+# An APU's board often has the name of the whole processor.
 _AMD_PROCESSORS = (
     r"\b(ryzen|athlon|apu|mi300a|custom gpu|[rg]-series)\b|\b(a(4|6|8|9|10|12)|e[12])-[0-9]{4}"
 )
-# The chips that HSA_OVERRIDE_GFX_VERSION usually names. For each: the APU that is passed off as it,
-# and the most units that one reports. No real one of these chips has so few.
-_APUS_UNDER_AN_OVERRIDE = {
-    "gfx803": ("gfx801", 8),
-    "gfx900": ("gfx90c", 11),
-    "gfx1030": ("gfx1035", 8),
-    "gfx1100": ("gfx1103", 8),
-}
-_MOST_UNITS_OF_AN_APU = 20  # Strix Halo's work-group processors, as many as small cards have
+# The names of these boards tell the family for certain, and so outweigh a reported ISA number.
+_CERTAIN_AMD_BOARDS = r"radeon (\w+ )?([6-8][0-9]0m|80[0-9]0s)\b|\brx [5679][0-9]{3}"
 
-# AMD's driver counts RDNA's work-group processors, of two compute units each, unless
-# GPU_ENABLE_WGP_MODE is 0. These are the most that a product or a chip has. Each has more than half
-# of that, so a larger figure counts compute units. Products go first, since they can be cut down.
+
+class _DisguisedApu(NamedTuple):
+    """An APU that an override passes off as a card."""
+
+    chip: str  # the true ISA number
+    most_units: int  # The APU reports at most this many, and no real card of that kind has so few.
+
+
+# The keys are the chips that an override usually names.
+_APUS_UNDER_AN_OVERRIDE = {
+    "gfx803": _DisguisedApu("gfx801", most_units=8),
+    "gfx900": _DisguisedApu("gfx90c", most_units=11),
+    "gfx1030": _DisguisedApu("gfx1035", most_units=8),
+    "gfx1100": _DisguisedApu("gfx1103", most_units=8),
+}
+# The largest APU, Strix Halo, reports this many. Small cards have as many, so it proves no APU.
+_MOST_UNITS_OF_AN_APU = 20
+
+# In AMD's RDNA chips, two compute units form a work-group processor. AMD's driver reports the
+# number of those processors, unless GPU_ENABLE_WGP_MODE is 0. This table has the most work-group
+# processors that a product or a chip has. Every model has more than half of that, so a larger
+# figure must count compute units. The board is looked up first, since its chip may be cut down.
 _MOST_WORK_GROUP_PROCESSORS = {
     r"\b(610|820)m\b|gfx103[67]": 1,
     r"\b(740|840)m\b|gfx1153": 2,
@@ -111,7 +142,9 @@ _MOST_WORK_GROUP_PROCESSORS = {
     r"gfx1030": 40,
     r"gfx1100": 48,
 }
-# ROCm reports 11 units for every Raven and Picasso chip. These have fewer.
+
+# AMD's ROCm driver reports 11 units for every Raven and Picasso chip. These boards have fewer.
+_REPORTED_RAVEN_UNITS = 11
 _RAVEN_UNITS = {
     r"athlon silver|\b30[125][05][eu]\b": 2,
     r"athlon|vega 3\b|ryzen 3 (pro )?[23]2[05]0[cu]|\br1[0-9]{3}g": 3,
@@ -120,14 +153,20 @@ _RAVEN_UNITS = {
     r"vega 10\b|ryzen 7 (pro )?[23]7[05]0[chu]": 10,
 }
 
+# Mesa's driver for Qualcomm's GPUs reports this in place of a count of compute units.
+_FREEDRENO_PLACEHOLDER = 9999
+# The first releases of Intel's old driver Beignet count threads, which gives a larger figure.
+_MOST_UNITS_UNDER_BEIGNET = 48
+
 _NVIDIA_INTEGRATED = (
     r"\btegra|orin|xavier|jetson|\bthor\b|\bgb10\b|\bion\b|gk20a|^nv(ea|12b|13b)\b"
     r"|geforce (320m|8[123]00m?|9[1-4]00m?)\b(?! g[st])"  # in chipsets
 )
 _NVIDIA_INTEGRATED_CAPABILITIES = ("3.2", "5.3", "6.2", "7.2", "8.7", "10.1", "11.0", "12.1")
 
+# Only NVIDIA's own driver reports the compute capability. Under the others, the name tells it.
 _NVIDIA_PRODUCTS = {
-    # Nouveau names the chip.
+    # Mesa's driver, Nouveau, names the chip.
     r"^nv19": "8.9",
     r"^nv17": "8.6",
     r"^nv16": "7.5",
@@ -135,6 +174,7 @@ _NVIDIA_PRODUCTS = {
     r"^nv1[12]": "5.2",
     r"^nv(e|f|10)": "3.0",
     r"^nv[cd]": "2.1",
+    # The other drivers name the product.
     r"tegra x1|jetson nano": "5.3",
     r"tegra x2": "6.2",
     r"tegra k1|gk20a": "3.2",
@@ -162,37 +202,74 @@ _NVIDIA_PRODUCTS = {
 
 
 def amd_chip(device: Facts, guess: bool = True) -> str | None:
-    """Return the ISA number. With `guess`, a product name gives one of its family."""
+    """Return the ISA number of an AMD GPU, or None if its name does not tell.
+
+    A product's name tells only the family. With ``guess`` it gives some chip of that family, which
+    is good enough to estimate a speed, but not to tell two cards apart.
+
+    >>> amd_chip(Facts(name="AMD SIENNA_CICHLID (DRM 3.44)"))
+    'gfx1030'
+    >>> card = Facts(name="AMD Radeon RX 6600")
+    >>> amd_chip(card), amd_chip(card, guess=False)
+    ('gfx1030', None)
+    """
     name = plain_name(device.name)
-    if number := re.search(r"gfx(?!804)[0-9]{2,3}[0-9a-f]", name):
-        return _behind_an_override(number[0], device)
+    # gfx804 is left to the table of code names, which counts it as gfx803.
+    number = re.search(r"gfx(?!804)[0-9]{2,3}[0-9a-f]", name)
+    if number:
+        return _chip_behind_an_override(number[0], device)
+
     chip = first_match(_AMD_CODE_NAMES, name)
-    return chip or (first_match(_AMD_PRODUCTS, name) if guess else None)
+    if chip is None and guess:
+        return first_match(_AMD_PRODUCTS, name)
+    return chip
 
 
-def _behind_an_override(reported: str, device: Facts) -> str:
-    """Under HSA_OVERRIDE_GFX_VERSION the driver gives another chip's name, but the true board's."""
-    board, chip = plain_name(device.board), None
+def _chip_behind_an_override(reported: str, device: Facts) -> str:
+    """Return the true ISA number, which is ``reported`` unless the board shows an override."""
+    chip = _chip_of_the_board(reported, device)
+    if not chip:
+        return reported
+
+    # A board often tells only the family. So if the board agrees that far, the reported number is
+    # the more exact one. The last two digits of a number tell the chips of a family apart.
+    is_same_family = chip[:-2] == reported[:-2]
+    if is_same_family and _is_apu(chip) == _is_apu(reported):
+        return reported
+    return chip
+
+
+def _chip_of_the_board(reported: str, device: Facts) -> str | None:
+    """Return the chip that the board shows, or None. An override leaves the board's name true."""
+    board = plain_name(device.board)
     if re.search(_CERTAIN_AMD_BOARDS, board):
-        chip = first_match(_AMD_PRODUCTS, board)
-    elif _is_apu(named := first_match(_AMD_CODE_NAMES, board) or ""):
-        chip = named
-    elif reported in _APUS_UNDER_AN_OVERRIDE and _is_an_apu_in_disguise(reported, device):
-        chip = _APUS_UNDER_AN_OVERRIDE[reported][0]
-    is_alike = chip and chip[:-2] == reported[:-2] and _is_apu(chip) == _is_apu(reported)
-    return reported if is_alike or not chip else chip
+        return first_match(_AMD_PRODUCTS, board)
+
+    chip = first_match(_AMD_CODE_NAMES, board)
+    if chip and _is_apu(chip):
+        return chip
+
+    disguised = _APUS_UNDER_AN_OVERRIDE.get(reported)
+    if disguised and _is_in_disguise(disguised, device):
+        return disguised.chip
+    return None
 
 
 def _is_apu(chip: str) -> bool:
     return bool(re.fullmatch(_AMD_APUS, chip))
 
 
-def _is_an_apu_in_disguise(reported: str, device: Facts) -> bool:
-    board, units = plain_name(device.board), device.compute_units or 0
-    if board not in ("amd radeon graphics", "radeon graphics"):  # which new cards are called too
+def _is_in_disguise(apu: _DisguisedApu, device: Facts) -> bool:
+    """Return True if a device that reports a card's ISA number seems to be this APU."""
+    board = plain_name(device.board)
+    if board not in ("amd radeon graphics", "radeon graphics"):
         return bool(re.search(_AMD_PROCESSORS, board))
-    is_small = 0 < units <= _APUS_UNDER_AN_OVERRIDE[reported][1]
-    return is_small or (bool(device.unified_memory) and units <= _MOST_UNITS_OF_AN_APU)
+
+    # Both APUs and new cards have this vague name, so the device's size has to decide.
+    units = device.compute_units or 0
+    if 0 < units <= apu.most_units:
+        return True
+    return bool(device.unified_memory) and units <= _MOST_UNITS_OF_AN_APU
 
 
 def is_amd_apu(device: Facts) -> bool | None:
@@ -201,9 +278,15 @@ def is_amd_apu(device: Facts) -> bool | None:
     chip = amd_chip(device) or ""
     if _is_apu(chip) or re.search(_AMD_PROCESSORS, names):
         return True
-    is_a_vague_vega = re.search(r"vega (graphics|mobile|gfx)", names) and "gfx9" not in names
-    is_a_card = re.fullmatch(_AMD_CARDS, chip) or re.search(r"\bmi3[0-9]{2}x", names)
-    return False if is_a_card and not is_a_vague_vega else None
+
+    # `amd_chip` guesses a card for any other "Vega", but these names do not say that much.
+    if re.search(r"vega (graphics|mobile|gfx)", names) and "gfx9" not in names:
+        return None
+
+    # The MI300's ISA number is not among the cards', because the MI300A is an APU.
+    if re.fullmatch(_AMD_CARDS, chip) or re.search(r"\bmi3[0-9]{2}x", names):
+        return False
+    return None
 
 
 def is_nvidia_integrated(device: Facts) -> bool | None:
@@ -213,35 +296,84 @@ def is_nvidia_integrated(device: Facts) -> bool | None:
         return True
     if device.compute_capability in _NVIDIA_INTEGRATED_CAPABILITIES:
         return True
-    return False if first_match(_NVIDIA_PRODUCTS, name) else None
+    if first_match(_NVIDIA_PRODUCTS, name):
+        return False
+    return None
 
 
 def nvidia_capability(device: Facts) -> str | None:
-    if target := re.search(r"cuda-sm_([0-9]{1,2})([0-9])", plain_name(device.version_text)):
-        return device.compute_capability or f"{target[1]}.{target[2]}"  # as PoCL gives it
-    return device.compute_capability or first_match(_NVIDIA_PRODUCTS, plain_name(device.name))
+    """Return an NVIDIA GPU's compute capability under any driver, or None if nothing tells.
+
+    >>> nvidia_capability(Facts(name="NVIDIA GeForce RTX 3080"))
+    '8.6'
+    """
+    if device.compute_capability:
+        return device.compute_capability
+
+    # PoCL puts the compiler's target into the version text, as in "cuda-sm_86".
+    target = re.search(r"cuda-sm_([0-9]{1,2})([0-9])", plain_name(device.version_text))
+    if target:
+        return f"{target[1]}.{target[2]}"
+    return first_match(_NVIDIA_PRODUCTS, plain_name(device.name))
 
 
 def is_mesa(device: Facts) -> bool:
+    """Return True if the device is shown by one of Mesa's two OpenCL drivers."""
     return plain_name(device.platform) in ("clover", "rusticl")
 
 
 def real_units(device: Facts) -> int | None:
-    """Return compute units as data sheets count them, or None if the figure is false."""
-    units, name = device.compute_units, plain_name(device.name)
-    if not units or units >= 9999 or (units == 1 and device.layered):
-        cores = re.search(r"\bm[cp]([0-9]{1,2})\b", name) if device.vendor == "arm" else None
-        return int(cores[1]) if cores else None  # placeholders, of freedreno and of the layers
-    if device.vendor == "amd" and re.match(r"gfx1[0-9]{3}", name) and not is_mesa(device):
-        table = _MOST_WORK_GROUP_PROCESSORS
-        most = first_match(table, plain_name(device.board)) or first_match(table, name)
-        return units if most and units > most else 2 * units
-    if device.vendor == "amd" and name.startswith("gfx902") and units > 11:
-        return units - 20 if units > 20 else 8  # ROCm reports 26 to 28 for Renoir's 6 to 8
-    if device.vendor == "amd" and name.startswith(("gfx902", "gfx909")) and units == 11:
-        return first_match(_RAVEN_UNITS, plain_name(device.board)) or units
-    if device.vendor == "intel" and is_mesa(device):  # which counts subslices
+    """Return a GPU's compute units as data sheets count them, whichever way its driver counts.
+
+    Returns None if the driver's figure is missing or false, and nothing else tells.
+
+    >>> real_units(Facts(name="gfx1030", vendor="amd", compute_units=40))
+    80
+    """
+    units = device.compute_units
+    name = plain_name(device.name)
+
+    # Drivers on top of Direct3D or Vulkan may report 1 as a placeholder.
+    if not units or units >= _FREEDRENO_PLACEHOLDER or (units == 1 and device.layered):
+        return _mali_cores(name) if device.vendor == "arm" else None
+
+    if device.vendor == "amd":
+        if re.match(r"gfx1[0-9]{3}", name) and not is_mesa(device):
+            return _rdna_units(units, name, plain_name(device.board))
+        if name.startswith("gfx902") and units > _REPORTED_RAVEN_UNITS:
+            return _renoir_units(units)
+        if name.startswith(("gfx902", "gfx909")) and units == _REPORTED_RAVEN_UNITS:
+            return first_match(_RAVEN_UNITS, plain_name(device.board)) or units
+
+    # Mesa counts Intel's subslices, each of which has several execution units.
+    if device.vendor == "intel" and is_mesa(device):
         return units * intel_generation(device).units_in_a_subslice
-    if plain_name(device.platform).startswith("experiment intel gen") and units > 48:
-        return None  # the first releases of Beignet count threads
+
+    is_early_beignet = plain_name(device.platform).startswith("experiment intel gen")
+    if is_early_beignet and units > _MOST_UNITS_UNDER_BEIGNET:
+        return None
     return units
+
+
+def _mali_cores(name: str) -> int | None:
+    """Return the number of cores in a name such as "Mali-G52 MC2", or None if it has none."""
+    cores = re.search(r"\bm[cp]([0-9]{1,2})\b", name)
+    return int(cores[1]) if cores else None
+
+
+def _rdna_units(reported: int, name: str, board: str) -> int:
+    """Double a count of work-group processors, unless it is too large to be such a count."""
+    most = first_match(_MOST_WORK_GROUP_PROCESSORS, board)
+    if most is None:
+        most = first_match(_MOST_WORK_GROUP_PROCESSORS, name)
+
+    if most and reported > most:
+        return reported
+    return 2 * reported
+
+
+def _renoir_units(reported: int) -> int:
+    """Correct the count of AMD's ROCm driver, which reports 26 to 28 for Renoir's 6 to 8 units."""
+    excess = 20
+    most_units = 8
+    return reported - excess if reported > excess else most_units

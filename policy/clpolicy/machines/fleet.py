@@ -1,4 +1,14 @@
-"""Many machines at once: the files in a folder, or those that a wildcard names."""
+"""Read a *fleet*: many machines at once, from a folder or from the files that a wildcard names.
+
+The commands ``test``, ``diff`` and ``explain`` take fleets. They call `sources_in` to list the
+files, and then `read_fleet`. Nothing here raises for a bad file, so that one file does not keep the
+others from being shown. Each file has one of three outcomes:
+
+* It is read as a machine.
+* It is *damaged*: it was meant as a machine, and cannot be read. The caller treats it as an error.
+* It is *skipped*: it is something else that lies in the folder, such as a README. The caller names
+  it, so that a run which passes does not hide what it left out.
+"""
 
 from __future__ import annotations
 
@@ -17,81 +27,111 @@ from .machine import Machine
 if TYPE_CHECKING:
     from importlib.abc import Traversable
 
-_MANY = 20  # files; fewer are read before a progress bar could be seen
+# Fewer files than this are read before a progress bar could be seen.
+_LEAST_FILES_FOR_A_BAR = 20
 
 
 class Source(NamedTuple):
-    """The name of one machine's file."""
+    """A file that may hold a machine."""
 
-    name: str
-    is_named: bool = True  # by itself; a folder holds other files too
-    why_not_read: str | None = None  # for a hidden file, a pipe and the like
+    name: str  # a path, or the name of a machine that clpolicy ships
+    # True if the user named this very file, and False if a folder or a wildcard led to it. A named
+    # file is never skipped.
+    is_named: bool = True
+    why_not_read: str | None = None  # set for a hidden file, a pipe and the like
 
 
 class FleetMachine(NamedTuple):
-    """A machine of a fleet. It is None if the file is damaged, or is no machine."""
+    """The outcome of reading one `Source`."""
 
     name: str
-    machine: Machine | None
-    findings: Sequence[Finding] = ()
-    is_skipped: bool = False  # as a file of another kind
+    machine: Machine | None  # None if the file is damaged or skipped
+    findings: Sequence[Finding] = ()  # the machine's warnings, or why there is no machine
+    is_skipped: bool = False
 
     @property
     def why_skipped(self) -> str:
+        """The sentence that tells a user of a skipped file."""
         return f"{self.name} is skipped: {self.findings[0].message}"
 
 
 def sources_in(name: str, folder: Path) -> list[Source]:
-    """Return a folder's files and those below it, a wildcard's matches, or the one name."""
+    """List the files that a user means by ``name``, which is relative to ``folder``.
+
+    For a folder, those are the files in it and below it. For a wildcard, they are its matches. Both
+    lists may be empty. Any other name is returned as it is, whether or not such a file exists.
+    """
     if os.path.isdir(folder / name):  # noqa: PTH112  (which never raises)
-        return list(_below(name, folder))
-    if os.path.lexists(folder / name) or glob.escape(name) == name or "\0" in name:
+        return _sources_below(name, folder)
+
+    # A file may have a `*` or a `[` in its real name. No path holds a NUL, so reading reports that.
+    has_no_wildcard = glob.escape(name) == name
+    if os.path.lexists(folder / name) or has_no_wildcard or "\0" in name:
         return [Source(name)]
-    matches = sorted(glob.glob(name, root_dir=folder, recursive=True))  # noqa: PTH207
+
     sources: list[Source] = []
-    for match in matches:
-        sources += _below(match, folder) if (folder / match).is_dir() else [Source(match, False)]
+    for match in sorted(glob.glob(name, root_dir=folder, recursive=True)):  # noqa: PTH207
+        if (folder / match).is_dir():
+            sources += _sources_below(match, folder)
+        else:
+            sources.append(Source(match, is_named=False))
+    # `**` matches both a folder and the files in it, which would then be listed twice.
     return list(dict.fromkeys(sources))
 
 
 def read_fleet(sources: Sequence[Source], folder: Path) -> Iterator[FleetMachine]:
-    """Read each file in turn, with a progress bar on a terminal while the caller works too."""
-    if len(sources) < _MANY:
-        yield from (_member(source, folder) for source in sources)
+    """Read each source in turn, and show a progress bar on a terminal if there are many.
+
+    A file is read only when the caller asks for it. So the bar also covers the caller's own work
+    on each machine.
+    """
+    if len(sources) < _LEAST_FILES_FOR_A_BAR:
+        for source in sources:
+            yield _read_source(source, folder)
         return
-    from ..progress import progress_bar  # slow to import
+
+    from ..progress import progress_bar  # It is slow to import.
 
     with progress_bar(len(sources)) as show:
         for done, source in enumerate(sources):
             show(done, Path(source.name).name)
-            yield _member(source, folder)
+            yield _read_source(source, folder)
 
 
-def _below(name: str, folder: Path) -> list[Source]:
+def _sources_below(name: str, folder: Path) -> list[Source]:
+    """List all that lies in and below the folder ``name``, sorted by name."""
     top = folder / name
-    files, closed, passed_over = contents_of(top)
+    files, closed_folders, passed_over = contents_of(top)
 
-    def named(path: Path) -> str:
+    def name_of(path: Path) -> str:
         return str(Path(name, path.relative_to(top)))
 
-    # A closed folder counts as named, so that reading it fails.
-    sources = [Source(named(path)) for path, _ in closed]
-    sources += [Source(named(path), False, reason) for path, reason in passed_over]
+    sources = []
+    # A folder that cannot be listed may hold machines. It counts as named, so that it is an error.
+    for path, _ in closed_folders:
+        sources.append(Source(name_of(path)))
+    for path, reason in passed_over:
+        sources.append(Source(name_of(path), is_named=False, why_not_read=reason))
     for path in files:
-        reason = "it is a hidden file" if path.name.startswith(".") else None
-        sources.append(Source(named(path), False, reason))
+        why_not_read = "it is a hidden file" if path.name.startswith(".") else None
+        sources.append(Source(name_of(path), is_named=False, why_not_read=why_not_read))
     return sorted(sources, key=lambda source: source.name)
 
 
-def _member(source: Source, folder: Path) -> FleetMachine:
+def _read_source(source: Source, folder: Path) -> FleetMachine:
     if source.why_not_read:
         note = Position(source.name).note("unreadable", source.why_not_read)
         return FleetMachine(source.name, None, [note], is_skipped=True)
+
     path: Traversable = folder / source.name
     try:
-        path = locate_machine(source.name, folder) if source.is_named else path
-        machine, findings = read_machine(read_text(path, MACHINE_LIMITS.size, "replace"), str(path))
+        if source.is_named:
+            path = locate_machine(source.name, folder)
+        text = read_text(path, MACHINE_LIMITS.size, "replace")
+        machine, findings = read_machine(text, str(path))
     except UnreadableError as error:
-        machine, findings = None, [error.finding]
-    is_other = not (machine or source.is_named or is_meant_as_a_machine(folder / source.name))
-    return FleetMachine(source.name, machine, findings, is_other)
+        machine = None
+        findings = [error.finding]
+
+    is_skipped = not (machine or source.is_named or is_meant_as_a_machine(folder / source.name))
+    return FleetMachine(source.name, machine, findings, is_skipped)

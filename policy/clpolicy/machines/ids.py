@@ -1,4 +1,21 @@
-"""`id`: a short name for one device as one driver shows it."""
+"""Give each device its ``id``: a short name such as ``gpu-6299ec``.
+
+An id names one *view*, which is a card as one driver shows it. A card with two drivers has two
+ids. ``deriving`` assigns the ids when a machine is read.
+
+Users put ids into policies and scripts, and measurements are stored under them. So **every release
+must compute the same id for the same device**. An id should also outlive a driver's update and a
+change in the order of the devices. It is therefore a hash of as few facts as possible:
+
+1. The hash covers the device's name, platform, type and PCI address.
+2. Devices with equal ids are *twins*. Twins are hashed again with more facts.
+3. Twins that no fact tells apart are numbered: ``gpu-6299ec``, ``gpu-6299ec-2`` and so on.
+
+Mesa's driver for AMD's cards, radeonsi, has several *spellings* for the name of one card. The name
+shows which compiler is in use, and Mesa has renamed some chips. The id is made from one fixed
+spelling. The ids that the other spellings give are the device's *former ids*. A user may have
+stored a former id, so the device answers to those too.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +29,10 @@ from itertools import product
 
 from ..facts.table import Facts, PlatformKey, platform_of
 
-# Most stable first. A further group is used only by devices that the ones before leave equal,
-# so an id outlives a driver's update, and a CPU's changing clock, wherever it can.
-# Users store ids, so these lists and their order never change.
+# The groups of facts that are hashed, with the most stable group first. A further group is used
+# only for devices that the earlier groups leave equal. So wherever it can, an id outlives a
+# driver's update and a CPU's changing clock.
+# Users store ids, so these lists and their order must never change.
 _IDENTIFYING_FACTS = (
     ["platform", "type", "pci"],
     ["uuid", "board", "compute_units", "platform_version", "driver_version"],
@@ -28,41 +46,66 @@ _IDENTIFYING_FACTS = (
     """.split(),  # noqa: SIM905
 )
 
-_VERSIONS_IN_A_NAME = re.compile(r"(, | / )?(DRM|LLVM) [^)]*")  # Mesa's
-# What is left of radeonsi's names: the board, the chip, and ACO where that compiler is in use.
+# Mesa puts versions into a device's name, as in "AMD NAVI14 (DRM 3.40.0, 5.11.7, LLVM 11.1.0)".
+_VERSIONS_IN_A_NAME = re.compile(r"(, | / )?(DRM|LLVM) [^)]*")
+# A name of radeonsi's without those versions: the board, the chip, and "ACO" where that compiler
+# is in use.
 _RADEONSI = re.compile(r"(?P<board>.*) \(radeonsi, (?P<chip>\w+)(, ACO)?\)")
-_RENAMED_CHIPS = {"strix1": "gfx1150", "strix_halo": "gfx1151", "krackan1": "gfx1152"}
+# Mesa has called each of these chips both by a code name and by a number.
+_NUMBER_OF_CHIP = {"strix1": "gfx1150", "strix_halo": "gfx1151", "krackan1": "gfx1152"}
+_CODE_NAME_OF_CHIP = {number: code_name for code_name, number in _NUMBER_OF_CHIP.items()}
 
+# Takes a device's name, and returns the text to hash.
 _Spelling = Callable[[str], str]
 
 
 def ids_of(devices: Sequence[Facts]) -> list[str]:
-    """Return the id of each device. One that a device already has is kept."""
+    """Return a distinct id for each device of one machine. An id that is already given is kept.
+
+    >>> card = Facts(name="Tesla K80", type=("gpu",), platform="NVIDIA CUDA", pci="0000:05:00.0")
+    >>> ids_of([card, card])
+    ['gpu-6299ec', 'gpu-6299ec-2']
+    """
     return _ids(devices, partial(_respelt, with_aco=False, by_number=True))
 
 
 def former_ids_of(devices: Sequence[Facts]) -> list[tuple[str, ...]]:
-    """Return the other ids under which users may have stored each device, which has its own.
+    """Return for each device the ids under which users may have stored it.
 
-    Ids were once made of Mesa's name as it stood, which changes with the compiler and the chip's
-    name. The first of a device's former ids is the one that its present name gave.
+    The devices must have their ids already. The result is empty for a device that is not
+    radeonsi's. Otherwise it starts with the id that the name gives as the driver spells it, and
+    may include the device's own id. An id that another device has is left out.
     """
-    if not any(_RADEONSI.fullmatch(_without_versions(device.name)) for device in devices):
+    if not any(_is_of_radeonsi(device) for device in devices):
         return [() for _ in devices]
+
     spellings: list[_Spelling] = [lambda name: name]
     for with_aco, by_number in product((False, True), repeat=2):
         spellings.append(partial(_respelt, with_aco=with_aco, by_number=by_number))
-    unnamed = [replace(device, id="") for device in devices]
+
+    # An id depends on the device's twins, so each spelling is applied to the whole machine.
+    without_ids = [replace(device, id="") for device in devices]
+    ids_by_spelling = [_ids(without_ids, spelling) for spelling in spellings]
     in_use = {device.id for device in devices}
-    found = []
-    for device, *ids in zip(devices, *(_ids(unnamed, s) for s in spellings), strict=True):
-        own = [id for id in dict.fromkeys(ids) if id == device.id or id not in in_use]
-        found.append(tuple(own) if _RADEONSI.fullmatch(_without_versions(device.name)) else ())
-    return found
+
+    former_ids = []
+    for index, device in enumerate(devices):
+        own_ids: list[str] = []
+        if _is_of_radeonsi(device):
+            for ids in ids_by_spelling:
+                id = ids[index]
+                is_another_devices = id in in_use and id != device.id
+                if not is_another_devices and id not in own_ids:
+                    own_ids.append(id)
+        former_ids.append(tuple(own_ids))
+    return former_ids
 
 
 def stored_id(device: Facts) -> str:
-    """Return the id under which the device's measurements and tunings are stored."""
+    """Return the id under which the device's measurements and tunings are stored.
+
+    That is its first former id if it has one, so that the records of earlier releases are found.
+    """
     return device.former_ids[0] if device.former_ids else device.id
 
 
@@ -70,51 +113,104 @@ def _without_versions(name: str) -> str:
     return _VERSIONS_IN_A_NAME.sub("", name)
 
 
+def _is_of_radeonsi(device: Facts) -> bool:
+    return bool(_RADEONSI.fullmatch(_without_versions(device.name)))
+
+
 def _respelt(name: str, with_aco: bool, by_number: bool) -> str:
-    """Return a name of radeonsi's as it is with either compiler, and with either name of a chip."""
-    if not (parts := _RADEONSI.fullmatch(name)):
+    """Return a name of radeonsi's in one of its spellings. Any other name stays as it is.
+
+    >>> _respelt("AMD Radeon Graphics (radeonsi, strix1, ACO)", with_aco=False, by_number=True)
+    'AMD Radeon Graphics (radeonsi, gfx1150)'
+    """
+    parts = _RADEONSI.fullmatch(name)
+    if not parts:
         return name
-    names = _RENAMED_CHIPS if by_number else {old: new for new, old in _RENAMED_CHIPS.items()}
-    chip = names.get(parts["chip"], parts["chip"])
-    return f"{parts['board']} (radeonsi, {chip}{', ACO' if with_aco else ''})"
+
+    renamed = _NUMBER_OF_CHIP if by_number else _CODE_NAME_OF_CHIP
+    chip = renamed.get(parts["chip"], parts["chip"])
+    compiler = ", ACO" if with_aco else ""
+    return f"{parts['board']} (radeonsi, {chip}{compiler})"
 
 
 def _ids(devices: Sequence[Facts], spelling: _Spelling) -> list[str]:
-    ids = [device.id or _digest(device, _IDENTIFYING_FACTS[0], spelling) for device in devices]
-    for depth in range(2, len(_IDENTIFYING_FACTS) + 1):
-        facts = [name for group in _IDENTIFYING_FACTS[:depth] for name in group]
+    """Take the three steps that the module's docstring lists."""
+    facts = list(_IDENTIFYING_FACTS[0])
+    ids = [device.id or _hashed_id(device, facts, spelling) for device in devices]
+
+    for further_facts in _IDENTIFYING_FACTS[1:]:
+        facts += further_facts
         for twins in _twins(ids):
-            refined = [devices[i].id or _digest(devices[i], facts, spelling) for i in twins]
-            if len(set(refined)) > 1:
-                for index, id in zip(twins, refined, strict=True):
+            refined = {}
+            for index in twins:
+                refined[index] = devices[index].id or _hashed_id(devices[index], facts, spelling)
+            # If the further facts tell none of the twins apart, the more stable id stays.
+            if len(set(refined.values())) > 1:
+                for index, id in refined.items():
                     ids[index] = id
 
-    # Full twins are numbered. Their platforms' other devices still tell some of them apart.
-    company: dict[PlatformKey, list[str]] = defaultdict(list)
-    for id, device in sorted(zip(ids, devices, strict=True), key=lambda pair: pair[0]):
-        company[platform_of(device)].append(id)
-    places = {key: n for n, key in enumerate(sorted(company, key=lambda k: (company[k], k[1])))}
-    taken, numbers = set(ids), Counter[str]()
-    for twins in _twins(ids):
-        twins.sort(key=lambda i: (not devices[i].id, places[platform_of(devices[i])]))
-        for index in twins[1:]:
-            base = ids[index]
-            while ids[index] in taken:
-                numbers[base] += 1
-                ids[index] = f"{base}-{numbers[base] + 1}"
-            taken.add(ids[index])
+    _number_twins(ids, devices)
     return ids
 
 
+def _number_twins(ids: list[str], devices: Sequence[Facts]) -> None:
+    """Make ``ids`` distinct, by adding a number to the id of each twin but the first."""
+    platform_ranks = _platform_ranks(ids, devices)
+
+    def precedence(index: int) -> tuple[bool, int]:
+        # A device whose id was given goes first, so that it keeps that id.
+        device = devices[index]
+        return not device.id, platform_ranks[platform_of(device)]
+
+    taken = set(ids)
+    numbers_tried = Counter[str]()
+    for twins in _twins(ids):
+        twins.sort(key=precedence)
+        for index in twins[1:]:
+            base = ids[index]
+            while ids[index] in taken:
+                numbers_tried[base] += 1
+                ids[index] = f"{base}-{numbers_tried[base] + 1}"
+            taken.add(ids[index])
+
+
+def _platform_ranks(ids: Sequence[str], devices: Sequence[Facts]) -> dict[PlatformKey, int]:
+    """Rank the platforms by the ids of their devices, and only then by their own index.
+
+    Twins may be on two platforms of one name. If those platforms' other devices differ, each twin
+    then gets the same number in whichever order the platforms are listed.
+    """
+    ids_by_platform: dict[PlatformKey, list[str]] = defaultdict(list)
+    for index in sorted(range(len(ids)), key=ids.__getitem__):
+        ids_by_platform[platform_of(devices[index])].append(ids[index])
+
+    def sort_key(platform: PlatformKey) -> tuple[list[str], int]:
+        _name, platform_index = platform
+        return ids_by_platform[platform], platform_index
+
+    ranked = sorted(ids_by_platform, key=sort_key)
+    return {platform: rank for rank, platform in enumerate(ranked)}
+
+
 def _twins(ids: Sequence[str]) -> list[list[int]]:
-    indices = defaultdict(list)
+    """Return the indices of each id that occurs more than once."""
+    indices_by_id = defaultdict(list)
     for index, id in enumerate(ids):
-        indices[id].append(index)
-    return [group for group in indices.values() if len(group) > 1]
+        indices_by_id[id].append(index)
+    return [indices for indices in indices_by_id.values() if len(indices) > 1]
 
 
-def _digest(device: Facts, facts: Sequence[str], spelling: _Spelling) -> str:
-    name = spelling(_without_versions(device.name))
-    values = [name, *(getattr(device, fact) for fact in facts if fact not in device.derived)]
-    digest = hashlib.sha256(ascii([value for value in values if value]).encode()).hexdigest()
-    return f"{device.type[0][:3]}-{digest[:6]}"
+def _hashed_id(device: Facts, facts: Sequence[str], spelling: _Spelling) -> str:
+    """Return an id made of the device's type, and of a hash of its name and these facts.
+
+    Derived facts are left out, because another release may derive them differently.
+    """
+    values: list[object] = [spelling(_without_versions(device.name))]
+    for fact in facts:
+        if fact not in device.derived:
+            values.append(getattr(device, fact))
+
+    known_values = [value for value in values if value]
+    digest = hashlib.sha256(ascii(known_values).encode()).hexdigest()
+    main_type = device.type[0]
+    return f"{main_type[:3]}-{digest[:6]}"

@@ -1,4 +1,13 @@
-"""Machine files: those that `clpolicy devices` writes, and those that people type."""
+"""Read a *machine file*: clpolicy's own description of a computer, in YAML or JSON.
+
+``clpolicy devices --format json`` writes such files, and people type them. A *report* is a machine
+file that a process has written for a bug report. It also has the keys ``plan``, which says what the
+process chose, and ``replay``, which holds all that decided the choice beside the devices' facts.
+
+``loading`` calls this reader for a file, and ``verification`` for a machine inside a test file.
+Both pass a tree of `Node`. Asking a node for a key that it lacks gives an empty node, and the
+schema reports values of the wrong shape. So the code here can read on without checks of its own.
+"""
 
 from __future__ import annotations
 
@@ -18,121 +27,163 @@ from .missing_gpu import Cause, MissingGpu
 
 MOST_DEVICES = 1024
 TOO_MANY_DEVICES = f"more than the limit of {MOST_DEVICES:,} devices"
-_BESIDE_FACTS = ("hardware", "platform_index", "derived", "former_ids")
-_MOST_WARNINGS = 100
+# A device may have these keys too, though they are not facts that a policy can test.
+_KEYS_BESIDE_FACTS = ("hardware", "platform_index", "derived", "former_ids")
+_MOST_UNKNOWN_KEYS = 100
 
 
 def read_machine_file(root: Node) -> tuple[Machine | None, list[Finding]]:
-    nodes = [node for node in root["devices"].each() if node.is_mapping]
-    if len(nodes) > MOST_DEVICES:
+    """Return the machine that a parsed file describes, and the file's errors and warnings.
+
+    The machine is None if there is any error.
+    """
+    device_nodes = [node for node in root["devices"].each() if node.is_mapping]
+    if len(device_nodes) > MOST_DEVICES:
         return None, [root["devices"].at.error("limit", TOO_MANY_DEVICES)]
-    mistakes: list[Finding] = []
-    devices = [_device(node, mistakes) for node in nodes]
-    hidden = [_device(node, mistakes) for node in root["replay"]["hidden"].each()[:MOST_DEVICES]]
-    seen: set[str] = set()
-    for node, device in zip(nodes, devices, strict=True):
-        if device.id and device.id in seen:
-            message = f"another device has the id {quote(device.id)}"
-            mistakes.append(node["id"].at.error("duplicate-name", message))
-        seen.add(device.id)
-    mistakes = combine(mistakes, check_shape(root, "machine"))
-    findings = mistakes + _unknown_facts(nodes)
-    if mistakes:
-        return None, findings
-    problems = tuple(problem.text or "" for problem in root["problems"].each())
-    devices = list(complete(devices))
+
     replay = root["replay"]
-    listing = _listing(replay, {device.id for device in devices})
+    errors: list[Finding] = []
+    devices = [_read_device(node, errors) for node in device_nodes]
+    hidden = [_read_device(node, errors) for node in replay["hidden"].each()[:MOST_DEVICES]]
+
+    given_ids: set[str] = set()
+    for node, device in zip(device_nodes, devices, strict=True):
+        if device.id and device.id in given_ids:
+            message = f"another device has the id {quote(device.id)}"
+            errors.append(node["id"].at.error("duplicate-name", message))
+        given_ids.add(device.id)
+
+    errors = combine(errors, check_shape(root, "machine"))
+    findings = errors + _warn_of_unknown_facts(device_nodes)
+    if errors:
+        return None, findings
+
+    completed = complete(devices)
     machine = Machine(
-        tuple(devices),
-        problems,
-        listing=listing,
-        state=_state(replay),
-        missing=_missing(root),
-        recorded=_recorded(root["plan"]),
-        hidden=tuple(device for device in hidden if device.id and device.id not in seen),
+        completed,
+        problems=_texts(root["problems"]),
+        listing=_read_listing(replay, {device.id for device in completed}),
+        state=_read_state(replay),
+        missing=_read_missing_gpus(root),
+        recorded=_read_plan(root["plan"]),
+        hidden=tuple(device for device in hidden if device.id and device.id not in given_ids),
     )
     return machine, findings
 
 
-def _recorded(plan: Node) -> RecordedPlan | None:
-    if not plan["roles"].is_mapping:
-        return None
-    roles = {
-        name: tuple((d["id"].text or "", d["rule"].text or "") for d in role["devices"].each())
-        for name, role in plan["roles"].items()
-    }
-    return RecordedPlan(roles, tuple(note.text or "" for note in plan["overrides"].each()))
+def _read_device(node: Node, errors: list[Finding]) -> Facts:
+    """Return a device with only the facts that are given. Mistakes are added to ``errors``."""
+    platform_index = node["platform_index"].value
+    if not isinstance(platform_index, int):
+        platform_index = None
+    return Facts(
+        **read_facts(node, errors),
+        hardware=node["hardware"].text or "",
+        platform_index=platform_index,
+        derived=_texts(node["derived"]),
+    )
 
 
-def _missing(root: Node) -> tuple[MissingGpu, ...]:
-    gpus, replays = [], iter(root["replay"]["missing"].each())
+def _warn_of_unknown_facts(device_nodes: list[Node]) -> list[Finding]:
+    """Return one warning for each unknown key, at the first device that has it.
+
+    These are no errors, so that the file of a newer release loads.
+    """
+    first_nodes = {}
+    for node in reversed(device_nodes):
+        for key in node.keys:
+            if key not in FACTS:
+                first_nodes[key] = node
+
+    warnings = []
+    for key, node in list(first_nodes.items())[:_MOST_UNKNOWN_KEYS]:
+        if key not in _KEYS_BESIDE_FACTS:
+            message = f"the unknown fact {quote(key)} is skipped"
+            warnings.append(node.key_at(key).warning("unknown-fact", message, suggest_fact(key)))
+    return warnings
+
+
+def _read_missing_gpus(root: Node) -> tuple[MissingGpu, ...]:
+    """Read the GPUs that the system shows and OpenCL does not list."""
+    # A report has two more fields for each GPU, in a list of the same order under `replay`.
+    replay_nodes = iter(root["replay"]["missing"].each())
+
+    gpus = []
     for node in root["missing"].each():
-        replay = next(replays, Node(None, node.at))
+        replay = next(replay_nodes, Node(None, node.at))
         integrated = replay["integrated"].value
+        if not isinstance(integrated, bool):
+            integrated = None
+
+        # The schema lets a typed word have any case, and other separators than the hyphen.
+        typed_cause = (node["cause"].text or "").strip().lower()
+        pci = node["pci"].text
         gpu = MissingGpu(
-            pci=node["pci"].text and node["pci"].text.lower(),
+            pci=pci and pci.lower(),
             vendor=(node["vendor"].text or "").lower(),
             name=node["name"].text or "",
-            cause=Cause(re.sub("[_/ ]", "-", (node["cause"].text or "").strip().lower())),
+            cause=Cause(re.sub("[_/ ]", "-", typed_cause)),
             evidence=node["evidence"].text or "",
             fix=node["fix"].text or "",
             used=FLAGS.get((node["used"].text or "").lower(), False),
-            integrated=integrated if isinstance(integrated, bool) else None,
+            integrated=integrated,
             denied=replay["denied"].value is True,
         )
         gpus.append(gpu)
     return tuple(gpus)
 
 
-def _listing(replay: Node, ids: set[str]) -> tuple[ListedPlatform, ...] | None:
+def _read_plan(plan: Node) -> RecordedPlan | None:
+    """Read what a report's process had chosen. Return None if the file does not say."""
+    if not plan["roles"].is_mapping:
+        return None
+
+    roles = {}
+    for name, role in plan["roles"].items():
+        chosen = []
+        for device in role["devices"].each():
+            chosen.append((device["id"].text or "", device["rule"].text or ""))
+        roles[name] = tuple(chosen)
+    return RecordedPlan(roles, _texts(plan["overrides"]))
+
+
+def _read_listing(replay: Node, known_ids: set[str]) -> tuple[ListedPlatform, ...] | None:
+    """Read the order in which pyopencl listed the devices. Return None if the file does not say."""
     if "platforms" not in replay:
         return None
-    return tuple(
-        ListedPlatform(
-            platform["name"].text or "",
-            tuple(str(id.text) if id.text in ids else "" for id in platform["devices"].each()),
-        )
-        for platform in replay["platforms"].each()
-    )
+
+    platforms = []
+    for platform in replay["platforms"].each():
+        ids = []
+        for id in _texts(platform["devices"]):
+            # A device that the file lacks keeps its place, so that later ones keep their numbers.
+            ids.append(id if id in known_ids else "")
+        platforms.append(ListedPlatform(platform["name"].text or "", tuple(ids)))
+    return tuple(platforms)
 
 
-def _state(replay: Node) -> HostState:
-    def reasons(node: Node) -> dict[str, str]:
-        return {id: reason.text or "" for id, reason in node.items()}
-
-    def counts(node: Node) -> dict[str, float]:
-        return {id: n.value for id, n in node.items() if isinstance(n.value, int | float)}
-
+def _read_state(replay: Node) -> HostState:
     return HostState(
-        unavailable=reasons(replay["unavailable"]),
-        excluded={role: reasons(node) for role, node in replay["excluded"].items()},
-        site_facts={
-            id: [name.text or "" for name in names.each()]
-            for id, names in replay["site_facts"].items()
-        },
-        leased=tuple(id.text or "" for id in replay["leased"].each()),
-        users=counts(replay["users"]),
-        pool=counts(replay["pool"]),
+        unavailable=_reasons_by_id(replay["unavailable"]),
+        excluded={role: _reasons_by_id(node) for role, node in replay["excluded"].items()},
+        site_facts={id: list(_texts(names)) for id, names in replay["site_facts"].items()},
+        leased=_texts(replay["leased"]),
+        users=_counts_by_id(replay["users"]),
+        pool=_counts_by_id(replay["pool"]),
     )
 
 
-def _device(node: Node, findings: list[Finding]) -> Facts:
-    index = node["platform_index"].value
-    return Facts(
-        **read_facts(node, findings),
-        hardware=node["hardware"].text or "",
-        platform_index=index if isinstance(index, int) else None,
-        derived=tuple(name.text or "" for name in node["derived"].each()),
-    )
+def _texts(node: Node) -> tuple[str, ...]:
+    return tuple(item.text or "" for item in node.each())
 
 
-def _unknown_facts(devices: list[Node]) -> list[Finding]:
-    unknown = {key: node for node in reversed(devices) for key in node.keys if key not in FACTS}
-    return [
-        node.key_at(key).warning(
-            "unknown-fact", f"the unknown fact {quote(key)} is skipped", suggest_fact(key)
-        )
-        for key, node in list(unknown.items())[:_MOST_WARNINGS]
-        if key not in _BESIDE_FACTS
-    ]
+def _reasons_by_id(node: Node) -> dict[str, str]:
+    return {id: reason.text or "" for id, reason in node.items()}
+
+
+def _counts_by_id(node: Node) -> dict[str, float]:
+    counts: dict[str, float] = {}
+    for id, count in node.items():
+        if isinstance(count.value, int | float):
+            counts[id] = count.value
+    return counts

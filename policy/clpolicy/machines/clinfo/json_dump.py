@@ -1,107 +1,202 @@
-"""The output of `clinfo --json`."""
+"""Read the output of ``clinfo --json``, even if it breaks off or has been filtered.
+
+``loading`` calls `read_json_dump`. Such a *dump* has two lists of the same length. Each item of
+the second list is a *section*, which holds the devices of the platform at the same position:
+
+.. code-block:: text
+
+    {"platforms": [{"CL_PLATFORM_NAME": "NVIDIA CUDA", ...}, ...],
+     "devices": [{"online": [{"CL_DEVICE_NAME": "Tesla T4", ...}, ...]}, ...]}
+
+A *member* is one key with its value. Each member becomes an answer to one of OpenCL's queries, in
+about the words of ``clinfo --raw``, so that the same code can read the answers of all formats.
+A *gap* is a phrase that tells the user of a missing part.
+"""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from ...documents.findings import Position
 from .devices import Dump, ListedDevice, dump_of, refusal
 from .lines import Entry, answer_in, raw_query
-from .splitting import DEVICE_ORDER, answers_of, split
+from .splitting import DEVICE_ORDER, DumpAnswers, answers_of, split
 
-_DEVICE_DEPTH = 5  # of a device's members: {"devices": [{"online": [{
+# This many brackets are open around a device's members: {"devices": [{"online": [{
+_DEVICE_DEPTH = 5
+# A text, a bracket or a comma. Texts are matched so that the brackets inside them are passed over.
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"?|[][{},]')
-_MEMBER = re.compile(r'"(CL_(?:DEVICE|DRIVER)_[A-Z0-9_]+)" ?: ?')
+_KEY_OF_A_DEVICE = re.compile(r'"(CL_(?:DEVICE|DRIVER)_[A-Z0-9_]+)" ?: ?')
 _CLOSERS = {"{": "}", "[": "]"}
-# Objects become tuples of pairs: clinfo gives each version of OpenCL C under the same key.
+# Objects become tuples of pairs, because clinfo gives each version of OpenCL C under the same key,
+# and a dict would keep only the last.
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, strict=False)
 
 
 def read_json_dump(lines: Sequence[str], path: str) -> Dump | None:
-    """Return None if the lines are no such dump. It is read as far as it is JSON."""
+    """Read a dump as far as it is valid JSON. Return None if the lines are no such dump."""
     text = "\n".join(lines)
-    start = re.search(r'\{\s*"(platforms|devices)"\s*:\s*\[', text)
-    if not start or not re.search(r'"online"|"CL_PLATFORM_', text):
-        return _loose_members(text, path)
-    at, gaps = Position(path, text.count("\n", 0, start.start()) + 1, 1), []
+    opening = re.search(r'\{\s*"(platforms|devices)"\s*:\s*\[', text)
+    # A machine file has the key "devices" too, so look for a key that only clinfo has.
+    if not opening or not re.search(r'"online"|"CL_PLATFORM_', text):
+        return _read_loose_members(text, path)
+
+    start = opening.start()
+    at = _position_of(start, text, path)
+    breaks_off = False
     try:
         try:
-            root = _DECODER.raw_decode(text, start.start())[0]
+            root, _ = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            at, gaps = at._replace(line=error.lineno), ["the JSON breaks off here"]
-            root = _DECODER.decode(_closed(text[start.start() : error.pos]))
-        dump = dict(root)
-        platforms, sections = dump["platforms"], dump.get("devices", [])
-        is_in_step = len(sections) <= len(platforms) if gaps else len(sections) == len(platforms)
-        listed = [
-            ListedDevice(
-                (_answers(platforms[index]) if is_in_step else {}) | _answers(device), index
-            )
-            for index, section in enumerate(sections)
-            for device in next((value for key, value in section if key == "online"), ())
-        ]
+            at = at._replace(line=error.lineno)
+            breaks_off = True
+            root = _DECODER.decode(_closed(text[start : error.pos]))
+
+        members = dict(root)
+        platforms = members["platforms"]
+        sections = members.get("devices", [])
+        # Only its position ties a section to a platform. A dump that breaks off has lost its last
+        # sections, which leaves the others in their places.
+        if breaks_off:
+            is_in_step = len(sections) <= len(platforms)
+        else:
+            is_in_step = len(sections) == len(platforms)
+        listed = _listed_devices(sections, platforms if is_in_step else None)
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
+        # Nothing above checks the shape, so JSON of another shape ends in one of these.
         return refusal(at.error("clinfo", "this JSON does not have the shape of `clinfo --json`"))
-    return dump_of(
-        listed, gaps or ["its platforms do not match its devices"] * (not is_in_step), at
-    )
+
+    gaps = []
+    if breaks_off:
+        gaps.append("the JSON breaks off here")
+    elif not is_in_step:
+        gaps.append("its platforms do not match its devices")
+    return dump_of(listed, gaps, at)
 
 
-def _loose_members(text: str, path: str) -> Dump | None:
-    """Read the members that `grep` or `tail` has left. Nothing tells their platforms."""
-    members = list(_MEMBER.finditer(text))
-    if not members:
-        return None
-    found = []
-    for member, end in zip(members, [*(m.start() for m in members[1:]), len(text)], strict=True):
-        query, rest = raw_query(member[1]), text[member.end() : end]
-        if query == "TYPE":  # its words may be all that is left of it
-            answer = " ".join(re.findall(r"CL_DEVICE_TYPE_\w+", rest))
-            found.append(Entry(0, query, answer, "json"))
-        elif query.startswith("OPENCL_C_"):  # these make one fact together, over many lines
-            continue
-        elif query and not re.fullmatch(r"[0-9]+", rest):  # a number at the very end may be cut
-            with suppress(TypeError, ValueError, RecursionError):
-                # A value of several lines may have lost some, so only its first is tried.
-                answer = _as_raw(_DECODER.raw_decode(rest.partition("\n")[0])[0])
-                found.append(Entry(0, query, answer_in(query, answer), "json"))
-    listed = [ListedDevice(answers_of(part), 0) for part in split(found, DEVICE_ORDER)]
-    at = Position(path, text.count("\n", 0, members[0].start()) + 1, 1)
-    return dump_of(listed, ["its start is missing"], at)
+def _position_of(offset: int, text: str, path: str) -> Position:
+    return Position(path, text.count("\n", 0, offset) + 1, 1)
 
 
-def _closed(text: str) -> str:
-    """Return the start of a JSON text up to its last whole answer, with its brackets closed."""
-    open: list[str] = []
-    end, closers = 0, '{"platforms": []}'
-    for token in _TOKEN.finditer(text):
-        if token[0] in _CLOSERS:
-            open.append(_CLOSERS[token[0]])
-        elif token[0] in ("}", "]") and open:
-            open.pop()
-        if token[0] in ("}", "]", ",") and len(open) <= _DEVICE_DEPTH:
-            end, closers = token.end() - (token[0] == ","), "".join(reversed(open))
-    return text[:end] + closers
+def _listed_devices(sections: Any, platforms: Any | None) -> list[ListedDevice]:
+    """Return the devices of all sections. Without ``platforms`` they get no platform's answers."""
+    listed = []
+    for index, section in enumerate(sections):
+        for device in _online_devices(section):
+            platform = {} if platforms is None else _answers(platforms[index])
+            listed.append(ListedDevice(platform | _answers(device), index))
+    return listed
 
 
-def _answers(pairs: Any) -> dict[str, str | None]:
-    answers: dict[str, str | None] = {}
-    for key, value in pairs:
-        if (query := raw_query(key)) in ("NAME", "VENDOR", "VERSION") and query in answers:
-            break  # the brackets before the next device are lost
+def _online_devices(section: Any) -> Any:
+    for key, value in section:
+        if key == "online":
+            return value
+    return ()
+
+
+def _answers(members: Any) -> DumpAnswers:
+    """Return the first good answer to each query, among the members of a device or a platform."""
+    answers: DumpAnswers = {}
+    for key, value in members:
+        query = raw_query(key)
+        # If the brackets between two devices are lost, the next device's members follow here.
+        if query in ("NAME", "VENDOR", "VERSION") and query in answers:
+            break
         if answers.get(query) is None:
             answers[query] = answer_in(query, _as_raw(value))
     return answers
 
 
 def _as_raw(value: Any) -> str:
-    """Near enough to what `--raw` prints."""
-    if isinstance(value, tuple):
-        return " ".join(f"{v:#x}" if k.strip() == "raw" else f"{k} {_as_raw(v)}" for k, v in value)
+    """Return a decoded value as text, near enough to what ``clinfo --raw`` prints.
+
+    >>> _as_raw((("raw", 4), ("type", ["CL_DEVICE_TYPE_GPU"])))
+    '0x4 type CL_DEVICE_TYPE_GPU'
+    """
+    if isinstance(value, tuple):  # an object
+        words = []
+        for key, inner in value:
+            if key.strip() == "raw":
+                words.append(f"{inner:#x}")
+            else:
+                words.append(f"{key} {_as_raw(inner)}")
+        return " ".join(words)
     if isinstance(value, list):
         return " ".join(map(_as_raw, value))
-    return str(value).replace("\n", " ")  # A mail program has broken the line at a space.
+    # A line break inside a text is where a mail program has broken the line at a space.
+    return str(value).replace("\n", " ")
+
+
+def _closed(text: str) -> str:
+    """Cut an unfinished JSON text after its last whole answer, and close its open brackets.
+
+    If the text holds nothing whole, the result is a dump with no platforms.
+
+    >>> _closed('{"platforms": [{"A": "whole", "B": "cut sh')
+    '{"platforms": [{"A": "whole"}]}'
+    """
+    end = 0
+    ending = '{"platforms": []}'
+    closers: list[str] = []  # for the brackets that are open
+    for token in _TOKEN.finditer(text):
+        symbol = token[0]
+        if symbol in _CLOSERS:
+            closers.append(_CLOSERS[symbol])
+        elif symbol in ("}", "]") and closers:
+            closers.pop()
+
+        # Each of these ends a value. But a value that is nested deeper than a device's members is
+        # only a part of an answer.
+        if symbol in ("}", "]", ",") and len(closers) <= _DEVICE_DEPTH:
+            end = token.start() if symbol == "," else token.end()
+            ending = "".join(reversed(closers))
+    return text[:end] + ending
+
+
+def _read_loose_members(text: str, path: str) -> Dump | None:
+    """Read the devices' members that grep or tail has left. Return None if there are none.
+
+    Nothing tells the platforms of such devices.
+    """
+    keys = list(_KEY_OF_A_DEVICE.finditer(text))
+    if not keys:
+        return None
+
+    # What follows a key, up to the next key or the end of the text, holds its value.
+    ends = [key.start() for key in keys[1:]]
+    ends.append(len(text))
+    found = []
+    for key, end in zip(keys, ends, strict=True):
+        entry = _loose_entry(raw_query(key[1]), text[key.end() : end])
+        if entry:
+            found.append(entry)
+
+    listed = [ListedDevice(answers_of(part), 0) for part in split(found, DEVICE_ORDER)]
+    return dump_of(listed, ["its start is missing"], _position_of(keys[0].start(), text, path))
+
+
+def _loose_entry(query: str, rest: str) -> Entry | None:
+    """Read the value at the start of ``rest``. Return None if it may not be whole."""
+    if query == "TYPE":
+        # The type is an object of several lines, of which only the constants may be left.
+        constants = re.findall(r"CL_DEVICE_TYPE_\w+", rest)
+        return Entry(0, query, " ".join(constants), "json")
+
+    # The versions and features of OpenCL C take many lines, and a part would give a wrong fact.
+    if not query or query.startswith("OPENCL_C_"):
+        return None
+    # A number with nothing behind it may have lost its last digits.
+    if re.fullmatch(r"[0-9]+", rest):
+        return None
+
+    # A value of several lines may have lost some, so only a value that ends on its line is read.
+    first_line = rest.partition("\n")[0]
+    try:
+        value, _ = _DECODER.raw_decode(first_line)
+        return Entry(0, query, answer_in(query, _as_raw(value)), "json")
+    except (TypeError, ValueError, RecursionError):
+        return None

@@ -1,9 +1,28 @@
-"""From the lines of a dump to queries and their answers, whichever clinfo printed them."""
+"""Turn the lines of a *dump* (clinfo's output) into answers to OpenCL's queries.
+
+A *query* goes by the name of OpenCL's constant, less ``CL_`` and ``DEVICE_``. A plain dump gives a
+*label* in its place, and AMD's own clinfo gives a label with a colon. A raw dump gives the constant
+itself, behind a *tag* that names the platform and the device. Each becomes an `Entry`:
+
+    >>> lines = ["Max compute units  40", "some prose", "[NV/0]  CL_DEVICE_NAME  Tesla T4"]
+    >>> for entry in entries(lines):
+    ...     print(entry)
+    Entry(line=1, query='MAX_COMPUTE_UNITS', answer='40', label='max compute units')
+    Entry(line=3, query='NAME', answer='Tesla T4', label='[NV/0]')
+
+Lines that are not recognised are passed over, so a dump may stand amid prose. This module does not
+know which device an entry belongs to. ``text_dump`` works that out.
+
+clinfo also builds a *test kernel* on each device, to report the kernel's "preferred work group size
+multiple". If the build fails, an error stands in place of that figure. Such a device cannot run a
+program, so the failure is read too.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,18 +30,23 @@ from ...facts.queries import QUERIES
 from ..answers import query_name
 from .wrapping import Unwrapped, unwrapped
 
-PLATFORMS, DEVICES, END = "#PLATFORMS", "#DEVICES", "#END"
-BUILD = "#BUILD"  # its answer says why clinfo's own test kernel failed
-HOST_QUEUE, DEVICE_QUEUE = "#HOST_QUEUE", "#DEVICE_QUEUE"  # headings over lines of one label
-PROFILING = "#PROFILING"  # the last line under each of those
+# These stand in an entry in place of a query, for lines that answer none.
+PLATFORMS = "#PLATFORMS"  # the count of platforms, with which a dump starts
+DEVICES = "#DEVICES"  # the count of one platform's devices
+END = "#END"  # the heading of clinfo's closing remarks, which repeat some names
+BUILD = "#BUILD"  # the test kernel; the answer says why it failed, and is empty if it was built
+HOST_QUEUE = "#HOST_QUEUE"  # These two are headings, over lines that have the same labels.
+DEVICE_QUEUE = "#DEVICE_QUEUE"
+PROFILING = "#PROFILING"  # the last line under each of those two headings
+_IGNORED = ""
 
-_LABELS = {
+_QUERY_OF_LABEL = {
     "Number of platforms": PLATFORMS,
     "Number of devices": DEVICES,
     "NULL platform behavior": END,
     "ICD loader properties": END,
     **{label: query.name for query in QUERIES for label in query.labels},
-    # clinfo makes each of these from several queries.
+    # clinfo makes each of these two lines from several queries.
     "Device Topology (NV)": "TOPOLOGY_NV",
     "Compute Capability (NV)": "COMPUTE_CAPABILITY_NV",
     "Preferred work group size multiple": BUILD,
@@ -34,43 +58,60 @@ _LABELS = {
     "Queue properties (on device)": DEVICE_QUEUE,
     "Queue on Device properties:": DEVICE_QUEUE,
     "Profiling": PROFILING,
-    "Profiling timer resolution": "",
-    # Others that start like one above, or look like more of its answer.
-    "Preferred work group size multiple (device)": "",
-    "Platform Profile": "",
-    "Platform Extensions with Version": "",
-    "Platform Extensions function suffix": "",
-    "Device Extensions with Version": "",
-    "Device Vendor ID": "",
-    "Max work group size (AMD)": "",
-    "Local memory size per CU": "",
+    # The remaining labels are listed only so that they are not misread. Each starts like a label
+    # above, or would look like a further line of the answer before it.
+    "Profiling timer resolution": _IGNORED,
+    "Preferred work group size multiple (device)": _IGNORED,
+    "Platform Profile": _IGNORED,
+    "Platform Extensions with Version": _IGNORED,
+    "Platform Extensions function suffix": _IGNORED,
+    "Device Extensions with Version": _IGNORED,
+    "Device Vendor ID": _IGNORED,
+    "Max work group size (AMD)": _IGNORED,
+    "Local memory size per CU": _IGNORED,
 }
-_QUERIES = {label.lower(): query for label, query in _LABELS.items()}
-_LABELLED = re.compile(
-    f"({'|'.join(map(re.escape, sorted(_LABELS, key=len, reverse=True)))})"
-    r":?(?:\s+|$|(?=\(-[0-9]))(.*)",
-    re.IGNORECASE | re.ASCII,
+_QUERY_OF_LOWER_LABEL = {label.lower(): query for label, query in _QUERY_OF_LABEL.items()}
+# The longest label goes first, so that "Device Vendor ID" is not read as "Device Vendor".
+_ANY_LABEL = "|".join(map(re.escape, sorted(_QUERY_OF_LABEL, key=len, reverse=True)))
+
+# A line of a plain dump, or of AMD's. No space follows the label in "ERROR: clBuildProgram(-11)".
+_LABELLED_LINE = re.compile(
+    rf"(?P<label>{_ANY_LABEL}):?(?:\s+|$|(?=\(-[0-9]))(?P<value>.*)", re.IGNORECASE | re.ASCII
 )
-# Copying from a terminal can lose a line break. Where it was before a device's fact, nothing else
-# is lost; a dump whose very structure ran together is left to be found damaged.
-_JOINT = re.compile(r"(?<=\S)[ \t]{2,}(?=(?!Number of)[A-Z][A-Za-z -]{3,45}:(?:\s|$))")
+_RAW_LINE = re.compile(
+    r"(?:(?P<tag>\[[^]]*\])\s*)?(?P<constant>CL_[A-Z0-9_]+|#PLATFORMS|#DEVICES)(?:\s+|$)"
+    r"(?P<value>.*)"
+)
+_NO_TAG = "[]"
+# A sentence may start like a label, as in "Device name shows up twice".
+_PROSE = re.compile(r"(?i:device|platform) (name|type)s? [a-z]+ [a-z]+\b")
+
+# What terminals, forums and logs add to a dump.
 _MARKS = re.compile(
-    r"\x1b\[[0-9;]*m|\x00|\[/?code\]|</?(?:pre|code)>"
-    r"|^[0-9]{1,6}[:-](?=\s|\[|Number of)"  # grep -n
-    r"|^[0-9-]{10}T[0-9:.]+Z |^[\w.-]{1,60} +\| "  # the logs of CI and of containers
+    r"\x1b\[[0-9;]*m|\x00|\[/?code\]|</?(?:pre|code)>"  # colours, NULs and markup
+    r"|^[0-9]{1,6}[:-](?=\s|\[|Number of)"  # the line numbers of `grep -n`
+    r"|^[0-9-]{10}T[0-9:.]+Z |^[\w.-]{1,60} +\| "  # the prefixes in logs of CI and of containers
+    # Prose or a prompt, on the same line as the start of the dump.
     r"|^.{0,200}(?:```|\[code\]|<pre>|<code>|clinfo(?: --raw)?) *(?=Number of plat|#PLATFORMS)",
     re.MULTILINE | re.IGNORECASE,
 )
-_PROSE = re.compile(r"(?i:device|platform) (name|type)s? [a-z]+ [a-z]+\b")
-_RAW = re.compile(r"(?:(\[[^]]*\])\s*)?(CL_[A-Z0-9_]+|#PLATFORMS|#DEVICES)(?:\s+|$)(.*)")
-_BUILD_LOG = "=== CL_PROGRAM_BUILD_LOG ==="
+
+# Copying from a terminal can lose a line break. This matches the spaces that are then left before
+# one of AMD's labels. A break that is lost before a device's fact is mended, since nothing else is
+# lost with it. One before "Number of" is not: such a dump is left to be found damaged.
+_LOST_LINE_BREAK = re.compile(r"(?<=\S)[ \t]{2,}(?=(?!Number of)[A-Z][A-Za-z -]{3,45}:(?:\s|$))")
+
+_BUILD_LOG_HEADING = "=== CL_PROGRAM_BUILD_LOG ==="
+_LINES_SEARCHED_FOR_A_LOG = 12
 # A build log need not end with a line break, and then clinfo's next label follows it at once.
 _AFTER_A_LOG = re.compile(r"(?<=\S)(?<!Kernel) +(?=Preferred work group size multiple)")
 _SIGN_OF_A_FAILURE = re.compile("error|fail|invalid", re.IGNORECASE)
+
+# The answers that may take several lines, each with the form of a further line.
 _CONTINUATIONS = {
     "OPENCL_C_ALL_VERSIONS": r"OpenCL C\s+0x.*",
     "OPENCL_C_FEATURES": r"(__|cl_)\w+\s+0.*",
-    # A terminal wraps these long lines, anywhere.
+    # These two are single lines, but so long that a terminal wraps them, even inside a word.
     "EXTENSIONS": r"(?=.*_)[\w ]+",
     "PLATFORM_EXTENSIONS": r"(?=.*_)[\w ]+",
 }
@@ -79,109 +120,195 @@ _CONTINUATIONS = {
 class Entry(NamedTuple):
     """One answer in a dump."""
 
-    line: int  # the last, of an answer that has several
+    line: int  # counts from 1; for an answer of several lines, it is the last
     query: str
     answer: str | None  # None where clinfo printed an error
-    label: str  # as the table of queries has it; in a raw dump, the tag such as [NV/0]
+    label: str  # in lower case; in a raw dump it is the tag, such as [NV/0], or [] if there is none
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether the line is of a raw dump."""
+        return self.label[0] == "["
+
+    @property
+    def is_tagged(self) -> bool:
+        """Whether the line is of a raw dump, and has a tag."""
+        return self.is_raw and self.label != _NO_TAG
+
+    @property
+    def is_of_a_platform(self) -> bool:
+        """Whether the query is about a platform, and not about one of its devices."""
+        return self.query.startswith("PLATFORM_")
+
+
+@dataclass
+class _Draft:
+    """An entry whose answer may still get further lines. Its fields are as in `Entry`."""
+
+    line: int
+    query: str
+    label: str
+    pieces: list[str]  # of the answer's text
 
 
 def unquoted_lines(text: str) -> Unwrapped:
     """Return whole lines, without indentation, colours, or the marks of mail, forums and logs."""
     plain = _MARKS.sub("", text).replace("\xa0", " ")
+    # Unwrap first, because that needs the lines' widths and their indentation.
     lines, mail_break = unwrapped(plain.split("\n"), _value_of)
-    return Unwrapped([line.lstrip(" \t>`\ufeff").rstrip(" \t`") for line in lines], mail_break)
+    stripped = [line.lstrip(" \t>`\ufeff").rstrip(" \t`") for line in lines]
+    return Unwrapped(stripped, mail_break)
 
 
-def _value_of(line: str) -> str | None:
-    text = line.lstrip()
-    if raw := _RAW.match(text):
-        # A raw value is often a constant too, but a query's line is tagged or indented.
-        return None if line.startswith("CL_") else raw[3]
-    labelled = _LABELLED.match(text)
-    return labelled[2] if labelled else None
+def entries(lines: Sequence[str]) -> Iterator[Entry]:
+    """Yield the answers in a dump, in order. ``lines`` come from `unquoted_lines`."""
+    for draft in _drafts(lines):
+        query = draft.query
+        if query == _IGNORED:
+            continue
+
+        answer = answer_in(query, "".join(draft.pieces))
+        if answer and query.startswith("NATIVE_VECTOR_WIDTH"):
+            # A plain dump gives two widths, as "preferred / native".
+            answer = answer.rpartition("/")[2]
+        elif answer and query == "PLATFORM_NAME":
+            # If the line break after the name was lost, the count of devices follows it.
+            answer = answer.partition("  Number of")[0].rstrip()
+        elif answer and query == BUILD:
+            answer = _failure_in_full(answer, lines, draft.line)
+
+        # Prose may start with "Number of devices" too, so a count needs its number.
+        is_a_count = query in (PLATFORMS, DEVICES)
+        if is_a_count and not re.match(r"[0-9]{1,6}\b", answer or ""):
+            continue
+        yield Entry(draft.line, query, answer, draft.label)
+
+
+def raw_query(constant: str) -> str:
+    """Return the query that one of OpenCL's constants stands for in a raw or a JSON dump."""
+    if constant == "CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE":
+        return BUILD
+    return query_name(constant)
 
 
 def answer_in(query: str, text: str) -> str | None:
+    """Return the answer that clinfo's text for a query gives, or None if the query failed.
+
+    >>> answer_in("IL_VERSION", "(n/a)")
+    ''
+    >>> answer_in("LOCAL_MEM_SIZE", "<printDeviceInfo:9: error -30>") is None
+    True
+    """
     if query == BUILD:
         return _why_the_kernel_failed(text)
-    is_error = text.startswith("<") and "error" in text
-    return None if is_error else "" if text == "(n/a)" else text
+    if text.startswith("<") and "error" in text:
+        return None
+    if text == "(n/a)":  # clinfo's word for an empty text
+        return ""
+    return text
+
+
+def _value_of(line: str) -> str | None:
+    """Return what follows the label or the constant on a line, or None if it has neither."""
+    text = line.lstrip()
+    raw = _RAW_LINE.match(text)
+    if raw:
+        # The line of a query is tagged or indented. A constant at the very start of a line is the
+        # value of the line above, which was wrapped.
+        return None if line.startswith("CL_") else raw["value"]
+
+    labelled = _LABELLED_LINE.match(text)
+    return labelled["value"] if labelled else None
+
+
+def _drafts(lines: Sequence[str]) -> list[_Draft]:
+    """Find each line that starts an answer, and add the answer's further lines to it."""
+    drafts: list[_Draft] = []
+    continuation = None  # the form of a further line of the last answer, if that can have one
+    for number, whole_line in enumerate(lines, start=1):
+        for line in _separated(whole_line):
+            draft = _draft_started_by(line, number)
+            if draft:
+                drafts.append(draft)
+                continuation = _CONTINUATIONS.get(draft.query)
+            elif continuation and re.fullmatch(continuation, line):
+                # A line that starts with no new item is the rest of a word that was broken.
+                starts_an_item = line.startswith(("cl_", "__", "OpenCL"))
+                drafts[-1].pieces.append(f" {line}" if starts_an_item else line)
+                drafts[-1].line = number
+            elif line:
+                # Any other text ends the answer. A blank line does not, as some pastes have one
+                # after every line.
+                continuation = None
+    return drafts
+
+
+def _draft_started_by(line: str, number: int) -> _Draft | None:
+    """Return the answer that starts on this line, or None if the line has no label or constant."""
+    raw = _RAW_LINE.match(line)
+    if raw:
+        return _Draft(number, raw_query(raw["constant"]), raw["tag"] or _NO_TAG, [raw["value"]])
+
+    labelled = _LABELLED_LINE.match(line)
+    if labelled and not _PROSE.match(line):
+        label = labelled["label"].lower()
+        return _Draft(number, _QUERY_OF_LOWER_LABEL[label], label, [labelled["value"]])
+    return None
+
+
+def _separated(line: str) -> list[str]:
+    """Split lines that ran together: after a build log, and before AMD's labels with their colon.
+
+    >>> _separated("Cache type: Read/Write  Cache line size: 64")
+    ['Cache type: Read/Write', 'Cache line size: 64']
+    """
+    labelled = _LABELLED_LINE.match(line)
+    if not labelled and _AFTER_A_LOG.search(line):
+        return _AFTER_A_LOG.split(line, maxsplit=1)
+
+    # A line of any other format is left whole, because its value may hold text that looks like one
+    # of AMD's labels. Qualcomm's driver version does.
+    is_plain = labelled and ":" not in line[: labelled.end("label") + 1]
+    if is_plain or _RAW_LINE.match(line):
+        return [line]
+    return _LOST_LINE_BREAK.split(line)
 
 
 def _why_the_kernel_failed(text: str) -> str:
     """Read what stands in place of the test kernel's figure. The result is empty if it was built.
 
-    Today's clinfo gives its error there. Older releases give `<detection failed>`, or the log.
+    Today's clinfo gives its error there. Older releases give ``<detection failed>``, or the log.
     """
-    if _is_a_failed_query(text):
+    # An error such as "<getWGsizes:9: get size : error -30>" says that the kernel was built, and
+    # that only a query about the kernel failed.
+    if ": get " in text:
         return ""
     if text.startswith("(-"):  # This is the rest of AMD's line, `ERROR: clBuildProgram(-11)`.
         return f"clBuildProgram{text}"
+
     is_a_figure = re.match(r"[0-9]+(\s|$)", text)
-    return text.strip("<>") if _SIGN_OF_A_FAILURE.search(text) and not is_a_figure else ""
-
-
-def _is_a_failed_query(error: str) -> bool:
-    """Return True if clinfo's error says that the kernel was built, and a query of it failed."""
-    return ": get " in error
-
-
-def raw_query(constant: str) -> str:
-    is_build = constant == "CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE"
-    return BUILD if is_build else query_name(constant)
-
-
-def entries(lines: Sequence[str]) -> Iterator[Entry]:
-    for number, query, label, pieces in _gathered(lines):
-        answer = answer_in(query, "".join(pieces))
-        if query.startswith("NATIVE_VECTOR_WIDTH") and answer:
-            answer = answer.rpartition("/")[2]  # of "preferred / native"
-        if query == "PLATFORM_NAME" and answer:
-            answer = answer.partition("  Number of")[0].rstrip()  # where a line break was lost
-        if query == BUILD and answer:
-            answer = _failure_in_full(answer, lines, number)
-        if query and (query not in (PLATFORMS, DEVICES) or re.match(r"[0-9]{1,6}\b", answer or "")):
-            yield Entry(number, query, answer, label)
+    if _SIGN_OF_A_FAILURE.search(text) and not is_a_figure:
+        return text.strip("<>")
+    return ""
 
 
 def _failure_in_full(failure: str, lines: Sequence[str], number: int) -> str:
-    """Return the best account of the failure on a line, which may stand just above that line.
+    """Return the best account of the test kernel's ``failure``, which is on the line ``number``.
 
-    The result is empty if those lines show that the kernel was built after all.
+    The lines just above may hold the compiler's log, whose first line says more than clinfo's
+    error does. The result is empty if those lines show that the kernel was built after all.
     """
-    recent = lines[max(number - 12, 0) : number]
-    *above, _label = [part for line in recent for part in _parted(line) if part]
-    if above and above[-1].startswith("getWGsizes:"):  # The oldest releases print the error here.
+    recent: list[str] = []
+    for line in lines[max(number - _LINES_SEARCHED_FOR_A_LOG, 0) : number]:
+        recent += filter(None, _separated(line))
+    above = recent[:-1]  # The last is the line of the failure itself.
+
+    # The oldest releases print their error on a line of its own.
+    if above and above[-1].startswith("getWGsizes:"):
         failure = _why_the_kernel_failed(above[-1])
-    after_heading = (log for heading, log in pairwise(above) if heading.endswith(_BUILD_LOG))
-    return next((log for log in after_heading if not _LABELLED.match(log)), failure)
 
-
-def _parted(line: str) -> list[str]:
-    """Part lines that ran together: after a build log, and before AMD's labels with their colon."""
-    labelled = _LABELLED.match(line)
-    if not labelled and _AFTER_A_LOG.search(line):
-        return _AFTER_A_LOG.split(line, maxsplit=1)
-    has_no_colon = labelled and ":" not in line[: labelled.end(1) + 1]
-    # Any other clinfo's value may itself hold such text, as Qualcomm's driver version does.
-    return [line] if has_no_colon or _RAW.match(line) else _JOINT.split(line)
-
-
-def _gathered(lines: Sequence[str]) -> list[tuple[int, str, str, list[str]]]:
-    found: list[tuple[int, str, str, list[str]]] = []
-    more = None
-    for number, whole in enumerate(lines, start=1):
-        for line in _parted(whole):
-            if raw := _RAW.match(line):
-                found.append((number, raw_query(raw[2]), raw[1] or "[]", [raw[3]]))
-            elif (labelled := _LABELLED.match(line)) and not _PROSE.match(line):
-                label = labelled[1].lower()
-                found.append((number, _QUERIES[label], label, [labelled[2]]))
-            elif more and re.fullmatch(more, line):
-                found[-1] = number, *found[-1][1:]
-                found[-1][3].append(" " * line.startswith(("cl_", "__", "OpenCL")) + line)
-            else:
-                more = None if line else more
-                continue
-            more = _CONTINUATIONS.get(found[-1][1])
-    return found
+    for heading, log in pairwise(above):
+        # A label right below the heading means that the log is empty.
+        if heading.endswith(_BUILD_LOG_HEADING) and not _LABELLED_LINE.match(log):
+            return log
+    return failure

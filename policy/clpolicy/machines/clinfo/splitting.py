@@ -1,23 +1,35 @@
-"""Where one device's lines end and the next one's begin, also when lines are missing.
+"""Find where one device's lines end and the next one's begin, also when lines are missing.
 
-A dump marks no boundary but by its first line, which may be gone. But each clinfo prints its lines
-in a fixed order, so a line that repeats or comes too early is another device's.
+In a *dump*, which is clinfo's output, only a device's first line marks the boundary, and a user may
+have filtered that line out. But each clinfo prints its lines in a fixed order. So a line that
+repeats, or that comes too early in that order, must be another device's. The same holds for the
+list of platforms.
+
+``text_dump`` and ``json_dump`` call `split` on a run of *entries*, each of which is one of OpenCL's
+queries with its answer. They then call `answers_of` on each part.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from .lines import BUILD, DEVICE_QUEUE, HOST_QUEUE, PROFILING, Entry
 
 Order = Sequence[Sequence[str]]
+"""The order in which a clinfo prints its queries, as groups. A group's index is its *rank*."""
+
+DumpAnswers = dict[str, str | None]
+"""What a dump says of a device or a platform, by query. None means that clinfo got an error."""
 
 
 def _order(text: str) -> Order:
+    """Read an order in which commas separate the groups, and spaces the queries of a group."""
     return [group.split() for group in text.split(",")]
 
 
-# Versions differ in the order within a group. Some have moved a query, which then stands twice.
+# Releases of clinfo differ in the order within a group. Some releases have moved a query further,
+# so that query stands in two groups.
 DEVICE_ORDER = _order(f"""
     NAME, VENDOR, VERSION, UUID_KHR DRIVER_VERSION,
     OPENCL_C_VERSION OPENCL_C_ALL_VERSIONS OPENCL_C_FEATURES, TYPE,
@@ -34,6 +46,7 @@ DEVICE_ORDER = _order(f"""
     NON_UNIFORM_WORK_GROUP_SUPPORT KERNEL_EXEC_TIMEOUT_NV IL_VERSION, AVAILABLE COMPILER_AVAILABLE,
     EXTENSIONS
 """)
+# AMD's own clinfo is another program, which gives a device's name almost last.
 AMD_DEVICE_ORDER = _order(f"""
     TYPE, BOARD_NAME_AMD, TOPOLOGY_AMD, MAX_COMPUTE_UNITS, MAX_WORK_ITEM_SIZES, MAX_WORK_GROUP_SIZE,
     NATIVE_VECTOR_WIDTH_INT, NATIVE_VECTOR_WIDTH_FLOAT, MAX_CLOCK_FREQUENCY, ADDRESS_BITS,
@@ -47,70 +60,114 @@ AMD_DEVICE_ORDER = _order(f"""
 """)
 PLATFORM_ORDER = _order("PLATFORM_NAME, PLATFORM_VENDOR, PLATFORM_VERSION, PLATFORM_EXTENSIONS")
 AMD_PLATFORM_ORDER = _order("PLATFORM_VERSION, PLATFORM_NAME, PLATFORM_VENDOR, PLATFORM_EXTENSIONS")
-ANY_ORDER: Order = ()
+ANY_ORDER: Order = ()  # With this order, only a repeat or a new tag starts another device.
 
-_PRINTED_TWICE = (
-    "QUEUE_PROPERTIES",
-    "SVM_CAPABILITIES",
-    "IL_VERSION",
-    BUILD,
-    PROFILING,
-)  # for one device
+# One device can have each of these twice, so a repeat is no sign of another device.
+_PRINTED_TWICE = ("QUEUE_PROPERTIES", "SVM_CAPABILITIES", "IL_VERSION", BUILD, PROFILING)
+# An extension has a query of its own for each of these, which is read under the same name.
+_ALSO_OF_AN_EXTENSION = ("SVM_CAPABILITIES", "IL_VERSION")
 
 
 def split(entries: Sequence[Entry], order: Order) -> list[list[Entry]]:
-    """Return the entries of each device, or of each platform."""
+    """Cut the entries into those of each device, or of each platform.
+
+    The type comes before the compute units, so here it must be a second device's:
+
+    >>> from clpolicy.machines.clinfo.lines import entries
+    >>> found = list(entries(["Device Name  A", "Max compute units  4", "Device Type  CPU"]))
+    >>> for part in split(found, DEVICE_ORDER):
+    ...     print([entry.query for entry in part])
+    ['NAME', 'MAX_COMPUTE_UNITS']
+    ['TYPE']
+    """
+    ranks_by_query = _ranks_by_query(order)
     parts: list[list[Entry]] = []
-    ranks = {
-        query: [n for n, group in enumerate(order) if query in group]
-        for group in order
-        for query in group
-    }
-    rank, seen = 0, set[str]()
+    rank = 0  # how far the last part has come in the order
+    seen: set[str] = set()  # what the last part has
+
     for entry in entries:
-        possible = ranks.get(entry.query, [rank])
-        later = [n for n in possible if n >= rank]
-        # With -a or -A, clinfo prints the host's queue under its old heading and its new one.
+        # A query that the order does not list may stand anywhere.
+        ranks = ranks_by_query.get(entry.query, [rank])
+        ranks_ahead = [possible for possible in ranks if possible >= rank]
+        is_too_early = not ranks_ahead
+
+        # With -a or -A, clinfo prints the host's queue under its old heading and its new one. So
+        # that heading is a repeat only if its label is.
         subject = entry.label if entry.query == HOST_QUEUE else entry.query
         is_repeated = subject in seen and entry.query not in _PRINTED_TWICE
-        if not parts or _is_another(entry, parts[-1][-1], is_repeated or not later):
-            parts.append([])
-            later, seen = ranks.get(entry.query, [0]), set()
-        parts[-1].append(entry)
-        rank = (later or [rank])[0]
-        seen.add(subject)
+
+        if not parts or is_too_early or is_repeated or _has_another_tag(entry, parts[-1][-1]):
+            parts.append([entry])
+            rank = ranks_by_query.get(entry.query, [0])[0]
+            seen = {subject}
+        else:
+            parts[-1].append(entry)
+            rank = ranks_ahead[0]
+            seen.add(subject)
     return parts
 
 
-def answers_of(entries: Sequence[Entry]) -> dict[str, str | None]:
-    """Return the first answer to each query, less those that may be about something else."""
+def answers_of(entries: Sequence[Entry]) -> DumpAnswers:
+    """Return the first answer to each query in one part, less those that could mislead."""
     answers = {entry.query: entry.answer for entry in reversed(entries)}
-    for entry in entries:  # the query of an extension may have answered where the core's failed
-        if entry.query in ("SVM_CAPABILITIES", "IL_VERSION") and answers[entry.query] is None:
+
+    # Where OpenCL's own query failed, the query of an extension may have answered.
+    for entry in entries:
+        if entry.query in _ALSO_OF_AN_EXTENSION and answers[entry.query] is None:
             answers[entry.query] = entry.answer
-    if not _is_of_the_host_queue(entries):
+
+    if not _first_queue_is_the_hosts(entries):
         answers.pop("QUEUE_PROPERTIES", None)
-    if "PCI_DOMAIN_ID_NV" not in answers and (
-        "EXTENSIONS" not in answers or "OPENCL_C_FEATURES" in answers
-    ):
+
+    # NVIDIA's PCI address takes three lines, and a domain that is absent counts as 0. That is right
+    # if clinfo never printed the domain, but gives a wrong address if the line was lost. So drop
+    # the address if the device lacks its last line, or if this clinfo is new enough for OpenCL 3.
+    may_have_lost_the_domain = "EXTENSIONS" not in answers or "OPENCL_C_FEATURES" in answers
+    if "PCI_DOMAIN_ID_NV" not in answers and may_have_lost_the_domain:
         answers.pop("PCI_BUS_ID_NV", None)
     return answers
 
 
-def _is_another(entry: Entry, previous: Entry, seems_so: bool) -> bool:
-    """A raw dump also tags each line with its device."""
-    is_tagged = entry.label[0] == "[" and entry.label != "[]"
-    return seems_so or (is_tagged and entry.label != previous.label)
+def _ranks_by_query(order: Order) -> dict[str, list[int]]:
+    ranks = defaultdict(list)
+    for rank, group in enumerate(order):
+        for query in group:
+            ranks[query].append(rank)
+    return dict(ranks)
 
 
-def _is_of_the_host_queue(entries: Sequence[Entry]) -> bool:
-    """The queues on the host and on the device have a line each, with the same label."""
-    lines = [entry for entry in entries if entry.query == "QUEUE_PROPERTIES"]
-    if not lines or lines[0].label[0] == "[":
+def _has_another_tag(entry: Entry, previous: Entry) -> bool:
+    """Return True if a raw dump's tag, such as ``[NV/1]``, shows that another device begins."""
+    return entry.is_tagged and entry.label != previous.label
+
+
+def _first_queue_is_the_hosts(entries: Sequence[Entry]) -> bool:
+    """Return False if the first answer about queues may be about the queues on the device.
+
+    OpenCL 2 has queues on the host and queues on the device. clinfo prints a line for each with the
+    same label, the host's first. A fact comes only from the host's line, which may have been lost.
+    """
+    queue_lines = [entry for entry in entries if entry.query == "QUEUE_PROPERTIES"]
+    if not queue_lines or queue_lines[0].is_raw:  # A raw dump has a constant for each kind.
         return True
-    above = [entry for entry in entries if entry.line < lines[0].line]
+
+    # Either of these above the line shows that the lines about the host's queues are over.
+    above = [entry for entry in entries if entry.line < queue_lines[0].line]
     if any(entry.query in (DEVICE_QUEUE, PROFILING) for entry in above):
         return False
-    version = next((entry.answer or "" for entry in entries if entry.query == "VERSION"), "")
-    is_alone = version.startswith("OpenCL 1.") or any(e.label == "queue properties" for e in above)
-    return is_alone or len(lines) > 1 or any(entry.query == DEVICE_QUEUE for entry in entries)
+
+    # There is only one kind of queue in OpenCL 1, and under the heading that names no kind.
+    if _first_answer(entries, "VERSION").startswith("OpenCL 1."):
+        return True
+    if any(entry.label == "queue properties" for entry in above):
+        return True
+
+    # Otherwise the line is the host's if something about the device's queues follows it.
+    return len(queue_lines) > 1 or any(entry.query == DEVICE_QUEUE for entry in entries)
+
+
+def _first_answer(entries: Sequence[Entry], query: str) -> str:
+    for entry in entries:
+        if entry.query == query:
+            return entry.answer or ""
+    return ""
