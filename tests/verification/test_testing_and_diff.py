@@ -39,7 +39,7 @@ def test_situations_from_public_reports(cli):
         ("apu", "{compute: {settings: {tile: true}}}", "tile = True, got 1"),
         ("apu", "{spare: null}", "expected no device"),
         ("apu", "{spair: null}", "did you mean `spare`"),
-        ("apu", "no_device", "all are placed"),
+        ("apu", "no_device", "to get no device, but all have one"),
         ("ci-runner", "{compute: {}}", "expected 1 device, got no device"),
         ("ci-runner", "{spare: {}}", "compute: this required role has no device"),
     ],

@@ -1,11 +1,26 @@
-"""Constraints between roles that no machine can satisfy."""
+"""Find the constraints between roles that no machine can satisfy.
+
+A *role* is a use for a device. Each role may be fine alone, while two of them ask for the
+impossible together. For example, one is ``exclusive`` and the other must share its device. Lint
+calls `check_constraints` to find such pairs.
+
+Roles are tied together in three ways:
+
+* ``same_device_as`` makes them share a device.
+* Conditions that allow only one and the same ``id`` make them share a device too.
+* The same ``context`` makes them share a platform.
+
+A role's *partners* are the earlier roles that are tied to it, and that must have a device whenever
+it has one. An optional role can give way, so it is a partner only of the roles that name it in
+``same_device_as``, directly or through others.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from ..documents.findings import Finding, Position
+from ..documents.findings import Finding, Position, Severity
 from ..language.conditions import (
     ALWAYS,
     AllOf,
@@ -16,97 +31,159 @@ from ..language.conditions import (
     is_one_of,
     tests_in,
 )
-from ..language.model import Policy, Role
+from ..language.model import Policy, Reference, Role
 from ..text import counted, quote
 from .logic import is_impossible
 from .reachability import candidacy
 
-_MOST_COMPANY = 4  # roles whose conditions are solved together, so that time stays linear
+# A role's conditions are solved together with those of this many partners, so that the time grows
+# only in step with the number of roles.
+_MOST_PARTNERS = 4
 
 
 def check_constraints(policy: Policy) -> Iterator[Finding]:
-    """Each role is held against the roles that must be placed if it is."""
+    """Yield a finding for each role that can never get its devices, given its partners.
+
+    Every role that the policy refers to must be in it, so do not pass a layer that needs a base.
+    """
+    # For each role, the name of the role at which its chain of `same_device_as` ends.
     heads: dict[str, str] = {}
-    sharing, in_context, on_id = (defaultdict[object, list[Role]](list) for _ in range(3))
+    # The required roles that have been checked so far, by what ties them together.
+    required_by_head = defaultdict[str, list[Role]](list)
+    required_by_id = defaultdict[str | None, list[Role]](list)
+    required_by_context = defaultdict[str | None, list[Role]](list)
+
     for role in policy.roles.values():
-        same = role.same_device_as
-        heads[role.name] = heads[same.name] if same else role.name
-        ids = _only_ids(policy, role)
+        head = role.name
+        if role.same_device_as:
+            head = heads[role.same_device_as.name]
+            partners = _followed_roles(policy, role)
+            partners += reversed(required_by_head[head])
+            yield from _check_sharing(policy, role, partners, role.same_device_as.at)
+        heads[role.name] = head
+
+        ids = _allowed_ids(policy, role)
         only_id = ids[0] if ids and len(ids) == 1 else None
-        if same:
-            company = _ancestors(policy, role) + sharing[heads[role.name]][::-1]
-            yield from _check_sharing(policy, role, company, same.at)
         if only_id:
-            yield from _check_sharing(policy, role, on_id[only_id], role.at)
+            yield from _check_sharing(policy, role, required_by_id[only_id], role.at)
         if ids and len(ids) < role.devices:
-            yield _conflict(role, role.at, f"it needs {role.devices} of {counted(len(ids), 'id')}")
+            cause = f"it needs {role.devices} devices, and allows only {counted(len(ids), 'id')}"
+            yield _unsatisfiable(role, role.at, cause)
         if role.devices > 1 and "id" in role.same:
-            yield _conflict(role, role.same_at, "no two devices have the same `id`")
+            yield _unsatisfiable(role, role.same_at, "no two devices have the same `id`")
+
         if role.context:
-            yield from _check_platform(policy, role, in_context[role.context])
+            yield from _check_platform(policy, role, required_by_context[role.context])
+
         if not role.optional:
-            for group in (sharing[heads[role.name]], in_context[role.context], on_id[only_id]):
-                group.append(role)
+            required_by_head[head].append(role)
+            required_by_id[only_id].append(role)
+            required_by_context[role.context].append(role)
 
 
-def _conflict(role: Role, at: Position, cause: str) -> Finding:
-    message = f"role {quote(role.name)} can never be placed: {cause}"
-    return at.finding("warning" if role.optional else "error", "unsatisfiable", message, None)
+def _unsatisfiable(role: Role, at: Position, cause: str) -> Finding:
+    message = f"role {quote(role.name)} can never get a device: {cause}"
+    severity: Severity = "warning" if role.optional else "error"
+    return at.finding(severity, "unsatisfiable", message, None)
 
 
-def _ancestors(policy: Policy, role: Role) -> list[Role]:
-    found = []
+def _followed_roles(policy: Policy, role: Role) -> list[Role]:
+    """Return the roles along this role's chain of ``same_device_as``, the nearest first."""
+    followed = []
     while role.same_device_as:
         role = policy.roles[role.same_device_as.name]
-        found.append(role)
-    return found
+        followed.append(role)
+    return followed
+
+
+def _allowed_ids(policy: Policy, role: Role) -> list[str] | None:
+    """Return the ids to which the role's conditions limit it, or None if they allow others too."""
+    condition = candidacy(policy, role)
+    named: set[str] = set()
+    for test in tests_in(condition):
+        if test.fact == "id":
+            named.update(test.terms)
+
+    ids = sorted(named)
+    if ids and is_impossible(condition, Not(is_one_of("id", *ids))):
+        return ids
+    return None
 
 
 def _check_sharing(
-    policy: Policy, role: Role, company: list[Role], at: Position
+    policy: Policy, role: Role, partners: list[Role], at: Position
 ) -> Iterator[Finding]:
-    names = {other.name for other in company}
-    owner = next((r for r in (role, *company) if r.exclusive), None)
-    shunned = next((other.name for other in role.apart_from if other.name in names), None)
-    blocked = [rule for rule in role.rules if any(o.name in names for o in rule.apart_from)]
-    if not company or is_impossible(candidacy(policy, role)):
+    """Yield the first reason why the role cannot share one device with all of ``partners``.
+
+    If it can, yield a warning for each of its rules that keeps apart from a partner.
+    """
+    # A role that can have no device even alone is reported by `reachability`.
+    if not partners or is_impossible(candidacy(policy, role)):
         return
-    if owner:
-        yield _conflict(role, at, f"it must share a device, and {quote(owner.name)} is exclusive")
-    elif shunned or len(blocked) == len(role.rules):
-        other = shunned or next(o.name for o in blocked[0].apart_from if o.name in names)
-        yield _conflict(role, at, f"it must both share a device with {quote(other)} and avoid it")
-    elif is_impossible(*(candidacy(policy, r) for r in (role, *company[:_MOST_COMPANY]))):
-        yield _conflict(role, at, f"no device suits both it and {quote(company[0].name)}")
-    else:
-        for rule in blocked:
-            message = f"rule {quote(rule.name)} can never match: it avoids the role's only device"
-            yield rule.at.warning("dead-rule", message)
+
+    for sharer in (role, *partners):
+        if sharer.exclusive:
+            cause = f"it must share a device, and {quote(sharer.name)} is exclusive"
+            yield _unsatisfiable(role, at, cause)
+            return
+
+    # The role avoids a partner if it says so itself, or if every one of its rules does.
+    partner_names = {partner.name for partner in partners}
+    blocked_rules = [rule for rule in role.rules if _first_among(rule.apart_from, partner_names)]
+    avoided = _first_among(role.apart_from, partner_names)
+    if not avoided and len(blocked_rules) == len(role.rules):
+        avoided = _first_among(blocked_rules[0].apart_from, partner_names)
+    if avoided:
+        cause = f"it must both share a device with {quote(avoided)} and avoid it"
+        yield _unsatisfiable(role, at, cause)
+        return
+
+    conditions = [candidacy(policy, sharer) for sharer in (role, *partners[:_MOST_PARTNERS])]
+    if is_impossible(*conditions):
+        yield _unsatisfiable(role, at, f"no device suits both it and {quote(partners[0].name)}")
+        return
+
+    for rule in blocked_rules:
+        message = f"rule {quote(rule.name)} can never match: it avoids the role's only device"
+        yield rule.at.warning("dead-rule", message)
 
 
-def _check_platform(policy: Policy, role: Role, company: list[Role]) -> Iterator[Finding]:
-    own = _about_platform(candidacy(policy, role), True)
-    if company and any(tests_in(own)) and not is_impossible(own):
-        others = [
-            _about_platform(candidacy(policy, other), True) for other in company[:_MOST_COMPANY]
-        ]
-        if is_impossible(own, *others) and not is_impossible(*others):
-            cause = f"no platform suits all the roles of context {quote(role.context or '')}"
-            yield _conflict(role, role.at, cause)
+def _first_among(references: Iterable[Reference], names: set[str]) -> str | None:
+    """Return the first name in ``references`` that is one of ``names``, or None if none is."""
+    for reference in references:
+        if reference.name in names:
+            return reference.name
+    return None
 
 
-def _about_platform(condition: Condition, hoped: bool) -> Condition:
-    """The condition, if every test of another fact came out as hoped."""
+def _check_platform(policy: Policy, role: Role, partners: list[Role]) -> Iterator[Finding]:
+    """Yield a finding if no platform suits both the role and the partners in its context."""
+    own = _about_platform(candidacy(policy, role))
+    if not partners or not any(tests_in(own)) or is_impossible(own):
+        return
+
+    others = [_about_platform(candidacy(policy, other)) for other in partners[:_MOST_PARTNERS]]
+    # If the partners conflict among themselves, this role is not the one to blame.
+    if is_impossible(own, *others) and not is_impossible(*others):
+        cause = f"no platform suits all the roles of context {quote(role.context or '')}"
+        yield _unsatisfiable(role, role.at, cause)
+
+
+def _about_platform(condition: Condition, wanted: bool = True) -> Condition:
+    """Return what the condition demands of the platform alone.
+
+    The roles of a context may have different devices, so only their tests of ``platform`` can
+    conflict. Every other test is taken to come out in the condition's favour. That outcome is
+    ``wanted``, which each ``not`` on the way turns round.
+    """
     if isinstance(condition, FactTest):
-        return condition if condition.fact == "platform" else ALWAYS if hoped else Not(ALWAYS)
+        if condition.fact == "platform":
+            return condition
+        return ALWAYS if wanted else Not(ALWAYS)
     if isinstance(condition, Not):
-        return Not(_about_platform(condition.part, not hoped))
-    parts = tuple(_about_platform(part, hoped) for part in condition.parts)
-    return AllOf(parts) if isinstance(condition, AllOf) else AnyOf(parts)
+        return Not(_about_platform(condition.part, not wanted))
 
-
-def _only_ids(policy: Policy, role: Role) -> list[str] | None:
-    """The ids that the role is limited to, if it is."""
-    condition = candidacy(policy, role)
-    ids = sorted({id for test in tests_in(condition) if test.fact == "id" for id in test.terms})
-    return ids if ids and is_impossible(condition, Not(is_one_of("id", *ids))) else None
+    parts = tuple(_about_platform(part, wanted) for part in condition.parts)
+    if isinstance(condition, AllOf):
+        return AllOf(parts)
+    return AnyOf(parts)

@@ -1,4 +1,9 @@
-"""Where two policies part ways on a machine."""
+"""Find the roles for which two policies choose differently on one machine.
+
+The command ``clpolicy diff`` calls `changes` for each machine, to show what an edit of a policy
+would do before it is released. A *role* is a use for a device, which a policy names. A *candidate*
+is a device as a role would get it: with the rule that it matched, its settings and its lease.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +17,10 @@ from ..machines.machine import Machine
 
 
 class Change(NamedTuple):
-    """None: the policy has no such role."""
+    """What one role gets under the old policy and under the new one.
+
+    A side is empty if the role gets no device, and None if that policy has no such role.
+    """
 
     role: str
     old: tuple[Candidate, ...] | None
@@ -20,14 +28,28 @@ class Change(NamedTuple):
 
 
 def changes(old: Policy, new: Policy, machine: Machine) -> list[Change]:
-    """Other devices, settings or leases count. A rule that was only renamed does not."""
-    plans = [Evaluator(policy, machine).run().plan for policy in (old, new)]
-    before, after = ({name: role.chosen for name, role in plan.items()} for plan in plans)
-    # A role with no device before or after still matters, if only now it stops the program.
-    fatal = set(plans[0].missing) ^ set(plans[1].missing)
-    every = [Change(role, before.get(role), after.get(role)) for role in before | after]
-    return [c for c in every if _effect(c.old) != _effect(c.new) or c.role in fatal]
+    """Return each role that gets other devices, settings or leases, the old policy's roles first.
+
+    A rule that was only renamed is no change. A role that has no device on either side is a change
+    if only one of the policies requires it, because binding fails under that policy alone.
+    """
+    old_plan = Evaluator(old, machine).run().plan
+    new_plan = Evaluator(new, machine).run().plan
+    before = {name: role.chosen for name, role in old_plan.items()}
+    after = {name: role.chosen for name, role in new_plan.items()}
+    fatal_on_one_side = set(old_plan.missing) ^ set(new_plan.missing)
+
+    found = []
+    for role in before | after:
+        change = Change(role, before.get(role), after.get(role))
+        if _effect(change.old) != _effect(change.new) or role in fatal_on_one_side:
+            found.append(change)
+    return found
 
 
 def _effect(chosen: tuple[Candidate, ...] | None) -> list[tuple[str, object, str]]:
-    return [(c.facts.id, comparable(c.settings), c.lease) for c in chosen or ()]
+    """Reduce a role's devices to what makes a difference to the program."""
+    effect: list[tuple[str, object, str]] = []
+    for candidate in chosen or ():
+        effect.append((candidate.facts.id, comparable(candidate.settings), candidate.lease))
+    return effect

@@ -1,8 +1,9 @@
 """Name the facts that a policy tests and a machine does not give.
 
-A test of an unknown fact is false. So on a dump with no `os`, a `deny` of every Mac changes
-nothing, though binding on that Mac would fail. `test` and `diff` cannot know better, but they must
-not pass in silence.
+A *fact* is a property of a device, and a test of an unknown fact is false. A machine that is read
+from a file may lack facts that the real computer has. For example, the output of clinfo seldom
+tells ``os``. A ``deny`` of one system then changes nothing, though binding on that computer would
+fail. The commands ``test`` and ``diff`` cannot know better, but they must not pass in silence.
 """
 
 from __future__ import annotations
@@ -22,10 +23,12 @@ class Gaps:
     """Collects the missing facts of many machines, so that each fact is named once."""
 
     def __init__(self) -> None:
+        # The names of the machines that lack each fact. The inner dict serves as an ordered set.
         self._machines_by_fact = defaultdict[str, dict[str, None]](dict)
 
     def add(self, policy: Policy, name: str, machine: Machine) -> None:
-        """Note each tested fact that no device of the machine has."""
+        """Note each fact that the policy tests, and that no device of the machine ``name`` has."""
+        # The policy's own corrections may supply a fact.
         devices = with_corrections(policy, machine).devices
         # `passes` tests `failed_checks`, whose absence means that every check counts as passed.
         for fact in facts_tested(policy) - {"failed_checks"}:
@@ -33,6 +36,7 @@ class Gaps:
                 self._machines_by_fact[fact][name] = None
 
     def notes(self) -> Iterator[str]:
+        """Yield one sentence for each fact that was noted, in alphabetical order."""
         for fact, machines in sorted(self._machines_by_fact.items()):
             names = list(machines)[:_MOST_MACHINES_NAMED]
             if len(machines) > len(names):

@@ -1,11 +1,21 @@
-"""Rules and roles that no device can reach."""
+"""Find the rules and the roles that no device can ever reach.
+
+A *role* is a use for a device, and has a list of *rules*. A device is *admitted* to a role if it is
+available, meets the role's ``require``, can make its queues, and matches no ``deny``. An admitted
+device is a *candidate* under the first rule whose ``match`` it meets. So lint reports:
+
+* a *dead* rule, whose ``match`` no admitted device meets;
+* a dead role, all of whose rules are dead;
+* a *shadowed* rule, all of whose devices are taken by earlier rules.
+
+Each finding rests on a proof by ``logic``, so it holds on every machine.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
 
-from ..documents.findings import Finding
+from ..documents.findings import Finding, Severity
 from ..evaluation.ranking import OUT_OF_ORDER
 from ..facts.table import DEVICE_TYPES
 from ..language.conditions import AllOf, AnyOf, Condition, Not, is_one_of, tests_in
@@ -13,81 +23,127 @@ from ..language.model import Policy, Role, Rule, policy_conditions
 from ..text import quote, series
 from .logic import covering, is_impossible
 
-_MOST_EARLIER_RULES = 128  # so that time grows with the rules, not with their pairs
-_UNAVAILABLE = is_one_of("available", False)
-_ONE_TYPE = AnyOf(
-    tuple(Not(is_one_of("type", *(t for t in DEVICE_TYPES if t != kind))) for kind in DEVICE_TYPES)
-)
+# A rule is held against this many before it, so that the time grows with the number of rules, and
+# not with the number of their pairs.
+_MOST_EARLIER_RULES = 128
+_MOST_RULES_NAMED = 5
+
+
+def _has_no_type_but(own_type: str) -> Condition:
+    other_types = [other for other in DEVICE_TYPES if other != own_type]
+    return Not(is_one_of("type", *other_types))
+
+
+_HAS_ONE_TYPE = AnyOf(tuple(map(_has_no_type_but, DEVICE_TYPES)))
+_IS_UNAVAILABLE = is_one_of("available", False)
 
 
 def admitted(policy: Policy, role: Role) -> Condition:
-    """What a device must meet before the role's rules are tried."""
-    queues = [OUT_OF_ORDER] if any(queue.out_of_order for queue in role.queues) else []
-    barred = [_UNAVAILABLE, *(denial.match for denial in policy.deny)]
-    return AllOf((role.require, *queues, *map(Not, barred)))
+    """Return the condition that a device must meet before the role's rules are tried."""
+    parts = [role.require]
+    if any(queue.out_of_order for queue in role.queues):
+        parts.append(OUT_OF_ORDER)
+    parts.append(Not(_IS_UNAVAILABLE))
+    for denial in policy.deny:
+        parts.append(Not(denial.match))
+    return AllOf(tuple(parts))
 
 
 def candidacy(policy: Policy, role: Role) -> Condition:
-    return AllOf((admitted(policy, role), AnyOf(tuple(rule.match for rule in role.rules))))
+    """Return the condition that a device must meet to be a candidate under any rule."""
+    return AllOf((admitted(policy, role), _matches_any_rule(role)))
 
 
 def check_contradictions(conditions: Iterable[Condition]) -> Iterator[Finding]:
+    """Yield a warning for each of these conditions that no device can meet."""
     for condition in conditions:
-        if is_impossible(condition):
-            for test in islice(tests_in(condition), 1):
-                yield test.at.warning("dead-condition", "this condition contradicts itself")
+        if not is_impossible(condition):
+            continue
+        # Only a test has a position in the file, so the warning stands at the first test.
+        tests = list(tests_in(condition))
+        if tests:
+            yield tests[0].at.warning("dead-condition", "this condition contradicts itself")
 
 
 def check_reachability(policy: Policy) -> Iterator[Finding]:
+    """Yield a finding for each dead role, each dead or shadowed rule, and each contradiction."""
+    # The conditions of `require` and of rules are left out here. They get better messages below.
     yield from check_contradictions(policy_conditions(policy, of_candidacy=False))
     for role in policy.roles.values():
-        entry = admitted(policy, role)
-        dead = [rule for rule in role.rules if is_impossible(entry, rule.match)]
-        if len(dead) == len(role.rules):
-            cause = _cause(policy, role, AnyOf(tuple(rule.match for rule in role.rules)))
-            message = f"role {quote(role.name)} can never get a device: {cause}"
-            yield role.at.finding(
-                "warning" if role.optional else "error", "dead-role", message, None
-            )
-            continue
-        dead_names = {rule.name for rule in dead}
-        for position, rule in enumerate(role.rules):
-            if rule.name in dead_names:
-                message = (
-                    f"rule {quote(rule.name)} can never match: {_cause(policy, role, rule.match)}"
-                )
-                yield rule.at.warning("dead-rule", message)
-            else:
-                earlier = role.rules[max(position - _MOST_EARLIER_RULES, 0) : position]
-                yield from _check_rule(role, rule, earlier, entry)
+        yield from _check_role(policy, role)
 
 
-def _cause(policy: Policy, role: Role, match: Condition) -> str:
+def _matches_any_rule(role: Role) -> Condition:
+    return AnyOf(tuple(rule.match for rule in role.rules))
+
+
+def _check_role(policy: Policy, role: Role) -> Iterator[Finding]:
+    admission = admitted(policy, role)
+    dead_rules = [rule for rule in role.rules if is_impossible(admission, rule.match)]
+
+    if len(dead_rules) == len(role.rules):
+        cause = _why_dead(policy, role, _matches_any_rule(role))
+        message = f"role {quote(role.name)} can never get a device: {cause}"
+        severity: Severity = "warning" if role.optional else "error"
+        yield role.at.finding(severity, "dead-role", message, None)
+        return
+
+    dead_names = {rule.name for rule in dead_rules}
+    for position, rule in enumerate(role.rules):
+        if rule.name in dead_names:
+            cause = _why_dead(policy, role, rule.match)
+            yield rule.at.warning("dead-rule", f"rule {quote(rule.name)} can never match: {cause}")
+        else:
+            earlier = role.rules[max(position - _MOST_EARLIER_RULES, 0) : position]
+            yield from _check_live_rule(role, rule, earlier, admission)
+
+
+def _why_dead(policy: Policy, role: Role, match: Condition) -> str:
+    """Word the simplest reason why no device that is admitted to the role meets ``match``."""
     if is_impossible(role.require):
         return "`require` contradicts itself"
     if is_impossible(match):
         return "`match` contradicts itself"
     if is_impossible(role.require, match):
         return "`match` contradicts `require`"
-    if is_impossible(role.require, match, *(Not(denial.match) for denial in policy.deny)):
+
+    not_denied = [Not(denial.match) for denial in policy.deny]
+    if is_impossible(role.require, match, *not_denied):
         return "`deny` takes every such device"
     return "such a device is unavailable, or cannot make the role's queues"
 
 
-def _check_rule(
-    role: Role, rule: Rule, earlier: tuple[Rule, ...], entry: Condition
+def _check_live_rule(
+    role: Role, rule: Rule, earlier: Sequence[Rule], admission: Condition
 ) -> Iterator[Finding]:
-    # A device that fails an earlier rule's `apart_from` comes on, unless it fails this one's too.
-    apart = {other.name for other in role.apart_from + rule.apart_from}
-    catching = [r for r in earlier if not r.apart_from or {o.name for o in r.apart_from} <= apart]
-    if positions := covering([entry, rule.match], [r.match for r in catching]):
-        names = series(quote(catching[position].name) for position in positions[:5])
+    """Warn if a rule that is not dead is shadowed, or matches only a very odd device."""
+    rivals = _rules_that_can_shadow(role, rule, earlier)
+    positions = covering([admission, rule.match], [rival.match for rival in rivals])
+    if positions:
+        names = series(quote(rivals[position].name) for position in positions[:_MOST_RULES_NAMED])
         message = f"rule {quote(rule.name)} is never reached: its devices all match {names} first"
         yield rule.at.warning("shadowed-rule", message, "put the narrower rule first")
-    elif _tests_type_twice(entry, rule.match) and is_impossible(entry, rule.match, _ONE_TYPE):
+        return
+
+    # `type: gpu` and `type: cpu` together are no contradiction, because simulators claim both. But
+    # the author has hardly meant that.
+    tests = tests_in(AllOf((admission, rule.match)))
+    tests_of_type = sum(test.fact == "type" for test in tests)
+    if tests_of_type > 1 and is_impossible(admission, rule.match, _HAS_ONE_TYPE):
         message = f"rule {quote(rule.name)} matches only a device that claims several types at once"
         yield rule.at.warning("several-types", message, "for either type, write type: [gpu, cpu]")
 
 
-def _tests_type_twice(*conditions: Condition) -> bool:
-    return sum(test.fact == "type" for test in tests_in(AllOf(conditions))) > 1
+def _rules_that_can_shadow(role: Role, rule: Rule, earlier: Sequence[Rule]) -> list[Rule]:
+    """Return the earlier rules that are sure to keep the devices which they match from ``rule``.
+
+    A device that matches an earlier rule, but fails that rule's ``apart_from``, goes on to the
+    later rules. It can then reach ``rule``, unless ``rule`` keeps apart from the same roles.
+    """
+    avoided = {other.name for other in role.apart_from + rule.apart_from}
+    rivals = []
+    for rival in earlier:
+        # The first test only saves time, as most rules have no `apart_from`.
+        if not rival.apart_from or all(other.name in avoided for other in rival.apart_from):
+            rivals.append(rival)
+    return rivals

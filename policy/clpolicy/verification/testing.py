@@ -1,4 +1,12 @@
-"""Running the cases of test files."""
+"""Run the tests of a test file, for the command ``clpolicy test``.
+
+A *case* is one test, as ``cases`` has read it: a policy, some machines, and what each role should
+get on them. A *role* is a use for a device, which a policy names. To run a case is to evaluate the
+policy on each machine, and to compare the resulting *plan* with the expectation. Each difference is
+a *failure*, which is worded as one line.
+
+No driver is needed, and the real environment variables are never read.
+"""
 
 from __future__ import annotations
 
@@ -29,24 +37,64 @@ class CaseResult(NamedTuple):
     """How a test went, on all of its machines."""
 
     case: Case
-    policy: Policy  # as the test's variables have made it
-    failures: list[str]
-    winners: set[tuple[str, str]]  # each role with a rule that gave it a device
-    failing_plan: Plan | None = None  # the first, to explain
+    policy: Policy  # the policy that was evaluated; the test's variables may have changed it
+    failures: list[str]  # empty if the test passed
+    winners: set[tuple[str, str]]  # each role's name, with a rule that gave the role a device
+    failing_plan: Plan | None = None  # of the first machine that failed, to show its explanation
 
 
 class Uncovered(NamedTuple):
+    """A rule that gave its role a device in none of the tests."""
+
     role: str
     rule: str
-    at: Position
+    at: Position  # of the rule, in the policy's file
 
 
 def run_case(case: Case) -> CaseResult:
+    """Run one test on each of its machines. A test that fails returns normally.
+
+    Raises InvalidFileError if the test cannot be run at all, as when it has an invalid selector.
+    """
     try:
         return _run(case)
     except PolicyError as error:
-        message = f"the test {quote(case.name)} cannot be run: {' '.join(str(error).split())}"
+        in_one_line = " ".join(str(error).split())
+        message = f"the test {quote(case.name)} cannot be run: {in_one_line}"
         raise InvalidFileError([case.at.error("invalid-value", message)]) from error
+
+
+def unchecked(results: Sequence[CaseResult]) -> list[str]:
+    """Return a note on each file that the tests passed over, and each fact that they lacked.
+
+    Tests that pass could otherwise seem to prove more than they do.
+    """
+    skipped = []
+    gaps = Gaps()
+    for result in results:
+        skipped += [member.why_skipped for member in result.case.skipped]
+        for member in result.case.machines:
+            if member.machine:
+                gaps.add(result.policy, member.name, member.machine)
+
+    # Several tests may cover the same folder.
+    distinct_skipped = list(dict.fromkeys(skipped))
+    return distinct_skipped + list(gaps.notes())
+
+
+def never_won(results: Sequence[CaseResult]) -> list[Uncovered]:
+    """Return the rules of the tested policies that chose no device in any test, for coverage."""
+    has_won: dict[Uncovered, bool] = {}
+    for result in results:
+        for role_name, role in result.policy.roles.items():
+            for rule in role.rules:
+                # Test files in different folders reach the same policy by different paths.
+                at = rule.at._replace(path=normpath(rule.at.path))
+                key = Uncovered(role_name, rule.name, at)
+                has_won.setdefault(key, False)
+                if (role_name, rule.name) in result.winners:
+                    has_won[key] = True
+    return [rule for rule, won in has_won.items() if not won]
 
 
 def _run(case: Case) -> CaseResult:
@@ -54,106 +102,120 @@ def _run(case: Case) -> CaseResult:
     idle = _idle_variables(case, policy)
     environ = {name: value for name, value in case.environ.items() if name not in idle}
     overrides = read_overrides(policy, environ, case.arguments)
-    result, warnings = CaseResult(case, policy, list(idle.values()), set()), dict[str, None]()
-    for name, machine, findings, _ in case.machines:
-        if machine is None:
-            result.failures.append(f"{name} cannot be read: {errors_in(findings)[0].message}")
+
+    failures = list(idle.values())
+    winners = set()
+    failing_plan = None
+    warnings: list[str] = []
+    for member in case.machines:
+        if member.machine is None:
+            first_error = errors_in(member.findings)[0]
+            failures.append(f"{member.name} cannot be read: {first_error.message}")
             continue
-        plan = Evaluator(policy, machine, overrides).run().plan
-        warnings |= dict.fromkeys(plan.warnings)
-        result.winners.update((role, c.rule) for role in plan for c in plan[role].chosen)
-        failures = [f"{name}: {text}" if case.is_fleet else text for text in _failures(case, plan)]
-        result.failures.extend(failures)
-        if failures and result.failing_plan is None:
-            result = result._replace(failing_plan=plan)
-    warn_of([case.at.warning("invalid-value", warning) for warning in warnings])
-    return result
 
+        plan = Evaluator(policy, member.machine, overrides).run().plan
+        warnings += plan.warnings
+        for role in plan:
+            for chosen in plan[role].chosen:
+                winners.add((role, chosen.rule))
 
-def unchecked(results: Sequence[CaseResult]) -> list[str]:
-    """Return a note on each file that the tests passed over, and each fact that they lacked."""
-    gaps = Gaps()
-    for result in results:
-        for name, machine, _, _ in result.case.machines:
-            if machine:
-                gaps.add(result.policy, name, machine)
-    skipped = (member.why_skipped for result in results for member in result.case.skipped)
-    return [*dict.fromkeys(skipped), *gaps.notes()]
+        for failure in _failures(case, plan):
+            failures.append(f"{member.name}: {failure}" if case.is_fleet else failure)
+            if failing_plan is None:
+                failing_plan = plan
 
-
-def never_won(results: Sequence[CaseResult]) -> list[Uncovered]:
-    won: dict[Uncovered, bool] = {}
-    for result in results:
-        for name, role in result.policy.roles.items():
-            for rule in role.rules:
-                key = Uncovered(name, rule.name, rule.at._replace(path=normpath(rule.at.path)))
-                won[key] = won.get(key, False) or (name, rule.name) in result.winners
-    return [rule for rule, has_won in won.items() if not has_won]
+    # A warning that many machines share is given once.
+    warn_of([case.at.warning("invalid-value", warning) for warning in dict.fromkeys(warnings)])
+    return CaseResult(case, policy, failures, winners, failing_plan)
 
 
 def _idle_variables(case: Case, policy: Policy) -> dict[str, str]:
-    """Return a failure for each variable with no effect: the test would not test what it says."""
-    read, failures = variables_read_by(policy), {}
+    """Return a failure for each of our variables that the test sets in vain, by its name.
+
+    With such a variable, the test would not test what it says.
+    """
+    read = variables_read_by(policy)
+    failures = {}
     for name in case.environ:
         if name.upper().startswith("CLPOLICY_") and name not in read:
             hint = did_you_mean(name, sorted(read))
-            failures[name] = f"{name} has no effect in this test" + (f"; {hint}" if hint else "")
+            failures[name] = _with_hint(f"{name} has no effect in this test", hint)
     return failures
 
 
 def _failures(case: Case, plan: Plan) -> Iterator[str]:
+    """Yield each way in which the plan for one machine is not what the test expects."""
     if case.expected is None:
         if plan.ok:
-            yield "expected a required role to be unplaced, but all are placed"
+            yield "expected a required role to get no device, but all have one"
         return
+
+    # Binding would fail for lack of these, even if the test says nothing about them.
     for name in plan.missing:
         if name not in case.expected:
             yield f"{name}: this required role has no device"
+
     for name, expected in case.expected.items():
         if name not in plan:
-            hint = did_you_mean(name, plan)
-            yield f"the policy has no role {quote(name)}" + (f"; {hint}" if hint else "")
+            yield _with_hint(f"the policy has no role {quote(name)}", did_you_mean(name, plan))
             continue
-        yield from (f"{name}: {failure}" for failure in _role_failures(expected, plan[name]))
+
+        failures = list(_role_failures(expected, plan[name]))
         if expected:
-            yield from (f"{name}: {failure}" for failure in _wrong_devices(expected, plan, name))
-
-
-def _wrong_devices(expected: Expectation, plan: Plan, role: str) -> Iterator[str]:
-    """Yield a failure for each of the role's devices that the test's `device` does not name."""
-    machine = with_corrections(plan.policy, plan.machine)
-    condition = resolve_names(expected.device, machine.whole)
-    for chosen in plan[role].chosen:
-        if reasons := condition.failures(chosen.facts):
-            yield f"expected {condition}, got {_described(chosen)}: {'; '.join(reasons)}"
-    if not (selector := expected.selector):
-        return
-    selection = select(plan.policy, selector, machine)
-    wanted = series((quote(term.as_typed) for term in selector.terms), "or")
-    for chosen in plan[role].chosen:
-        if not selection.condition.holds(chosen.facts):
-            yield f"expected {wanted}, got {_described(chosen)}"
+            failures += _wrong_devices(expected, plan, name)
+        for failure in failures:
+            yield f"{name}: {failure}"
 
 
 def _role_failures(expected: Expectation | None, role: RolePlan) -> Iterator[str]:
+    """Compare the number of a role's devices, and its rule, lease and settings."""
     got = ", ".join(map(_described, role.chosen)) or "no device"
     if expected is None:
         if role.chosen:
             yield f"expected no device, got {got}"
         return
-    wanted = 1 if expected.devices is None else expected.devices
-    if len(role.chosen) != wanted and (expected.devices is not None or not role.chosen):
-        yield f"expected {counted(wanted, 'device')}, got {got}"
-    # The role's rule and settings are those of its first device, as in a binding.
-    for first in role.chosen[:1]:
-        if expected.rule not in (None, first.rule):
-            yield f"expected {rule_label(expected.rule or '')}, got {_described(first)}"
-        if expected.lease and expected.lease.lower() != first.lease:
-            yield f"expected lease: {expected.lease}, got lease: {first.lease}"
-        for key, value in expected.settings.items():
-            if key not in first.settings or comparable(first.settings[key]) != comparable(value):
-                yield f"expected the setting {key} = {value!r}, got {first.settings.get(key)!r}"
+
+    # Without `count`, any number of devices but zero will do.
+    if expected.devices is None:
+        if not role.chosen:
+            yield f"expected 1 device, got {got}"
+    elif len(role.chosen) != expected.devices:
+        yield f"expected {counted(expected.devices, 'device')}, got {got}"
+    if not role.chosen:
+        return
+
+    # A role's rule, lease and settings are those of its first device, as in a binding.
+    first = role.chosen[0]
+    if expected.rule is not None and expected.rule != first.rule:
+        yield f"expected {rule_label(expected.rule)}, got {_described(first)}"
+    if expected.lease and expected.lease.lower() != first.lease:
+        yield f"expected lease: {expected.lease}, got lease: {first.lease}"
+    for key, value in expected.settings.items():
+        if key not in first.settings or comparable(first.settings[key]) != comparable(value):
+            yield f"expected the setting {key} = {value!r}, got {first.settings.get(key)!r}"
+
+
+def _wrong_devices(expected: Expectation, plan: Plan, role: str) -> Iterator[str]:
+    """Yield a failure for each of the role's devices that the test's ``device`` does not name."""
+    # A name in a test must mean what it would in the policy, so it is resolved on the same facts.
+    machine = with_corrections(plan.policy, plan.machine)
+    condition = resolve_names(expected.device, machine.whole)
+    for chosen in plan[role].chosen:
+        reasons = condition.failures(chosen.facts)
+        if reasons:
+            yield f"expected {condition}, got {_described(chosen)}: {'; '.join(reasons)}"
+
+    if expected.selector:
+        selection = select(plan.policy, expected.selector, machine)
+        wanted = series([quote(term.as_typed) for term in expected.selector.terms], "or")
+        for chosen in plan[role].chosen:
+            if not selection.condition.holds(chosen.facts):
+                yield f"expected {wanted}, got {_described(chosen)}"
 
 
 def _described(chosen: Candidate) -> str:
     return f"{chosen.facts.name} by {rule_label(chosen.rule)}"
+
+
+def _with_hint(failure: str, hint: str | None) -> str:
+    return f"{failure}; {hint}" if hint else failure
