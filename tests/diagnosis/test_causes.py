@@ -6,11 +6,11 @@ import shlex
 
 import pytest
 
-from clpolicy.diagnosis import advised
+from clpolicy.diagnosis import advice
 from clpolicy.diagnosis.cards import UNBOUND, Card
 from clpolicy.diagnosis.comparing import diagnoses, missing_gpus
+from clpolicy.diagnosis.known_drivers import NIXOS_VENDORS
 from clpolicy.diagnosis.places import Sandbox
-from clpolicy.diagnosis.runtimes import NIXOS_VENDORS
 from clpolicy.diagnosis.system import Access, Blacklisting, DisabledFile, Failure, SharedLibrary
 from tests.diagnosis.systems import (
     AMD,
@@ -191,8 +191,8 @@ def backticked(text):
 
 def is_advised(words):
     """Whether some words are a command of the table, with its blanks filled in."""
-    for command in vars(advised).values():
-        if isinstance(command, advised.Advice) and command.source:
+    for command in vars(advice).values():
+        if isinstance(command, advice.Advice) and command.source:
             pattern = re.escape(command.template).replace(r"\{sudo\}", "(sudo )?")
             if re.fullmatch(re.sub(r"\\\{\w+\\\}", r"\\S+", pattern), words):
                 return True

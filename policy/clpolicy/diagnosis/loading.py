@@ -1,4 +1,15 @@
-"""The links between a driver's file and OpenCL's loader: installed, registered, and loadable."""
+"""Test that an OpenCL driver is switched on, installed and registered, and that it can be loaded.
+
+The *loader* is the library libOpenCL, which loads the drivers for a program. It finds only those
+that have a *registration*: a one-line .icd file in the loader's folder, or a variable, that names
+the driver's library. A computer can have several loaders, such as the system's and conda's. A
+registration is *heeded* if this program's loader reads it. A driver is *added* if clpolicy tries
+it though no heeded registration names it.
+
+The first four functions are *links*: tests that `chains.py` makes in order, to find why OpenCL
+does not list a GPU. A link is named after what must hold. It takes an `Inquiry`, which is that
+GPU and one OpenCL driver, and returns None unless it can show a fault.
+"""
 
 from __future__ import annotations
 
@@ -6,220 +17,336 @@ from posixpath import basename, dirname
 
 from ..machines.missing_gpu import Cause
 from ..text import series
-from . import advised
-from .case import Diagnosis, Inquiry
-from .installing import install, install_a_runtime, reinstall
+from . import advice
+from .inquiry import Diagnosis, Inquiry
+from .installing import fix_for_no_driver, install, reinstall
+from .known_drivers import NIXOS_VENDORS, NVIDIA, SYSTEM_VENDORS
 from .places import NIXOS, Sandbox
-from .runtimes import NIXOS_VENDORS, NVIDIA, SYSTEM_VENDORS
 from .shadows import fix_for_an_old_library, is_on_the_library_path, try_without
 from .system import Failure, Registration, SharedLibrary
 from .unknown import what_was_printed
 
-_REPLACING_VARIABLES = ("OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH")
+# Each of these makes a loader read another folder in place of its own.
+_FOLDER_VARIABLES = ("OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH")
+# An editor may leave these around the name in an .icd file. The first is a byte-order mark.
+_STRAY_CHARACTERS = "\ufeff \t\r"
 
 
-def switched_on(case: Inquiry) -> Diagnosis | None:
-    """Find a driver that someone has switched off, which clpolicy must not add again."""
-    if not case.libraries:
+def is_switched_on(inquiry: Inquiry) -> Diagnosis | None:
+    """Diagnose an installed driver that someone has switched off, and that must not be added.
+
+    An administrator does that by renaming or emptying the .icd file, or by renaming the library.
+    """
+    libraries = inquiry.libraries
+    if not libraries:
         return None
-    is_registered = any(entry.library in case.libraries for entry in case.registrations)
-    has_its_name = any(case.runtime.is_real_name(library.path) for library in case.libraries)
-    if disabled := case.disabled:
-        if disabled.name:
-            sign = f"OpenCL does not read {disabled.file}"
-            fix = f"put that file in {case.system.loader_folder}, under a name that ends in .icd"
-        else:
-            sign = f"{disabled.file} is empty"
-            fix = f"replace that file by one that holds the line {case.libraries[0].path}"
-    elif not has_its_name and not is_registered:
-        sign = f"its library was renamed to {case.libraries[0].path}"
+
+    disabled = inquiry.disabled_file
+    if disabled and disabled.name:
+        sign = f"OpenCL does not read {disabled.file}"
+        fix = f"put that file in {inquiry.system.loader_folder}, under a name that ends in .icd"
+    elif disabled:
+        sign = f"{disabled.file} is empty"
+        fix = f"replace that file by one that holds the line {libraries[0].path}"
+    elif _was_library_renamed(inquiry):
+        sign = f"its library was renamed to {libraries[0].path}"
         fix = "give that file its own name again"
     else:
         return None
-    evidence = f"{case.runtime.name} is switched off: {sign}"
-    fix = case.place.unless_packaged(f"if it is to be used, {fix}")
+
+    evidence = f"{inquiry.driver.name} is switched off: {sign}"
+    fix = inquiry.place.unless_packaged(f"if it is to be used, {fix}")
     return Diagnosis(Cause.HIDDEN, evidence, fix, is_switched_off=True)
 
 
-def installed(case: Inquiry) -> Diagnosis | None:
-    """A registration that names a file, even a useless one, is for a later link to judge."""
-    entries = [entry for entry in case.registrations if entry.name]
-    if case.libraries or case.added or any(entry.library for entry in entries):
+def is_installed(inquiry: Inquiry) -> Diagnosis | None:
+    """Diagnose a driver of which there is no trace that a later link could say more about."""
+    if _may_be_installed(inquiry):
         return None
-    if any(entry.name is None for entry in case.registrations):
-        return None
-    if entries and not (case.runtime is NVIDIA and case.place.sandbox is Sandbox.CONTAINER):
-        return None
-    evidence = f"{case.runtime.name} is not installed"
-    if case.place.sandbox and case.place.is_sealed:
-        evidence += f" in this {case.place.sandbox.value}, which cannot use the host's"
-    elif case.place.distribution == NIXOS:
-        evidence = f"{case.runtime.name} is not among the system's drivers in {NIXOS_VENDORS}"
-    for file in case.system.libraries:
-        if case.runtime.is_library(file.path):
-            evidence += f"; {file.path} is built for {file.architecture}, and this program is not"
+
+    driver = inquiry.driver
+    place = inquiry.place
+    evidence = f"{driver.name} is not installed"
+    if place.sandbox and place.is_sealed:
+        evidence += f" in this {place.sandbox.value}, which cannot use the host's"
+    elif place.distribution == NIXOS:
+        evidence = f"{driver.name} is not among the system's drivers in {NIXOS_VENDORS}"
+
+    # If a file of this driver exists all the same, that file is for another architecture.
+    for library in inquiry.system.libraries:
+        if driver.is_library(library.path):
+            evidence += (
+                f"; {library.path} is built for {library.architecture}, and this program is not"
+            )
             break
-    return Diagnosis(Cause.NO_OPENCL_DRIVER, evidence, install_a_runtime(case))
+    return Diagnosis(Cause.NO_OPENCL_DRIVER, evidence, fix_for_no_driver(inquiry))
 
 
-def registered(case: Inquiry) -> Diagnosis | None:
-    """A loader finds only the drivers that the .icd files of its folder name."""
-    system, entries = case.system, case.registrations
-    heeded = [entry for entry in entries if entry.is_heeded and entry.name]
-    is_for_others = heeded and heeded[0].library and heeded[0].library.architecture
-    if case.added or (heeded and not (is_for_others and case.libraries)):
+def is_registered(inquiry: Inquiry) -> Diagnosis | None:
+    """Diagnose an installed driver of which this program's loader is not told."""
+    if inquiry.added or _has_a_heeded_registration(inquiry):
         return None
-    if closed := next((entry for entry in entries if entry.name is None), None):
-        return Diagnosis(
-            Cause.PERMISSION,
-            f"you may not read {closed.file}, so OpenCL passes over the driver that it names",
-            _make_readable(case, closed.file),
-        )
-    elsewhere = next((entry for entry in entries if not entry.is_heeded), None)
-    variable = next((name for name in _REPLACING_VARIABLES if system.variables.get(name)), None)
-    if elsewhere and variable:
-        value = system.variables[variable]
-        evidence = f"{variable}={value} keeps OpenCL from reading {elsewhere.file}"
-        ask_the_publisher = case.place.ask_the_publisher(value)
-        # A variable that leads into the package was set by its launcher, and not to hide a card.
-        if ask_the_publisher and case.place.is_in_the_package(value):
-            return Diagnosis(Cause.NOT_REGISTERED, evidence, ask_the_publisher)
-        unset = advised.UNSET.typed(case.place, name=variable)
-        fix = f"run {unset}, and take it out of the script that sets it"
-        return Diagnosis(Cause.HIDDEN, evidence, fix)
-    return not_registered(case, elsewhere)
+
+    for registration in inquiry.registrations:
+        if registration.name is None:
+            file = registration.file
+            evidence = f"you may not read {file}, so OpenCL passes over the driver that it names"
+            return Diagnosis(Cause.PERMISSION, evidence, _make_readable(inquiry, file))
+
+    unheeded = inquiry.unheeded_registration
+    for variable in _FOLDER_VARIABLES:
+        if unheeded and inquiry.system.variables.get(variable):
+            return _diagnose_replaced_folder(inquiry, variable, unheeded)
+    return diagnose_unregistered(inquiry)
 
 
-def _make_readable(case: Inquiry, path: str) -> str:
-    command = advised.MAKE_READABLE.typed(case.place, path=path)
-    return case.place.unless_packaged(f"run {command}", path)
+def can_be_loaded(inquiry: Inquiry) -> Diagnosis | None:
+    """Diagnose a registered library that is absent, unreadable or unfit, or that failed to load."""
+    registration = inquiry.registration_in_use
+    if registration is None or registration.name is None:
+        return None
+    name = registration.name
+    library = registration.library
+    failure = registration.failure
+
+    if name != name.strip(_STRAY_CHARACTERS):
+        evidence = f"{registration.file} holds a space, a byte-order mark or a Windows line end"
+        fix = "leave only the library's name in that file"
+        fix = inquiry.place.unless_packaged(fix, registration.file)
+        return Diagnosis(Cause.DRIVER_NOT_LOADED, evidence, fix)
+
+    if library and not library.is_readable:
+        fix = _make_readable(inquiry, library.path)
+        return Diagnosis(Cause.PERMISSION, f"you may not read {library.path}", fix)
+
+    if library and library.architecture:
+        subject = _as_subject(registration)
+        evidence = f"{subject} is built for {library.architecture}, and this program is not"
+        fix = f"install {inquiry.driver.name} for this program's architecture"
+        fix = inquiry.place.unless_packaged(fix, library.path)
+        return Diagnosis(Cause.DRIVER_NOT_LOADED, evidence, fix)
+
+    if not library:
+        # The linker may search more folders than we do. So we believe that a library with a bare
+        # name is absent only if trying the driver has shown that too.
+        is_absent = failure.absent_library == name if failure else "/" in name
+        if is_absent:
+            return _diagnose_absent_library(inquiry, registration)
+
+    if failure and failure.is_in_loading:
+        return _diagnose_failure(inquiry, registration, failure)
+    return None
 
 
-def not_registered(case: Inquiry, elsewhere: Registration | None) -> Diagnosis:
-    """Diagnose a driver that is installed. ``elsewhere`` registers it for other loaders only."""
-    place, folder = case.place, case.system.loader_folder
-    if elsewhere:
-        evidence = f"this Python's OpenCL reads only {folder}, and not {elsewhere.file}"
-        other = dirname(elsewhere.file)
-        if case.system.is_conda_loader and other == SYSTEM_VENDORS:
-            command = advised.CONDA_SYSTEM_DRIVERS.typed(place)
-            fix = place.unless_packaged(f"run {command}", folder)
-        else:
-            command = advised.EXPORT.typed(place, name="OCL_ICD_VENDORS", value=other)
-            fix = f"have it read that folder instead, with {command}"
-        diagnosis = Diagnosis(Cause.NOT_REGISTERED, evidence, fix, elsewhere.name)
-        return _unless_others_can_write(case, diagnosis, elsewhere.library)
-    library = min(case.libraries, key=lambda file: not case.runtime.is_real_name(file.path))
+def diagnose_unregistered(inquiry: Inquiry) -> Diagnosis:
+    """Diagnose a driver that is installed, but is registered only for other loaders or not at all.
+
+    The diagnosis offers the driver's library to be added, where that is safe. The driver must
+    have either a library or an unheeded registration.
+    """
+    folder = inquiry.system.loader_folder
+
+    unheeded = inquiry.unheeded_registration
+    if unheeded:
+        evidence = f"this Python's OpenCL reads only {folder}, and not {unheeded.file}"
+        fix = _have_the_loader_read(inquiry, dirname(unheeded.file))
+        diagnosis = Diagnosis(Cause.NOT_REGISTERED, evidence, fix, unregistered=unheeded.name)
+        return _withdraw_offer_if_unsafe(inquiry, diagnosis, unheeded.library)
+
+    # Take the first library that has its real name, rather than a renamed copy.
+    library = min(inquiry.libraries, key=lambda file: not inquiry.driver.is_real_name(file.path))
     evidence = f"{library.path} is installed, but no file in {folder} tells OpenCL of it"
-    diagnosis = Diagnosis(Cause.NOT_REGISTERED, evidence, _register(case, library), library.path)
-    return _unless_others_can_write(case, diagnosis, library)
+    fix = _register(inquiry, library)
+    diagnosis = Diagnosis(Cause.NOT_REGISTERED, evidence, fix, unregistered=library.path)
+    return _withdraw_offer_if_unsafe(inquiry, diagnosis, library)
 
 
-def _register(case: Inquiry, library: SharedLibrary) -> str:
-    place, folder = case.place, case.system.loader_folder
+def _was_library_renamed(inquiry: Inquiry) -> bool:
+    """Return True if no file of the driver has its real name, and none is registered either."""
+    libraries = inquiry.libraries
+    has_its_real_name = any(inquiry.driver.is_real_name(library.path) for library in libraries)
+    has_a_registration = any(entry.library in libraries for entry in inquiry.registrations)
+    return not has_its_real_name and not has_a_registration
+
+
+def _may_be_installed(inquiry: Inquiry) -> bool:
+    """Return True if the driver has a file, or a registration that a later link should judge."""
+    if inquiry.libraries or inquiry.added:
+        return True
+
+    # NVIDIA's library comes into a container from the host. So there, a registration whose library
+    # is absent does not show that the driver was ever installed.
+    comes_from_the_host = inquiry.driver is NVIDIA and inquiry.place.sandbox is Sandbox.CONTAINER
+    for registration in inquiry.registrations:
+        is_unreadable = registration.name is None
+        if is_unreadable:
+            return True
+        if registration.name and (registration.library or not comes_from_the_host):
+            return True
+    return False
+
+
+def _has_a_heeded_registration(inquiry: Inquiry) -> bool:
+    """Return True if the loader is told of the driver.
+
+    A registration of a library for another architecture does not count if a suitable library is
+    installed too, because the fault is then that the suitable one is not registered.
+    """
+    for registration in inquiry.registrations:
+        if registration.is_heeded and registration.name:
+            is_foreign = registration.library and registration.library.architecture
+            return not (is_foreign and inquiry.libraries)
+    return False
+
+
+def _diagnose_replaced_folder(inquiry: Inquiry, variable: str, unheeded: Registration) -> Diagnosis:
+    """Diagnose a driver whose registration is not read, because ``variable`` leads elsewhere."""
+    place = inquiry.place
+    value = inquiry.system.variables[variable]
+    evidence = f"{variable}={value} keeps OpenCL from reading {unheeded.file}"
+
+    # A variable that leads into the program's snap or AppImage was set by that package's launcher.
+    # Nobody meant to hide the card, so this is a fault of the package.
+    publishers_fix = place.ask_the_publisher(value)
+    if publishers_fix and place.is_in_the_package(value):
+        return Diagnosis(Cause.NOT_REGISTERED, evidence, publishers_fix)
+
+    unset = advice.UNSET.fill_in(place, name=variable)
+    fix = f"run {unset}, and take it out of the script that sets it"
+    return Diagnosis(Cause.HIDDEN, evidence, fix)
+
+
+def _make_readable(inquiry: Inquiry, path: str) -> str:
+    command = advice.MAKE_READABLE.fill_in(inquiry.place, path=path)
+    return inquiry.place.unless_packaged(f"run {command}", path)
+
+
+def _have_the_loader_read(inquiry: Inquiry, other_folder: str) -> str:
+    """Return the fix that makes this program's loader read the .icd files of ``other_folder``."""
+    place = inquiry.place
+    if inquiry.system.is_conda_loader and other_folder == SYSTEM_VENDORS:
+        command = advice.CONDA_SYSTEM_DRIVERS.fill_in(place)
+        return place.unless_packaged(f"run {command}", inquiry.system.loader_folder)
+
+    command = advice.EXPORT.fill_in(place, name="OCL_ICD_VENDORS", value=other_folder)
+    return f"have it read that folder instead, with {command}"
+
+
+def _register(inquiry: Inquiry, library: SharedLibrary) -> str:
+    """Return the fix that registers ``library`` for this program's loader."""
+    place = inquiry.place
     if place.sandbox is Sandbox.FLATPAK:
-        application = case.system.variables.get("FLATPAK_ID", "APPLICATION")
-        command = advised.FLATPAK_WITH.typed(
+        application = inquiry.system.variables.get("FLATPAK_ID", "APPLICATION")
+        command = advice.FLATPAK_WITH.fill_in(
             place, name="OCL_ICD_FILENAMES", value=library.path, app=application
         )
         return f"the Flatpak's publisher should register it; until then, start it with {command}"
     if place.distribution == NIXOS:
-        return install(case)
-    if folder not in (SYSTEM_VENDORS, NIXOS_VENDORS):  # The user's own environment needs no sudo.
+        return install(inquiry)
+
+    # A folder in the user's own environment needs no sudo, so word the commands as for root.
+    folder = inquiry.system.loader_folder
+    if folder not in (SYSTEM_VENDORS, NIXOS_VENDORS):
         place = place._replace(is_root=True)
+
     name = basename(library.path) if library.is_on_linker_path else library.path
-    make = advised.MAKE_FOLDER.typed(place, path=folder)
-    write = advised.WRITE_LINE.typed(place, line=name, path=f"{folder}/{case.runtime.icd}")
-    return place.unless_packaged(f"register it with {make} and {write}", folder)
+    make_folder = advice.MAKE_FOLDER.fill_in(place, path=folder)
+    write_file = advice.WRITE_LINE.fill_in(place, line=name, path=f"{folder}/{inquiry.driver.icd}")
+    return place.unless_packaged(f"register it with {make_folder} and {write_file}", folder)
 
 
-def _unless_others_can_write(
-    case: Inquiry, diagnosis: Diagnosis, library: SharedLibrary | None
+def _withdraw_offer_if_unsafe(
+    inquiry: Inquiry, diagnosis: Diagnosis, library: SharedLibrary | None
 ) -> Diagnosis:
-    """Do not offer a library for adding if that would let another user run code as this one."""
+    """Return ``diagnosis``, but without its offer to add ``library`` if others can change that.
+
+    Loading such a library would let another user run code as this user.
+    """
     if not library or not library.open_to_others:
         return diagnosis
+
     path = library.open_to_others
     fix = f"check that the driver is genuine, and let only root write {path}. Then {diagnosis.fix}"
     return Diagnosis(
         diagnosis.cause,
         f"{diagnosis.evidence}. clpolicy does not add it, because other users can change {path}",
-        case.place.unless_packaged(fix, path),
+        inquiry.place.unless_packaged(fix, path),
     )
 
 
-def loads(case: Inquiry) -> Diagnosis | None:
-    """The file that the loader is told of must exist, suit this program, and find what it needs."""
-    if (entry := case.in_use) is None or entry.name is None:
-        return None
-    library, failure = entry.library, entry.failure
-    subject = entry.name if entry.file == entry.name else f"{entry.name}, which {entry.file} names,"
-    if entry.name != entry.name.strip("\ufeff \t\r"):
-        evidence = f"{entry.file} holds a space, a byte-order mark or a Windows line end"
-        fix = case.place.unless_packaged("leave only the library's name in that file", entry.file)
-    elif library and not library.is_readable:
-        fix = _make_readable(case, library.path)
-        return Diagnosis(Cause.PERMISSION, f"you may not read {library.path}", fix)
-    elif library and library.architecture:
-        evidence = f"{subject} is built for {library.architecture}, and this program is not"
-        fix = f"install {case.runtime.name} for this program's architecture"
-        fix = case.place.unless_packaged(fix, library.path)
-    elif not library and (not failure or failure.absent_library == entry.name):
-        if not failure and "/" not in entry.name:  # The linker may know more places than we do.
-            return None
-        evidence, fix = _why_not_found(case, entry, subject)
-    elif failure and failure.is_in_loading:
-        evidence, fix = _why_it_failed(case, failure, subject)
+def _as_subject(registration: Registration) -> str:
+    """Name a registered library, and its .icd file if it has one, as the subject of a sentence."""
+    if registration.file == registration.name:
+        return registration.file
+    return f"{registration.name}, which {registration.file} names,"
+
+
+def _diagnose_absent_library(inquiry: Inquiry, registration: Registration) -> Diagnosis:
+    """Diagnose a registration whose library does not exist. Another copy may be installed."""
+    place = inquiry.place
+    evidence = f"{_as_subject(registration)} cannot be found"
+
+    if inquiry.libraries:
+        installed = inquiry.libraries[0].path
+        evidence += f", though there is {installed}"
+        is_named_by_a_variable = registration.file == registration.name
+        if is_named_by_a_variable:
+            fix = f"name {installed} in its place"
+        elif place.distribution == NIXOS:
+            fix = install(inquiry)
+        else:
+            command = advice.WRITE_LINE.fill_in(place, line=installed, path=registration.file)
+            fix = f"name the installed one, with {command}"
     else:
-        return None
+        fix = fix_for_no_driver(inquiry)
+
+    fix = place.unless_packaged(fix, registration.file)
     return Diagnosis(Cause.DRIVER_NOT_LOADED, evidence, fix)
 
 
-def _why_not_found(case: Inquiry, entry: Registration, subject: str) -> tuple[str, str]:
-    """Return the evidence and the fix."""
-    place, evidence = case.place, f"{subject} cannot be found"
-    if not case.libraries:
-        return evidence, place.unless_packaged(install_a_runtime(case), entry.file)
-    real = case.libraries[0].path
-    if entry.file == entry.name:  # A variable names it.
-        fix = f"name {real} in its place"
-    elif place.distribution == NIXOS:
-        fix = install(case)
-    else:
-        command = advised.WRITE_LINE.typed(place, line=real, path=entry.file)
-        fix = f"name the installed one, with {command}"
-    return f"{evidence}, though there is {real}", place.unless_packaged(fix, entry.file)
+def _diagnose_failure(inquiry: Inquiry, registration: Registration, failure: Failure) -> Diagnosis:
+    """Diagnose a driver that was tried, and proved to be unusable."""
+    place = inquiry.place
+    variables = inquiry.system.variables
+    library = inquiry.library
 
-
-def _why_it_failed(case: Inquiry, failure: Failure, subject: str) -> tuple[str, str]:
-    """Return the evidence and the fix, for a driver that was tried and is unusable."""
-    place, variables = case.place, case.system.variables
-    path = case.library.path if case.library else ""
-    evidence = f"{subject} {failure.text}"
+    subject = _as_subject(registration)
     if failure.absent_library:
         evidence = f"{subject} needs {failure.absent_library}, which cannot be found"
+    else:
+        evidence = f"{subject} {failure.text}"
 
-    if _is_nix_on_another_system(case) and (failure.absent_library or failure.old_library):
-        return evidence, (
+    if _is_nix_on_another_system(inquiry) and (failure.absent_library or failure.old_library):
+        fix = (
             "this program is from Nix, and does not get this system's libraries: give it a "
             "driver from Nix too, or use a Python and a pyopencl that are not from Nix"
         )
-    if old := failure.old_library:
-        if is_on_the_library_path(old, variables):
+    elif failure.old_library:
+        if is_on_the_library_path(failure.old_library, variables):
             evidence += ". LD_LIBRARY_PATH puts that copy first"
-        return evidence, fix_for_an_old_library(old, variables, place)
-    if failure.absent_library:
-        fix = f"install the package that provides {failure.absent_library}"
-        if place.distribution == NIXOS:
-            fix = f"use the driver from Nixpkgs, which finds its {failure.absent_library}"
-        return evidence, place.unless_packaged(fix, path)
-    evidence += what_was_printed(case.system)
-    copies = case.library.shadowing if case.library else ()
-    if copies and not place.is_sealed:
-        evidence += f". LD_LIBRARY_PATH gives it {series(copies)}"
-        return evidence, f"{try_without(copies)}. If it still fails, {reinstall(case)}"
-    return evidence, reinstall(case)
+        fix = fix_for_an_old_library(failure.old_library, variables, place)
+    elif failure.absent_library:
+        fix = _supply_a_dependency(inquiry, failure.absent_library)
+    else:
+        # The failure does not tell its reason, so give every hint that there is.
+        evidence += what_was_printed(inquiry.system)
+        fix = reinstall(inquiry)
+        if library and library.shadowing and not place.is_sealed:
+            evidence += f". LD_LIBRARY_PATH gives it {series(library.shadowing)}"
+            fix = f"{try_without(library.shadowing)}. If it still fails, {fix}"
+    return Diagnosis(Cause.DRIVER_NOT_LOADED, evidence, fix)
 
 
-def _is_nix_on_another_system(case: Inquiry) -> bool:
-    return case.system.loader_folder == NIXOS_VENDORS and case.place.distribution != NIXOS
+def _supply_a_dependency(inquiry: Inquiry, dependency: str) -> str:
+    """Return the fix for a driver that needs a library which does not exist."""
+    if inquiry.place.distribution == NIXOS:
+        fix = f"use the driver from Nixpkgs, which finds its {dependency}"
+    else:
+        fix = f"install the package that provides {dependency}"
+    drivers_path = inquiry.library.path if inquiry.library else ""
+    return inquiry.place.unless_packaged(fix, drivers_path)
+
+
+def _is_nix_on_another_system(inquiry: Inquiry) -> bool:
+    """Return True if the loader is from Nix, as its folder shows, but the system is not NixOS."""
+    return inquiry.system.loader_folder == NIXOS_VENDORS and inquiry.place.distribution != NIXOS

@@ -1,7 +1,11 @@
-"""The GPUs of boards, phones and Apple's Macs, which are part of the processor's chip.
+"""Recognise the GPUs of boards, phones and Apple's Macs, which are part of the processor's chip.
 
-Such a GPU is not on the PCI bus. The firmware's *device tree* describes it, by a node with a list
-of *compatible* names. Those in the table are from Linux's drivers and from the makers' own trees.
+Such a GPU is not on the PCI bus. The firmware describes it in the *device tree*, which has a node
+for each device of the chip. A node has a name and a list of *compatible* names, such as
+"arm,mali-bifrost", which tell the kernel which drivers suit the device.
+
+`runtime/system/linux_cards.py` asks `family_of` about each device that might be a GPU. The
+compatible names in the table are from Linux's drivers and from the makers' own device trees.
 """
 
 from __future__ import annotations
@@ -10,15 +14,18 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+# The vendor of any GPU whose maker cannot be told.
 UNKNOWN_MAKER = "unknown"
 
 
 class OnChip(NamedTuple):
-    """A family of such GPUs."""
+    """A family of GPUs that are part of a processor's chip."""
 
     vendor: str
+    # What to call such a GPU, after its maker's name.
     name: str
-    module: str | None = None  # of Linux, on which Mesa computes; None if Mesa cannot
+    # The module of Linux through which Mesa computes on the GPU, or None if Mesa cannot.
+    module: str | None = None
 
 
 TEGRA = OnChip("nvidia", "Tegra GPU")
@@ -31,7 +38,8 @@ _VIDEOCORE = OnChip("broadcom", "VideoCore GPU", "v3d")
 _APPLE = OnChip("apple", "GPU", "asahi")
 _POWERVR = OnChip("imagination", "PowerVR GPU")
 
-# The first pattern that any compatible name fits decides. None marks what is no GPU.
+# The first pattern that fits any of a device's compatible names decides. None marks a device that
+# is no GPU, though a later pattern or its node's name would take it for one.
 _BY_COMPATIBLE = {
     r"arm,mali-(dp|d[0-9]|c[0-9]|v[0-9]).*": None,  # Arm's displays, cameras and video decoders
     r"brcm,[a-z0-9]+-vc[456]": None,  # a Raspberry Pi's display, though its node is called `gpu`
@@ -46,7 +54,8 @@ _BY_COMPATIBLE = {
     r"vivante,gc|fsl,imx.*-gpu(-ss)?": VIVANTE,
     r"img,(img-|powervr|gpu|rgx).*|imagination,pvr.*": _POWERVR,
 }
-# A firmware of ACPI gives no compatible names, and a maker's tree may give new ones.
+# The kernel driver decides where no pattern fits. A firmware that uses ACPI gives no compatible
+# names, and a maker's device tree may give names that we do not know.
 _BY_KERNEL_DRIVER = {
     "mali": MALI_GPU,
     "panfrost": MALI_GPU,
@@ -59,16 +68,25 @@ _BY_KERNEL_DRIVER = {
 }
 
 
-def family_of(compatible: Sequence[str], node: str, kernel_driver: str | None) -> OnChip | None:
+def family_of(
+    compatible: Sequence[str], node_name: str, kernel_driver: str | None
+) -> OnChip | None:
     """Return the family of a device of the chip, or None if the device is no GPU.
+
+    ``compatible`` and ``node_name`` are from the device's node in the device tree.
 
     >>> family_of(["brcm,2712-v3d"], "v3d", None).name
     'VideoCore GPU'
     """
     for pattern, family in _BY_COMPATIBLE.items():
-        if any(re.fullmatch(pattern, name) for name in compatible):
-            return family
+        for name in compatible:
+            if re.fullmatch(pattern, name):
+                return family
+
     if kernel_driver in _BY_KERNEL_DRIVER:
         return _BY_KERNEL_DRIVER[kernel_driver]
-    # The specification of device trees keeps this name for GPUs.
-    return OTHER_GPU if node == "gpu" else None
+
+    # The specification of device trees reserves this name for GPUs.
+    if node_name == "gpu":
+        return OTHER_GPU
+    return None

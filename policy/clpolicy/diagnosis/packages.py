@@ -1,8 +1,12 @@
-"""The package that holds each runtime, in the releases of distributions for which that was checked.
+"""Find the package of a distribution that holds an OpenCL driver for a given card.
 
-One name does not hold for all releases: Debian 12 has Intel's driver and no ROCm, and Debian 13 the
-reverse. Nor does a package serve every chip. So a row names its releases, the oldest version of the
-driver that they have, and the source that confirms it. `installing.py` words the result.
+`installing.py` asks `best_offer`, and words the answer as a fix. A *card* is one GPU as the kernel
+shows it, and the *place* is the distribution and release in which the program runs.
+
+One package name does not hold for all releases: Debian 12 has Intel's driver and no ROCm, and
+Debian 13 the reverse. Nor does a package support every chip. So each row of the table names its
+releases, the oldest version of the driver that they have, and the source that confirms the row.
+The version of NVIDIA's driver is given as its *series*, which is its first number, such as 580.
 """
 
 from __future__ import annotations
@@ -11,37 +15,52 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..facts.values import leading_version
-from .case import Inquiry
+from .inquiry import Inquiry
+from .known_drivers import INTEL, NVIDIA, ROCM, RUSTICL, KnownDriver, mesa_driver_for
 from .pci_ids import FIRST_VEGA, LAST_INTEL_FOR_LEGACY, first_rocm, intel_family, nvidia_family
 from .places import NIXOS, Place
-from .runtimes import INTEL, MESA_DRIVERS, NVIDIA, ROCM, RUSTICL, KnownDriver
 
 
 class Releases(NamedTuple):
     """Some releases of a distribution, and where their packages were looked up."""
 
     distribution: str
-    numbers: tuple[str, ...]  # empty for all, in a distribution that always has the newest
+    # The releases, such as "24.04". It is empty for all releases of a distribution that always has
+    # the newest drivers.
+    numbers: tuple[str, ...]
     source: str
 
 
 class Package(NamedTuple):
-    """A row of the table."""
+    """A row of the table: the package that holds one driver, in some releases."""
 
-    runtime: KnownDriver
+    driver: KnownDriver
     releases: Releases
     name: str
-    version: tuple[int, ...]  # of the driver; that of NVIDIA's is its series
-    repository: str = ""  # that the user must have added, if any
-    has_a_command: bool = True  # False where the system's own installer does not find it
+    # The oldest version of the driver that the package holds in any of these releases.
+    version: tuple[int, ...]
+    # The repository that the user must have added, if the package is not in the usual ones.
+    repository: str = ""
+    # False if the system's own package manager does not find the package.
+    has_a_command: bool = True
 
 
 class Fit(Enum):
-    """Whether a package serves a card. The best comes first."""
+    """Whether a package supports a card. The members go from best to worst."""
 
+    # The tables confirm that it does.
     CHECKED = auto()
+    # It may, but too little is known of the card or of the distribution.
     UNCHECKED = auto()
+    # The version in the table is the wrong one for the card.
     NONE = auto()
+
+
+class Offer(NamedTuple):
+    """A package that the user's distribution has, and how well it fits the card."""
+
+    package: Package
+    fit: Fit
 
 
 def _debian(*numbers: str) -> Releases:
@@ -63,10 +82,16 @@ _AMDS_OWN = _ubuntu("22.04", "24.04")._replace(source="ROCm's manual, Package de
 _ARCH = Releases("arch", (), "Arch's package index, and GPGPU in its wiki")
 _NIXOS = Releases(NIXOS, (), "Nixpkgs, and Graphics in NixOS's wiki")
 _OLD_NIXOS = Releases(NIXOS, ("23.11", "24.05"), "the notes of NixOS 24.11")
+
+# This version marks a package that follows the driver's newest release.
 _NEWEST = (9999,)
-_OF_THE_MODULE = ()  # There is a package for each series of NVIDIA's, with that in its name.
+# This version marks a set of packages, one for each series of NVIDIA's driver, with the series in
+# its name. The right one is that of the running kernel module.
+_OF_THE_MODULE = ()
+# From this series on, a running kernel module is taken to be from the newest package.
 _RECENT_SERIES = (580,)
 _NON_FREE = "Debian's section non-free"
+_FROM_AMD = "AMD's own repository"
 _LEGACY = LAST_INTEL_FOR_LEGACY
 
 PACKAGES = (
@@ -78,7 +103,7 @@ PACKAGES = (
     Package(NVIDIA, _ARCH, "opencl-nvidia", _NEWEST),
     Package(ROCM, _debian("13"), "rocm-opencl-icd", (5, 7)),
     Package(ROCM, _ubuntu("25.10", "26.04"), "rocm-opencl-icd", (5, 7)),
-    Package(ROCM, _AMDS_OWN, "rocm-opencl-runtime", _NEWEST, "AMD's own repository", False),
+    Package(ROCM, _AMDS_OWN, "rocm-opencl-runtime", _NEWEST, _FROM_AMD, has_a_command=False),
     Package(ROCM, _FEDORA, "rocm-opencl", (5, 7)),
     Package(ROCM, _ARCH, "rocm-opencl-runtime", _NEWEST),
     Package(ROCM, _NIXOS, "rocmPackages.clr.icd", _NEWEST),
@@ -91,7 +116,7 @@ PACKAGES = (
     Package(INTEL, _fedora("41"), "intel-opencl", (24, 35)),
     Package(INTEL, _fedora("42", "43", "44"), "intel-opencl", (25,)),
     Package(INTEL, _ARCH, "intel-compute-runtime", _NEWEST),
-    Package(INTEL, _ARCH, "intel-compute-runtime-legacy", _LEGACY, "the AUR", False),
+    Package(INTEL, _ARCH, "intel-compute-runtime-legacy", _LEGACY, "the AUR", has_a_command=False),
     Package(INTEL, _OLD_NIXOS, "intel-compute-runtime", (23,)),
     Package(INTEL, _NIXOS, "intel-compute-runtime", _NEWEST),
     Package(INTEL, _NIXOS, "intel-compute-runtime-legacy1", _LEGACY),
@@ -105,85 +130,118 @@ PACKAGES = (
 )
 
 
-def best_package(case: Inquiry) -> tuple[Package, Fit] | None:
-    """Return the package of this place that fits the card best, or None if the place has none."""
-    place = case.place
-    fits = []
+def best_offer(inquiry: Inquiry) -> Offer | None:
+    """Return the package of the inquiry's driver that fits its card best, however badly.
+
+    Returns None if the table has no package of that driver for the user's place.
+    """
+    place = inquiry.place
+    offers = []
     for package in PACKAGES:
-        if package.runtime is not case.runtime or not _is_offered(package.releases, place):
+        if package.driver is not inquiry.driver or not _is_offered(package.releases, place):
             continue
-        fit = _fit(package, case)
+
+        fit = _fit(package, inquiry)
+        # A relative of the row's distribution probably has the package, but nobody looked it up.
         if fit is Fit.CHECKED and place.distribution != package.releases.distribution:
             fit = Fit.UNCHECKED
         if package.version == _OF_THE_MODULE:
-            package = _of_the_modules_series(package, case)
-        fits.append((package, fit))
-    return min(fits, key=lambda pair: pair[1].value, default=None)
+            package = _named_after_the_module(package, inquiry)
+        offers.append(Offer(package, fit))
+    return min(offers, key=lambda offer: offer.fit.value, default=None)
 
 
 def nvidias_series_in(place: Place) -> int | None:
-    """Return the series of NVIDIA's driver that a release has, if it has just one that we know."""
+    """Return the one series of NVIDIA's driver that the place's release has in its packages.
+
+    Returns None if the release has several, follows the newest, or is not in the table.
+    """
     for package in PACKAGES:
-        is_fixed = package.version not in (_NEWEST, _OF_THE_MODULE)
-        if package.runtime is NVIDIA and is_fixed and _is_offered(package.releases, place):
+        has_one_series = package.version not in (_NEWEST, _OF_THE_MODULE)
+        if package.driver is NVIDIA and has_one_series and _is_offered(package.releases, place):
             return package.version[0]
     return None
 
 
 def _is_offered(releases: Releases, place: Place) -> bool:
+    """Return True if a row for ``releases`` applies to ``place``."""
+    # A relative of a distribution with numbered releases need not keep that distribution's
+    # packages. Amazon Linux, for example, has none of Fedora's.
     if releases.numbers:
         return place.distribution == releases.distribution and place.release in releases.numbers
-    # Manjaro and the like keep Arch's names. A relative of a distribution with releases need not,
-    # as Amazon Linux has none of Fedora's.
-    relatives = () if place.is_an_image else place.relatives
-    return releases.distribution in (place.distribution, *relatives)
+    if place.distribution == releases.distribution:
+        return True
+    # Manjaro and the like do keep Arch's packages. A read-only image cannot install them.
+    return releases.distribution in place.relatives and not place.is_an_image
 
 
-def _of_the_modules_series(package: Package, case: Inquiry) -> Package:
-    kernel = case.system.kernel
+def _named_after_the_module(package: Package, inquiry: Inquiry) -> Package:
+    """Complete a package's name with the running module's series, as in libnvidia-compute-580."""
+    kernel = inquiry.system.kernel
     series = kernel.nvidia_version.partition(".")[0]
-    ending = "-server" if kernel.is_nvidias_for_servers else ""
-    return package._replace(name=f"{package.name}-{series}{ending}")
+    name = f"{package.name}-{series}"
+    if kernel.is_nvidias_for_servers:
+        name += "-server"
+    return package._replace(name=name)
 
 
-def _fit(package: Package, case: Inquiry) -> Fit:
+def _fit(package: Package, inquiry: Inquiry) -> Fit:
+    """Judge whether the version of the driver in ``package`` supports the inquiry's card."""
     judges = {NVIDIA: _nvidias_fit, ROCM: _rocms_fit, INTEL: _intels_fit, RUSTICL: _mesas_fit}
-    return judges[package.runtime](package.version, case)
+    judge = judges[package.driver]
+    return judge(package.version, inquiry)
 
 
-def _nvidias_fit(version: tuple[int, ...], case: Inquiry) -> Fit:
-    """Judge by the kernel module that runs, since the library works only with its own version."""
-    series = leading_version(case.system.kernel.nvidia_version)[:1]
-    if version == _NEWEST:
-        family = nvidia_family(case.card)
-        if family and family.last_series:
-            return Fit.NONE
-        # A user who runs an older series has chosen that, and has it from another package.
-        return Fit.CHECKED if family and series >= _RECENT_SERIES else Fit.UNCHECKED
-    return Fit.CHECKED if series and version in (_OF_THE_MODULE, series) else Fit.NONE
+def _nvidias_fit(version: tuple[int, ...], inquiry: Inquiry) -> Fit:
+    """Judge by the running kernel module, since the library works only with its own version."""
+    running_series = leading_version(inquiry.system.kernel.nvidia_version)[:1]
+    if version != _NEWEST:
+        if running_series and version in (_OF_THE_MODULE, running_series):
+            return Fit.CHECKED
+        return Fit.NONE
+
+    family = nvidia_family(inquiry.card)
+    if family is None:
+        return Fit.UNCHECKED
+    # The newest series cannot run a family that NVIDIA has dropped.
+    if family.last_series:
+        return Fit.NONE
+    # A user who runs an older series has chosen that series, and has it from another package.
+    if running_series < _RECENT_SERIES:
+        return Fit.UNCHECKED
+    return Fit.CHECKED
 
 
-def _rocms_fit(version: tuple[int, ...], case: Inquiry) -> Fit:
-    gfx = case.card.gfx
+def _rocms_fit(version: tuple[int, ...], inquiry: Inquiry) -> Fit:
+    gfx = inquiry.card.gfx
     if gfx is None:
         return Fit.UNCHECKED
-    return Fit.CHECKED if gfx >= FIRST_VEGA and version >= first_rocm(gfx) else Fit.NONE
+    if gfx >= FIRST_VEGA and version >= first_rocm(gfx):
+        return Fit.CHECKED
+    return Fit.NONE
 
 
-def _intels_fit(version: tuple[int, ...], case: Inquiry) -> Fit:
-    family = intel_family(case.card)
+def _intels_fit(version: tuple[int, ...], inquiry: Inquiry) -> Fit:
+    """Judge by dates, since a version of Intel's driver is a year and a week."""
+    family = intel_family(inquiry.card)
     if family is None:
         return Fit.UNCHECKED
     if family.is_legacy:
         return Fit.CHECKED if version <= LAST_INTEL_FOR_LEGACY else Fit.NONE
+
     year = version[0]
-    if year == family.first_year:  # The chip may have come out after the release.
+    if year > family.first_year:
+        return Fit.CHECKED
+    # Within one year, the chip may have come out before the release or after it.
+    if year == family.first_year:
         return Fit.UNCHECKED
-    return Fit.CHECKED if year > family.first_year else Fit.NONE
+    return Fit.NONE
 
 
-def _mesas_fit(version: tuple[int, ...], case: Inquiry) -> Fit:
-    driver = MESA_DRIVERS.get(case.card.kernel_driver or "")
-    if driver is None:
+def _mesas_fit(version: tuple[int, ...], inquiry: Inquiry) -> Fit:
+    mesa_driver = mesa_driver_for(inquiry.card)
+    if mesa_driver is None:
         return Fit.UNCHECKED
-    return Fit.CHECKED if version >= driver.first_release else Fit.NONE
+    if version >= mesa_driver.first_release:
+        return Fit.CHECKED
+    return Fit.NONE

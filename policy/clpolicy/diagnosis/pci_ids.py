@@ -1,4 +1,13 @@
-"""What a card's PCI ids tell of it, with no driver to ask. The ids are those of pci.ids."""
+"""Tell from a card's PCI ids what it is, and which drivers support it.
+
+A *card* is one GPU as the kernel shows it. A missing card has no OpenCL driver that we could ask
+about it, so the rest of this folder goes by these tables. They are keyed by the PCI device id,
+`Card.chip`, and the ids are those of the public list pci.ids.
+
+* A *family* is a set of chips that the same releases of a driver support.
+* A *series* of NVIDIA's driver is the first number of its version, such as 580.
+* AMD's chips are told apart by their *gfx* number, which the kernel gives. See `gfx_name`.
+"""
 
 from __future__ import annotations
 
@@ -9,31 +18,46 @@ from ..machines.names import first_match
 from .cards import Card
 from .on_chip import UNKNOWN_MAKER
 
+# The makers whose name is not just their vendor with a capital letter.
 _SPELLINGS = {"nvidia": "NVIDIA", "amd": "AMD", "moorethreads": "Moore Threads", "metax": "MetaX"}
 _VENDOR_IDS = {"nvidia": "10de", "amd": "1002", "intel": "8086"}
+# The GPU of every processor of Intel's has this address.
+_ADDRESS_OF_INTELS_INTEGRATED = "0000:00:02.0"
 
 
 class NvidiaFamily(NamedTuple):
-    """The series of NVIDIA's driver that serve a family."""
+    """A family of NVIDIA's chips, and the drivers that run it."""
 
     name: str
+    # The first series that runs the family. It is 0 for a family of which only the last matters.
     first_series: int = 0
+    # The last series that runs the family, or None if NVIDIA still supports the family.
     last_series: int | None = None
-    # NVIDIA has an open kernel module and a closed one. This is None if both serve the family.
+    # NVIDIA has an open kernel module and a closed one. True means that the family needs the open
+    # one, False that it needs the closed one, and None that both run it.
     needs_the_open_module: bool | None = None
 
+    def is_in_series(self, series: int) -> bool:
+        """Return True if ``series`` is neither too old nor too new for this family."""
+        if self.last_series and series > self.last_series:
+            return False
+        return series >= self.first_series
+
     def runs_on(self, is_open: bool | None) -> bool:
-        """Return False only if the family surely needs the other of the two modules."""
+        """Return False only if the family surely needs the other kind of kernel module.
+
+        ``is_open`` says which kind is in question, and is None if that is not known.
+        """
         if is_open is None or self.needs_the_open_module is None:
             return True
         return is_open == self.needs_the_open_module
 
 
-_TESLA = NvidiaFamily("Tesla", 0, 340, False)
-_FERMI = NvidiaFamily("Fermi", 0, 390, False)
-_KEPLER = NvidiaFamily("Kepler", 0, 470, False)
-# By the first id of each run of chips.
-_NVIDIA = {
+_TESLA = NvidiaFamily("Tesla", last_series=340, needs_the_open_module=False)
+_FERMI = NvidiaFamily("Fermi", last_series=390, needs_the_open_module=False)
+_KEPLER = NvidiaFamily("Kepler", last_series=470, needs_the_open_module=False)
+# The keys are in ascending order. Each is the first id of a run that ends at the next key.
+_NVIDIA_FAMILIES = {
     0x0600: _TESLA,
     0x06C0: _FERMI,
     0x06E0: _TESLA,
@@ -45,26 +69,37 @@ _NVIDIA = {
     0x1180: _KEPLER,
     0x1200: _FERMI,
     0x1280: _KEPLER,
-    0x1340: NvidiaFamily("Maxwell, Pascal or Volta", 0, 580, False),
-    0x1E00: NvidiaFamily("Turing or Ampere", 410),
-    0x2300: NvidiaFamily("Hopper", 520),
-    0x2400: NvidiaFamily("Ampere", 450),
-    0x2680: NvidiaFamily("Ada", 520),
-    0x2900: NvidiaFamily("Blackwell or later", 570, None, True),
+    0x1340: NvidiaFamily("Maxwell, Pascal or Volta", last_series=580, needs_the_open_module=False),
+    0x1E00: NvidiaFamily("Turing or Ampere", first_series=410),
+    0x2300: NvidiaFamily("Hopper", first_series=520),
+    0x2400: NvidiaFamily("Ampere", first_series=450),
+    0x2680: NvidiaFamily("Ada", first_series=520),
+    0x2900: NvidiaFamily("Blackwell or later", first_series=570, needs_the_open_module=True),
 }
 
 
 class IntelFamily(NamedTuple):
-    """The years of Intel's compute-runtime that serve a family. Its releases are YEAR.WEEK."""
+    """A family of Intel's chips, and the releases of Intel's OpenCL driver that support it.
+
+    That driver is called compute-runtime. Its releases are numbered YEAR.WEEK, such as 24.35.
+    """
 
     name: str
-    first_year: int = 0  # in which the chips came out
-    is_legacy: bool = False  # dropped after release 24.35, but for the build `legacy1`
+    # The year in which the chips came out, in two digits.
+    first_year: int = 0
+    # Whether Intel dropped the family after `LAST_INTEL_FOR_LEGACY`.
+    is_legacy: bool = False
+    # False if no OpenCL driver that we know supports the family.
     is_served: bool = True
-    module: str = "i915"  # of the kernel, that takes the chips unasked
+    # The kernel module that takes these chips by default.
+    module: str = "i915"
 
 
-_INTEL = {
+# The last release for the legacy families. Intel keeps it available under the name legacy1.
+LAST_INTEL_FOR_LEGACY = (24, 35)
+# From here on, a pattern is matched against the start of an id in four hexadecimal digits. In this
+# table, the first pattern that fits decides.
+_INTEL_FAMILIES = {
     r"^(004|01[0-7]|04[0-2]|0[acd][0-3]|0f3|2[579aef]|35[78]|a0[01])": IntelFamily(
         "older than Gen8", is_served=False
     ),
@@ -79,70 +114,111 @@ _INTEL = {
     r"^(b0|fd8)": IntelFamily("Xe3", 25, module="xe"),
     r"^(d7[45]|67[45])": IntelFamily("Xe3P", 26, module="xe"),
 }
-_INTEL_CARDS = r"490|4f8|56|0b[d6]|e2|67"
+# Intel's discrete cards. All other GPUs of Intel's are integrated.
+_INTEL_DISCRETE = r"490|4f8|56|0b[d6]|e2|67"
+
+# AMD's integrated GPUs. All other GPUs of AMD's are discrete.
 _AMD_APUS = r"(13[01c]|13fe|1435|150[6e]|1586|1114|15[b-e]|16[348]|190|98[357e]|99[019a])"
 # The ids in the table of the kernel's older module for AMD, `radeon`.
 _RADEONS = r"13[01]|[345]|66[0-6]|67[0-9ab]|68[0-589a-f]|7[1289]|9[4-7]|98[035]|99[019a]"
-FIRST_POLARIS, FIRST_VEGA = 80000, 90000  # as `Card.gfx` counts
-# By the first chip of each family, the first ROCm that AMD supports it in.
+# The gfx numbers at which two generations of AMD's chips start.
+FIRST_POLARIS = 80000
+FIRST_VEGA = 90000
+# The first release of ROCm in which AMD supports a family, by the family's lowest gfx number. The
+# keys are in descending order.
 _FIRST_ROCM = {120000: (6, 4), 115000: (6, 4), 110000: (5, 7)}
-LAST_INTEL_FOR_LEGACY = (24, 35)
 
 
 def name_of(card: Card) -> str:
-    """Return the card's name, with its maker's; failing that, its numbers."""
+    """Return a name for ``card`` that starts with its maker. Its ids stand in for an unknown model.
+
+    >>> name_of(Card("nvidia", None, name="H100"))
+    'NVIDIA H100'
+    >>> name_of(Card("amd", None, chip=0x744C))
+    'AMD GPU 1002:744c'
+    """
     if card.vendor == UNKNOWN_MAKER:
         return card.name or "GPU"
+
     maker = _SPELLINGS.get(card.vendor, card.vendor.title())
+    if card.name and card.name.startswith(maker):
+        return card.name
     if card.name:
-        return card.name if card.name.startswith(maker) else f"{maker} {card.name}"
+        return f"{maker} {card.name}"
     if card.chip is None:
         return f"{maker} GPU"
     return f"{maker} GPU {_VENDOR_IDS[card.vendor]}:{card.chip:04x}"
 
 
 def is_integrated(card: Card) -> bool | None:
-    """Return None if the card's ids do not tell."""
+    """Return whether ``card`` is part of the processor, or None if its ids do not tell."""
     if card.on_chip:
-        return True
-    if card.vendor == "intel" and card.pci == "0000:00:02.0":  # every processor's has this place
         return True
     if card.vendor == "nvidia":
         return False
-    if card.chip is None or card.vendor not in ("amd", "intel"):
+    if card.vendor == "intel" and card.pci == _ADDRESS_OF_INTELS_INTEGRATED:
+        return True
+
+    if card.chip is None:
         return None
     if card.vendor == "intel":
-        return not re.match(_INTEL_CARDS, f"{card.chip:04x}")
-    return bool(re.match(_AMD_APUS, f"{card.chip:04x}"))
+        return not re.match(_INTEL_DISCRETE, f"{card.chip:04x}")
+    if card.vendor == "amd":
+        return bool(re.match(_AMD_APUS, f"{card.chip:04x}"))
+    return None
 
 
 def nvidia_family(card: Card) -> NvidiaFamily | None:
-    starts = [start for start in _NVIDIA if start <= (card.chip or 0)]
-    return _NVIDIA[max(starts)] if starts else None
+    """Return the family of a card of NVIDIA's, or None if its id is unknown or before the table."""
+    chip = card.chip or 0
+    for first_id, family in reversed(_NVIDIA_FAMILIES.items()):
+        if chip >= first_id:
+            return family
+    return None
 
 
 def intel_family(card: Card) -> IntelFamily | None:
+    """Return the family of ``card``, or None if the card is not Intel's or not in the table."""
     if card.vendor != "intel" or card.chip is None:
         return None
-    return first_match(_INTEL, f"{card.chip:04x}")
+    return first_match(_INTEL_FAMILIES, f"{card.chip:04x}")
 
 
 def first_rocm(gfx: int) -> tuple[int, ...]:
-    """Return the first release of ROCm for a chip from Vega on; empty if any recent one will do."""
-    return next((release for start, release in _FIRST_ROCM.items() if gfx >= start), ())
+    """Return the first release of ROCm that supports a chip of Vega's generation or later.
+
+    If any recent release will do, the result is empty, and so compares as less than any release.
+    """
+    for first_gfx, release in _FIRST_ROCM.items():
+        if gfx >= first_gfx:
+            return release
+    return ()
 
 
 def module_of(card: Card) -> str | None:
-    """Return the kernel module that should drive a card, or None if its ids do not tell."""
+    """Return the kernel module that should drive ``card``, or None if its ids do not tell."""
     if card.on_chip:
         return card.on_chip.module
-    if card.vendor == "intel":
-        family = intel_family(card)
-        return family.module if family else None
+    if card.vendor == "nvidia":
+        return "nvidia"
     if card.vendor == "amd":
-        return "radeon" if re.match(_RADEONS, f"{card.chip or 0:04x}") else "amdgpu"
-    return "nvidia" if card.vendor == "nvidia" else None
+        is_old = re.match(_RADEONS, f"{card.chip or 0:04x}")
+        return "radeon" if is_old else "amdgpu"
+
+    family = intel_family(card)
+    return family.module if family else None
 
 
 def gfx_name(gfx: int) -> str:
-    return f"gfx{gfx // 10000}{gfx // 100 % 100:x}{gfx % 100:x}"
+    """Turn the kernel's number for one of AMD's architectures into AMD's name for it.
+
+    The number has two decimal digits each for the minor version and the stepping, which the name
+    gives in hexadecimal.
+
+    >>> gfx_name(90012), gfx_name(110000)
+    ('gfx90c', 'gfx1100')
+    """
+    major = gfx // 10000
+    minor = gfx // 100 % 100
+    stepping = gfx % 100
+    return f"gfx{major}{minor:x}{stepping:x}"

@@ -1,26 +1,29 @@
-"""The links inside a driver that loads: its version, the chips that it serves, its variables."""
+"""Test that an OpenCL driver is willing to list a card: by its chip, its version and its variables.
+
+A *card* is one GPU as the kernel shows it. A driver *serves* a card's chip if that release of the
+driver supports the chip. A release can be too old for a chip, or so new that it has dropped the
+chip. The *series* of NVIDIA's driver is the first number of its version, such as 580.
+
+The public functions are *links*: tests that `chains.py` makes in order, to find why OpenCL does
+not list a card. A link is named after what must hold. It takes an `Inquiry`, which is that card
+and one OpenCL driver, and returns None unless it can show a fault.
+"""
 
 from __future__ import annotations
 
 import re
-from itertools import takewhile
 
 from ..facts.values import leading_version
 from ..machines.missing_gpu import Cause
 from ..text import quote
-from . import advised
+from . import advice
 from .cards import UNBOUND, Card
-from .case import Diagnosis, Inquiry
-from .installing import (
-    dotted,
-    install,
-    or_use_rusticl,
-    update_the_flatpak,
-    use_rusticl,
-)
+from .inquiry import Diagnosis, Inquiry
+from .installing import dotted, install, or_use_rusticl, update_the_flatpak, use_rusticl
+from .known_drivers import MESA_DRIVERS, mesa_driver_for
 from .nvidia_module import install_nvidias_kernel_driver
 from .on_chip import TEGRA
-from .packages import Fit, best_package
+from .packages import Fit, best_offer
 from .pci_ids import (
     FIRST_POLARIS,
     FIRST_VEGA,
@@ -31,26 +34,30 @@ from .pci_ids import (
     nvidia_family,
 )
 from .places import Sandbox
-from .runtimes import MESA_DRIVERS
 from .shadows import fix_for_an_old_library, is_on_the_library_path
 from .system import Access
 
-_MINOR_SERIES = 9  # series 470 went on as 472 and 474, and 580 as 582
+# A series of NVIDIA's can go on under numbers that are up to this much higher. Series 470 went on
+# as 472 and 474, and 580 as 582.
+_SERIES_SPAN = 9
+# These variables hide every card if they are set but empty. Other empty variables hide nothing.
 _EMPTY_HIDES_ALL = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-_OTHER_MESA_DRIVERS = ("llvmpipe", "lp", "nouveau", "zink")  # that RUSTICL_ENABLE may name
-_MESAS_OTHER_NAMES = {"msm": "freedreno", "panthor": "panfrost"}
+# RUSTICL_ENABLE may also name these drivers, which `MESA_DRIVERS` does not hold.
+_OTHER_MESA_DRIVERS = ("llvmpipe", "lp", "nouveau", "zink")
+# RUSTICL_ENABLE takes each key as another name for its value.
+_MESA_ALIASES = {"msm": "freedreno", "panthor": "panfrost"}
 
 
-def _version(case: Inquiry) -> str:
-    """Return the version of the driver's library that is in use, or would be; empty if unknown."""
-    return (case.library and case.library.version) or ""
+# NVIDIA.
 
 
-def nvidia_has_a_driver_for_the_board(case: Inquiry) -> Diagnosis | None:
-    """A Jetson's software has no OpenCL library, and the desktop's packages do not work on it."""
-    if case.card.on_chip != TEGRA:
+def nvidia_has_a_driver_for_the_board(inquiry: Inquiry) -> Diagnosis | None:
+    """Diagnose a Jetson, whose software has no OpenCL library. The packages for PCs do not fit."""
+    if inquiry.card.on_chip != TEGRA:
         return None
-    if case.card.chip and case.libraries:  # Thor, on the PCI bus, runs the same module as a PC.
+    # Thor is the only Tegra with a PCI id. It runs the same kernel module as a PC does, so if it
+    # has NVIDIA's library, it is tested as a PC is.
+    if inquiry.card.chip and inquiry.libraries:
         return None
     return Diagnosis(
         Cause.UNSUPPORTED,
@@ -59,20 +66,28 @@ def nvidia_has_a_driver_for_the_board(case: Inquiry) -> Diagnosis | None:
     )
 
 
-def nvidia_serves_the_chip(case: Inquiry) -> Diagnosis | None:
-    """This goes before the kernel's link, since a module binds to no chip that it cannot run."""
-    family, kernel = nvidia_family(case.card), case.system.kernel
-    is_anothers = case.card.kernel_driver not in (None, UNBOUND, "nvidia", "nouveau")
-    if not family or is_anothers or case.card.on_chip:
+def nvidia_serves_the_chip(inquiry: Inquiry) -> Diagnosis | None:
+    """Diagnose a chip that needs another series of NVIDIA's driver, or its other kernel module."""
+    card = inquiry.card
+    family = nvidia_family(card)
+    # A card that a driver such as vfio-pci has taken is missing whichever series is installed.
+    is_taken_by_another = card.kernel_driver not in (None, UNBOUND, "nvidia", "nouveau")
+    if not family or is_taken_by_another or card.on_chip:
         return None
-    version = kernel.nvidia_version or _version(case)
-    series = next(iter(leading_version(version)), None)
-    cause, installed = Cause.UNSUPPORTED, f"NVIDIA's driver is {version}, and this chip"
-    if series and family.last_series and series > family.last_series + _MINOR_SERIES:
-        evidence = f"{installed} ({family.name}) was dropped after series {family.last_series}"
+
+    kernel = inquiry.system.kernel
+    version = kernel.nvidia_version or _library_version(inquiry)
+    numbers = leading_version(version)
+    series = numbers[0] if numbers else None
+    driver_and_chip = f"NVIDIA's driver is {version}, and this chip ({family.name})"
+
+    if series and family.last_series and series > family.last_series + _SERIES_SPAN:
+        cause = Cause.UNSUPPORTED
+        evidence = f"{driver_and_chip} was dropped after series {family.last_series}"
     elif series and series < family.first_series:
-        evidence = f"{installed} ({family.name}) is newer than that"
-    elif not family.runs_on(kernel.is_nvidias_open):
+        cause = Cause.UNSUPPORTED
+        evidence = f"{driver_and_chip} is newer than that"
+    elif not family.runs_on(is_open=kernel.is_nvidias_open):
         running, needed = ("open", "closed") if kernel.is_nvidias_open else ("closed", "open")
         cause = Cause.WRONG_KERNEL_DRIVER
         evidence = (
@@ -81,134 +96,233 @@ def nvidia_serves_the_chip(case: Inquiry) -> Diagnosis | None:
         )
     else:
         return None
-    return Diagnosis(cause, evidence, case.place.on_the_host(install_nvidias_kernel_driver(case)))
+
+    fix = inquiry.place.on_the_host(install_nvidias_kernel_driver(inquiry))
+    return Diagnosis(cause, evidence, fix)
 
 
-def nvidia_versions_agree(case: Inquiry) -> Diagnosis | None:
-    module, library = case.system.kernel.nvidia_version, case.library
-    if not module or not library or library.version in (None, module):
+def nvidia_versions_agree(inquiry: Inquiry) -> Diagnosis | None:
+    """Diagnose a library of NVIDIA's whose version is not that of the running kernel module."""
+    module_version = inquiry.system.kernel.nvidia_version
+    library = inquiry.library
+    if not module_version or not library or library.version in (None, module_version):
         return None
-    place, variables = case.place, case.system.variables
-    running = f"but the kernel module that is running is {module}"
+
+    place = inquiry.place
+    variables = inquiry.system.variables
+    running = f"but the kernel module that is running is {module_version}"
     evidence = f"the library is {library.version}, {running}"
-    has_a_right_one = any(other.version == module for other in case.libraries)
-    if has_a_right_one and is_on_the_library_path(library.path, variables):
+    has_a_matching_copy = any(other.version == module_version for other in inquiry.libraries)
+
+    if has_a_matching_copy and is_on_the_library_path(library.path, variables):
         evidence = f"LD_LIBRARY_PATH leads to {library.path}, which is {library.version}, {running}"
         fix = fix_for_an_old_library(library.path, variables, place)
     elif place.sandbox is Sandbox.FLATPAK:
         fix = update_the_flatpak(place)
     elif place.sandbox is Sandbox.CONTAINER:
-        command = advised.DOCKER_NVIDIA.typed(place)
+        command = advice.DOCKER_NVIDIA.fill_in(place)
         fix = f"take NVIDIA's driver out of the image, and start the container as in {command}"
     else:
         fix = "reboot, which loads the updated module; if they still differ, reinstall the driver"
         fix = place.on_the_host(fix)
-        if place.is_in_the_package(library.path):  # A snap is given the host's from elsewhere.
+        # A snap is usually given the host's library, and its user can then mend the fault. Only
+        # a library that lies inside the package is the publisher's.
+        if place.is_in_the_package(library.path):
             fix = place.unless_packaged(fix, library.path)
     return Diagnosis(Cause.VERSION_MISMATCH, evidence, fix)
 
 
-def rocm_serves_the_chip(case: Inquiry) -> Diagnosis | None:
-    if (gfx := case.card.gfx) is None:
+# AMD.
+
+
+def rocm_serves_the_chip(inquiry: Inquiry) -> Diagnosis | None:
+    """Diagnose a chip that is too old for ROCm, or too new for the installed release of ROCm."""
+    gfx = inquiry.card.gfx
+    if gfx is None:
         return None
+    if gfx == 0:
+        evidence = "the kernel does not offer it to ROCm, as with chips before 2014"
+        return Diagnosis(Cause.UNSUPPORTED, evidence, use_rusticl(inquiry))
+
+    chip = gfx_name(gfx)
     if gfx < FIRST_POLARIS:
-        evidence = f"its chip is {gfx_name(gfx)}, which ROCm does not serve"
-        if not gfx:
-            evidence = "the kernel does not offer it to ROCm, as with chips before 2014"
-        return Diagnosis(Cause.UNSUPPORTED, evidence, use_rusticl(case))
-    version = leading_version(_version(case))
+        evidence = f"its chip is {chip}, which ROCm does not serve"
+        return Diagnosis(Cause.UNSUPPORTED, evidence, use_rusticl(inquiry))
+
     if gfx < FIRST_VEGA:
-        evidence = f"its chip is {gfx_name(gfx)}, and ROCm serves only Vega (gfx900) and later"
-        is_tried = case.system.variables.get("ROC_ENABLE_PRE_VEGA", "0") not in ("", "0")
-        other = "" if is_tried else ". Or try ROC_ENABLE_PRE_VEGA=1, which ROCm 5 and older obey"
-        return Diagnosis(Cause.UNSUPPORTED, evidence, use_rusticl(case) + other)
-    if version and version < first_rocm(gfx):
+        evidence = f"its chip is {chip}, and ROCm serves only Vega (gfx900) and later"
+        fix = use_rusticl(inquiry)
+        if inquiry.system.variables.get("ROC_ENABLE_PRE_VEGA", "0") in ("", "0"):
+            fix += ". Or try ROC_ENABLE_PRE_VEGA=1, which ROCm 5 and older obey"
+        return Diagnosis(Cause.UNSUPPORTED, evidence, fix)
+
+    version = _library_version(inquiry)
+    release = leading_version(version)
+    if release and release < first_rocm(gfx):
         needed = dotted(first_rocm(gfx))
-        evidence = f"ROCm is {_version(case)}, and serves this chip ({gfx_name(gfx)}) from {needed}"
-        update = case.place.unless_packaged(f"update ROCm to {needed} or newer")
-        return Diagnosis(Cause.UNSUPPORTED, evidence, or_use_rusticl(update, case))
+        evidence = f"ROCm is {version}, and serves this chip ({chip}) from {needed}"
+        update = inquiry.place.unless_packaged(f"update ROCm to {needed} or newer")
+        return Diagnosis(Cause.UNSUPPORTED, evidence, or_use_rusticl(update, inquiry))
     return None
 
 
-def intel_has_a_driver_for_the_chip(case: Inquiry) -> Diagnosis | None:
-    family = intel_family(case.card)
+# Intel.
+
+
+def intel_has_a_driver_for_the_chip(inquiry: Inquiry) -> Diagnosis | None:
+    """Diagnose a chip of Intel's that is too old for every OpenCL driver, Mesa's included."""
+    family = intel_family(inquiry.card)
     if not family or family.is_served:
         return None
     evidence = f"this chip is {family.name}, and neither Intel's driver nor Mesa's serves it"
     return Diagnosis(Cause.UNSUPPORTED, evidence, "compute on the CPU, or on another GPU")
 
 
-def intel_serves_the_chip(case: Inquiry) -> Diagnosis | None:
-    family, version = intel_family(case.card), _version(case)
-    releases = [leading_version(file.version or "")[:2] for file in case.libraries]
+def intel_serves_the_chip(inquiry: Inquiry) -> Diagnosis | None:
+    """Diagnose a chip for which every installed release of Intel's driver is too new or too old.
+
+    Several releases can be installed side by side. If the release of any of them is unknown, that
+    one might serve the chip, so nothing is claimed.
+    """
+    family = intel_family(inquiry.card)
+    version = _library_version(inquiry)
+    # A release is a year and a week, such as (24, 35).
+    releases = [leading_version(library.version or "")[:2] for library in inquiry.libraries]
     if not family or not version or not all(releases):
         return None
-    installed = f"Intel's OpenCL driver is {version}, and this chip ({family.name})"
+    driver_and_chip = f"Intel's OpenCL driver is {version}, and this chip ({family.name})"
+
     if family.is_legacy and min(releases) > LAST_INTEL_FOR_LEGACY:
-        evidence = f"{installed} was dropped after {dotted(LAST_INTEL_FOR_LEGACY)}"
-        # The installed release is newer than the table has it, so the table's package may be too.
-        fix = "install Intel's legacy driver, release 24.35, which Intel calls legacy1"
-        found = best_package(case)
-        if found and found[0].version == LAST_INTEL_FOR_LEGACY:
-            fix = install(case)
-        fix = or_use_rusticl(case.place.unless_packaged(fix), case)
-        return Diagnosis(Cause.UNSUPPORTED, evidence, fix)
-    if max(releases)[0] < family.first_year:
-        fix = case.place.unless_packaged("update to a newer release of Intel's compute-runtime")
-        evidence = f"{installed} came out in 20{family.first_year}, a later year"
+        evidence = f"{driver_and_chip} was dropped after {dotted(LAST_INTEL_FOR_LEGACY)}"
+        fix = inquiry.place.unless_packaged(_install_intels_legacy_driver(inquiry))
+        return Diagnosis(Cause.UNSUPPORTED, evidence, or_use_rusticl(fix, inquiry))
+
+    newest_year = max(releases)[0]
+    if newest_year < family.first_year:
+        evidence = f"{driver_and_chip} came out in 20{family.first_year}, a later year"
+        fix = inquiry.place.unless_packaged("update to a newer release of Intel's compute-runtime")
         return Diagnosis(Cause.UNSUPPORTED, evidence, fix)
     return None
 
 
-def rusticl_is_enabled(case: Inquiry) -> Diagnosis | None:
-    """Mesa lists the cards of the drivers that RUSTICL_ENABLE names, or its build's own few."""
-    driver = MESA_DRIVERS.get(case.card.kernel_driver or "")
-    given = case.system.variables.get("RUSTICL_ENABLE")
-    named = [_MESAS_OTHER_NAMES.get(name, name) for name in re.split("[,:]", given or "")]
-    if driver is None or {*named} & {*driver.name.split(",")}:
+def _install_intels_legacy_driver(inquiry: Inquiry) -> str:
+    # The table of packages may hold an older package that would serve the chip. But the installed
+    # release is newer than the table says, so that package may have been updated too. Name a
+    # package only if it is the legacy release itself.
+    offer = best_offer(inquiry)
+    if offer and offer.package.version == LAST_INTEL_FOR_LEGACY:
+        return install(inquiry)
+    return "install Intel's legacy driver, release 24.35, which Intel calls legacy1"
+
+
+# Mesa.
+
+
+def rusticl_is_enabled(inquiry: Inquiry) -> Diagnosis | None:
+    """Diagnose a card whose part of Mesa is not named in RUSTICL_ENABLE.
+
+    Mesa's OpenCL driver, rusticl, lists only the cards that the variable enables, or else the few
+    that its build enables by default.
+    """
+    mesa_driver = mesa_driver_for(inquiry.card)
+    if mesa_driver is None:
+        return None
+    value = inquiry.system.variables.get("RUSTICL_ENABLE")
+    enabled = {_MESA_ALIASES.get(name, name) for name in re.split("[,:]", value or "")}
+    if enabled.intersection(mesa_driver.name.split(",")):
         return None
 
-    # What the variable enables already must stay, or another card would go.
-    known = {*_OTHER_MESA_DRIVERS, *(other.name for other in MESA_DRIVERS.values())}
-    value = f"{given},{driver.name}" if known & {*named} else driver.name
-    command = advised.EXPORT.typed(case.place, name="RUSTICL_ENABLE", value=value)
+    # If the variable already enables a driver, its value must stay, or another card would go
+    # missing. A value that names no driver, such as "1", is replaced.
+    new_value = mesa_driver.name
+    if enabled & _names_of_mesas_drivers():
+        new_value = f"{value},{mesa_driver.name}"
+    command = advice.EXPORT.fill_in(inquiry.place, name="RUSTICL_ENABLE", value=new_value)
     fix = f"run {command}, and add that line to your shell's profile"
-    found = best_package(case)
-    if not found or found[1] is Fit.NONE:
-        fix += f"; this GPU also needs Mesa {dotted(driver.first_release)} or newer"
-    state = "is not set" if given is None else f"is {quote(given)}"
-    evidence = f"{case.runtime.name} lists the GPUs that RUSTICL_ENABLE names, and that {state}"
+
+    offer = best_offer(inquiry)
+    if not offer or offer.fit is Fit.NONE:
+        fix += f"; this GPU also needs Mesa {dotted(mesa_driver.first_release)} or newer"
+
+    state = "is not set" if value is None else f"is {quote(value)}"
+    evidence = f"{inquiry.driver.name} lists the GPUs that RUSTICL_ENABLE names, and that {state}"
     return Diagnosis(Cause.DRIVER_NOT_ENABLED, evidence, fix)
 
 
-def no_variable_hides_it(case: Inquiry) -> Diagnosis | None:
-    cards = [card for card in case.system.cards if _is_counted(case, card)]
-    for name in case.runtime.hiding_variables:
-        value = case.system.variables.get(name)
+def _names_of_mesas_drivers() -> set[str]:
+    names = set(_OTHER_MESA_DRIVERS)
+    for mesa_driver in MESA_DRIVERS.values():
+        names.add(mesa_driver.name)
+    return names
+
+
+# Any maker.
+
+
+def no_variable_hides_the_card(inquiry: Inquiry) -> Diagnosis | None:
+    """Diagnose a card that a variable such as CUDA_VISIBLE_DEVICES leaves out."""
+    for name in inquiry.driver.hiding_variables:
+        value = inquiry.system.variables.get(name)
         if value is None or (not value and name not in _EMPTY_HIDES_ALL):
             continue
-        # A driver reads up to the first item that names none of its cards.
-        named = list(takewhile(bool, (_named_by(item, cards) for item in value.split(","))))
-        # It may count in another order than ours, so the number that it lists has the last word.
-        if len(named) <= case.listed or not any(case.card in some for some in named):
+        if _leaves_the_card_out(value, inquiry):
             evidence = f"{name}={value} hides it" if value else f"{name} is empty, which hides it"
-            unset = advised.UNSET.typed(case.place, name=name)
+            unset = advice.UNSET.fill_in(inquiry.place, name=name)
             return Diagnosis(Cause.HIDDEN, evidence, f"run {unset}")
     return None
 
 
-def _is_counted(case: Inquiry, card: Card) -> bool:
-    """Whether the driver can open this card, and so gives it a number."""
-    node = case.system.nodes.get(card.node or "")
-    is_open = card == case.card or bool(node and node.access is Access.OPEN)
-    return card.vendor == case.card.vendor and is_open
+def _leaves_the_card_out(value: str, inquiry: Inquiry) -> bool:
+    """Return True if a list of visible cards, such as "0,2", does not let the driver show ours."""
+    numbered_cards = _cards_that_the_driver_numbers(inquiry)
+    valid_items = 0
+    names_our_card = False
+    for item in value.split(","):
+        cards = _cards_named_by(item, numbered_cards)
+        # A driver stops reading at the first item that names none of its cards.
+        if not cards:
+            break
+        valid_items += 1
+        if inquiry.card in cards:
+            names_our_card = True
+
+    # The driver may number the cards in another order than we do. If it already lists as many
+    # cards as the variable names, ours is not among them, whatever our own numbering says.
+    return valid_items <= inquiry.listed_count or not names_our_card
 
 
-def _named_by(item: str, cards: list[Card]) -> list[Card]:
-    """Return the cards that an index or the start of a UUID may stand for."""
+def _cards_that_the_driver_numbers(inquiry: Inquiry) -> list[Card]:
+    """Return our card and the same maker's other cards that the driver can open, in order."""
+    cards = []
+    for card in inquiry.system.cards:
+        node = inquiry.system.nodes.get(card.node or "")
+        can_be_opened = node is not None and node.access is Access.OPEN
+        if card.vendor == inquiry.card.vendor and (card == inquiry.card or can_be_opened):
+            cards.append(card)
+    return cards
+
+
+def _cards_named_by(item: str, cards: list[Card]) -> list[Card]:
+    """Return the cards that an index or the start of a UUID may stand for. There may be none."""
     item = item.strip()
-    if index := re.fullmatch(r"([0-9]{1,4})(\.[0-9]+)*", item):
-        return cards[int(index[1]) :][:1]
-    if item.startswith("MIG-"):  # a part of a card, with a UUID of its own
+
+    # An index may go on to name a part of its card, as in "1.0".
+    numbers = re.fullmatch(r"([0-9]{1,4})(\.[0-9]+)*", item)
+    if numbers:
+        index = int(numbers[1])
+        return cards[index : index + 1]
+
+    # A MIG instance is a part of a card, with a UUID of its own. It could be in any card.
+    if item.startswith("MIG-"):
         return cards
-    return [c for c in cards if item.startswith("GPU-") and (c.uuid or item).startswith(item)]
+    if item.startswith("GPU-"):
+        return [card for card in cards if not card.uuid or card.uuid.startswith(item)]
+    return []
+
+
+def _library_version(inquiry: Inquiry) -> str:
+    """Return the version of the driver's library that is in use or would be. Empty if unknown."""
+    library = inquiry.library
+    if library and library.version:
+        return library.version
+    return ""

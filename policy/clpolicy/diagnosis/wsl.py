@@ -1,45 +1,62 @@
-"""The links of a GPU that Windows lends to Linux under WSL 2.
+"""Test what an OpenCL driver needs to reach a GPU that Windows lends to Linux under WSL 2.
 
-Linux has no driver for the card itself there. A runtime reaches Windows's driver through one node,
-/dev/dxg, and through libraries that Windows mounts in /usr/lib/wsl. Only Intel's runtime does so.
+Linux has no driver for the GPU itself there. An OpenCL driver reaches Windows's driver through one
+file, /dev/dxg, and through libraries that Windows mounts in /usr/lib/wsl. The only OpenCL driver
+that we know to do so is Intel's.
+
+These functions are *links*: tests that `chains.py` makes in order, to find why OpenCL does not
+list a GPU. A link is named after what must hold. It takes an `Inquiry`, which here is that GPU (its
+*card*) and Intel's driver, and returns None unless it can show a fault.
 """
 
 from __future__ import annotations
 
 from ..machines.missing_gpu import Cause
-from .case import Diagnosis, Inquiry
-from .nodes import first_closed, pass_it_in
+from .device_nodes import diagnose_nodes, give_the_container_the_card
+from .inquiry import Diagnosis, Inquiry
+from .known_drivers import WSL_NODE
 from .on_chip import UNKNOWN_MAKER
 from .places import Sandbox
-from .runtimes import WSL_NODE
 
 _ON_WINDOWS = "run the program on Windows itself"
 
 
-def nvidia_has_no_driver_for_it(case: Inquiry) -> Diagnosis | None:
-    if case.card.vendor != "nvidia":
+def card_is_not_nvidias(inquiry: Inquiry) -> Diagnosis | None:
+    """Diagnose any card of NVIDIA's, because NVIDIA has no OpenCL driver for WSL 2."""
+    if inquiry.card.vendor != "nvidia":
         return None
     evidence = "this is WSL 2, for which NVIDIA supplies CUDA and no OpenCL driver"
     return Diagnosis(Cause.UNSUPPORTED, evidence, f"{_ON_WINDOWS}, or build PoCL with CUDA")
 
 
-def way_to_windows(case: Inquiry) -> Diagnosis | None:
-    """A container gets the node and the libraries only if it is started with them."""
-    if closed := first_closed(case, {WSL_NODE: case.system.nodes.get(WSL_NODE)}):
-        return closed._replace(evidence=f"this is WSL 2, and {closed.evidence}")
-    if case.system.has_windows_libraries:
+def windows_is_reachable(inquiry: Inquiry) -> Diagnosis | None:
+    """Diagnose a /dev/dxg that is absent or closed, or the absence of Windows's libraries.
+
+    A container has the file and the libraries only if it was started with them.
+    """
+    node = inquiry.system.nodes.get(WSL_NODE)
+    diagnosis = diagnose_nodes(inquiry, {WSL_NODE: node})
+    if diagnosis:
+        return diagnosis._replace(evidence=f"this is WSL 2, and {diagnosis.evidence}")
+    if inquiry.system.has_windows_libraries:
         return None
+
     evidence = "this is WSL 2, and there is no libdxcore.so, through which a driver reaches the GPU"
-    if case.place.sandbox is Sandbox.CONTAINER:
-        return Diagnosis(Cause.DRIVER_NOT_LOADED, evidence, pass_it_in(case))
-    fix = case.place.unless_packaged("update WSL, which supplies that library in /usr/lib/wsl/lib")
+    if inquiry.place.sandbox is Sandbox.CONTAINER:
+        fix = give_the_container_the_card(inquiry)
+    else:
+        fix = "update WSL, which supplies that library in /usr/lib/wsl/lib"
+        fix = inquiry.place.unless_packaged(fix)
     return Diagnosis(Cause.DRIVER_NOT_LOADED, evidence, fix)
 
 
-def is_intels(case: Inquiry) -> Diagnosis | None:
-    """End the chain unless the GPU is Intel's, or may be and has Intel's driver installed."""
-    vendor = case.card.vendor
-    if vendor == "intel" or (vendor == UNKNOWN_MAKER and case.is_present):
+def card_may_be_intels(inquiry: Inquiry) -> Diagnosis | None:
+    """Give up on a card that is not Intel's, since the later links test Intel's driver.
+
+    A card of an unknown maker is taken for Intel's if Intel's driver is installed.
+    """
+    vendor = inquiry.card.vendor
+    if vendor == "intel" or (vendor == UNKNOWN_MAKER and inquiry.is_present):
         return None
     evidence = "this is WSL 2, under which clpolicy knows an OpenCL driver only for Intel's GPUs"
     return Diagnosis(Cause.UNKNOWN, evidence, _ON_WINDOWS)

@@ -1,7 +1,9 @@
-"""Every command that a fix can tell its reader to type, each with the source that confirms it.
+"""The table of commands that the fix for a missing GPU may tell its reader to type.
 
-A wrong command is worse than none, so advice with no such source is given in words. The names of
-packages have their own table and sources, in `packages.py`.
+A wrong command is worse than none. So each row names the source that confirms its command, and a
+fix for which there is no such source is given in words. The modules of this folder take their
+commands from here, and a test checks that they do. The names of packages have a table and sources
+of their own, in `packages.py`.
 """
 
 from __future__ import annotations
@@ -13,15 +15,20 @@ from .places import Place
 
 
 class Advice(NamedTuple):
-    """A command with blanks. `{sudo}` stands before each program that needs root."""
+    """A shell command with blanks, and the source that confirms it."""
 
+    # The command, with its blanks in braces. `{sudo}` stands before each program that needs root.
     template: str
+    # The manual or the source code in which the command was looked up. Users are not shown this.
     source: str
 
-    def typed(self, place: Place, **values: object) -> str:
-        """Return the command in backticks. A shell takes each value for one word, whatever it is.
+    def fill_in(self, place: Place, **values: object) -> str:
+        """Return the command in backticks, with ``values`` in its blanks.
 
-        >>> MAKE_READABLE.typed(Place(), path="/my drivers")
+        Each value is quoted, so that a shell takes it for one word, whatever it holds. The command
+        has no ``sudo`` if ``place`` says that the user is root.
+
+        >>> MAKE_READABLE.fill_in(Place(), path="/my drivers")
         "`sudo chmod a+rX '/my drivers'`"
         """
         words = {name: shlex.quote(str(value)) for name, value in values.items()}
@@ -38,7 +45,8 @@ PACMAN_INSTALL = Advice("{sudo}pacman -S {package}", "pacman(8); it also reinsta
 OSTREE_INSTALL = Advice("rpm-ostree install {package}", "Silverblue's manual, Getting Started")
 CONDA_SYSTEM_DRIVERS = Advice("conda install -c conda-forge ocl-icd-system", "pyopencl's manual")
 
-# The kernel. Both installers of NVIDIA's driver choose it by the card's own PCI id.
+# The kernel. The first two commands are safe to advise for NVIDIA's driver, because each looks up
+# the card's own PCI id to find a driver that runs the card.
 UBUNTU_DRIVERS = Advice("{sudo}ubuntu-drivers install", "Ubuntu Server's manual, NVIDIA drivers")
 NVIDIA_DETECT = Advice("nvidia-detect", "apt-cache, on Debian 11, 12 and 13")
 PRIME_SELECT = Advice("{sudo}prime-select on-demand", "the source of Ubuntu's nvidia-prime")
