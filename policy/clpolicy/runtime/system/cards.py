@@ -1,4 +1,9 @@
-"""`read_cards` returns the GPUs that this system shows. It loads less than `gpu_stack.py` does."""
+"""Pick this system's `read_cards`, which returns a `Card` for each GPU that the system shows.
+
+`observing/observer.py` calls it, so that the cards can be compared with the devices that OpenCL
+lists. It stands apart from `gpu_stack.py` because it imports much less, and the rest is needed only
+if a card turns out to be missing.
+"""
 
 import sys
 

@@ -1,4 +1,12 @@
-"""Finding a shared library's file without loading it, and telling what it is built for."""
+"""Find a shared library's file without loading it, and tell what the library is built for.
+
+Loading a broken driver can crash the process. So the code that explains a driver's fault, in
+`linux_gpu_stack.py` and `drivers/fixes.py`, uses these functions to imitate the search of Linux's
+dynamic *linker*. The imitation is close but not complete: the linker may know further folders.
+
+*ELF* is the format of Linux's libraries and programs. The argument ``root`` is the folder that
+stands for /. Tests give another one.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +21,19 @@ from typing import NamedTuple
 
 from .root import content_of
 
+# These are searched last, after LD_LIBRARY_PATH and the folders of the linker's cache.
 _DEFAULT_FOLDERS = ("usr/lib64", "usr/lib", "lib64", "lib", "usr/lib32", "usr/lib/i386-linux-gnu")
-_MACHINES = {
+# A library names the libraries that it needs near the start of its file, so we read only this much.
+_BYTES_WITH_THE_NAMES = 4 * 2**20
+
+# The start of an ELF header, as far as we need it, and the offsets of three of its fields.
+_ELF_MAGIC = b"\x7fELF"
+_HEADER_SIZE = 20
+_CLASS_AT = 4  # It is 1 for 32 bits, and 2 for 64.
+_BYTE_ORDER_AT = 5  # It is 1 for little-endian.
+_MACHINE_AT = 18
+# The family of processors for each value of the field for the machine.
+_FAMILIES = {
     3: "x86",
     20: "PowerPC",
     21: "PowerPC",
@@ -23,75 +42,109 @@ _MACHINES = {
     183: "Arm",
     243: "RISC-V",
 }
-_END_OF_THE_NAMES = 2**22  # A library names those that it needs near the start of its file.
-_NAMES = {"64-bit x86": "x86_64", "64-bit Arm": "aarch64"}
+_USUAL_NAMES = {"64-bit x86": "x86_64", "64-bit Arm": "aarch64"}
 
 
 class ElfTarget(NamedTuple):
-    """What a library is built for."""
+    """What a library is built for. As a string it is a name for messages, such as "32-bit x86"."""
 
     bits: int
+    # The family of processors, such as "x86".
     family: str
 
     def __str__(self) -> str:
         name = f"{self.bits}-bit {self.family}"
-        return _NAMES.get(name, name)
+        return _USUAL_NAMES.get(name, name)
 
 
 def linker_folders(environ: Mapping[str, str], root: str = "/") -> list[Path]:
-    """Return the folders in which the dynamic linker finds a library by its name, in order."""
+    """Return the folders in which the linker looks for a library by its name, in order."""
     folders = [folder for folder in environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+
+    # The linker's cache is a binary file, but it holds each library's path as a C string.
     with suppress(OSError):
-        cached = re.findall(rb"(/[^\0]*)/[^/\0]*\0", Path(root, "etc/ld.so.cache").read_bytes())
-        folders += map(os.fsdecode, dict.fromkeys(cached))
-    return [
-        Path(root, folder.lstrip("/")) for folder in dict.fromkeys((*folders, *_DEFAULT_FOLDERS))
-    ]
+        linkers_cache = Path(root, "etc/ld.so.cache").read_bytes()
+        cached_folders = re.findall(rb"(/[^\0]*)/[^/\0]*\0", linkers_cache)
+        folders += map(os.fsdecode, dict.fromkeys(cached_folders))
+
+    folders += _DEFAULT_FOLDERS
+    return [Path(root, folder.lstrip("/")) for folder in dict.fromkeys(folders)]
 
 
 def file_of(name: str, folders: list[Path], root: str = "/") -> Path | None:
-    """Return the file that a name or a path stands for: one that we could load, if there is any."""
-    if "/" in name:
-        places = [Path(root, name[1:]) if name.startswith("/") else Path(name).absolute()]
+    """Return the file that a library's name or path stands for, or None if there is none.
+
+    A bare name is sought in ``folders``. The first file that suits this program's architecture
+    wins, as it does for the linker. If none suits, the first file is returned all the same.
+    """
+    if name.startswith("/"):
+        paths = [Path(root, name[1:])]
+    elif "/" in name:
+        paths = [Path(name).absolute()]
     else:
-        places = [folder / name for folder in folders]
-    found = [place for place in places if os.path.isfile(place)]  # noqa: PTH113  (never raises)
-    return min(found, key=lambda file: bool(foreign_architecture(file)), default=None)
+        paths = [folder / name for folder in folders]
+
+    files = [path for path in paths if os.path.isfile(path)]  # noqa: PTH113  (never raises)
+    return min(files, key=lambda file: bool(foreign_architecture(file)), default=None)
 
 
 def shadowing_copies(library: Path, environ: Mapping[str, str], root: str = "/") -> list[Path]:
-    """Return the files that LD_LIBRARY_PATH gives a library in place of the system's own.
+    """Return the files that LD_LIBRARY_PATH gives ``library`` in place of the system's own.
 
-    Only those that the library names are found, and not what they need in turn.
+    Only the libraries that ``library`` itself names count, and not what those need in turn.
     """
     if not environ.get("LD_LIBRARY_PATH"):
         return []
-    with_the_variable, without = linker_folders(environ, root), linker_folders({}, root)
-    names = re.findall(rb"\0(lib[\w+.-]+\.so[.0-9]*)(?=\0)", content_of(library, _END_OF_THE_NAMES))
+    folders_with_the_variable = linker_folders(environ, root)
+    systems_folders = linker_folders({}, root)
+
     copies = []
-    for name in map(os.fsdecode, dict.fromkeys(names)):
-        given, own = file_of(name, with_the_variable), file_of(name, without)
-        if given and own and os.path.realpath(given) not in map(os.path.realpath, (own, library)):
+    for name in _libraries_named_in(library):
+        given = file_of(name, folders_with_the_variable)
+        systems = file_of(name, systems_folders)
+        if not given or not systems:
+            continue
+        # A link to the system's file is no copy. Nor is the library itself, which names itself.
+        if os.path.realpath(given) not in (os.path.realpath(systems), os.path.realpath(library)):
             copies.append(given)
     return copies
 
 
 def foreign_architecture(library: Path) -> ElfTarget | None:
-    """Say what a library is built for, if that is not what this program is built for."""
-    own, other = _own_architecture(), _architecture(library)
-    return other if own and own != other else None
+    """Say what ``library`` is built for, if this program is built for something else.
+
+    Returns None if the two agree, or if either cannot be read as an ELF file.
+    """
+    own = _own_architecture()
+    target = _architecture_of(library)
+    if own and own != target:
+        return target
+    return None
+
+
+def _libraries_named_in(library: Path) -> list[str]:
+    """Return each C string in ``library`` that looks like a library's name, once."""
+    content = content_of(library, _BYTES_WITH_THE_NAMES)
+    names = re.findall(rb"\0(lib[\w+.-]+\.so[.0-9]*)(?=\0)", content)
+    return [os.fsdecode(name) for name in dict.fromkeys(names)]
 
 
 @cache
 def _own_architecture() -> ElfTarget | None:
-    return _architecture(Path("/proc/self/exe")) or _architecture(Path(sys.executable or ""))
+    return _architecture_of(Path("/proc/self/exe")) or _architecture_of(Path(sys.executable or ""))
 
 
-def _architecture(file: Path) -> ElfTarget | None:
-    """Read the class and the machine from an ELF header."""
-    with suppress(OSError), file.open("rb") as stream:
-        header = stream.read(20)
-        if header.startswith(b"\x7fELF") and len(header) == 20:
-            machine = int.from_bytes(header[18:], "little" if header[5] == 1 else "big")
-            return ElfTarget(32 * header[4], _MACHINES.get(machine, f"machine {machine}"))
-    return None
+def _architecture_of(file: Path) -> ElfTarget | None:
+    """Read what a file is built for from its ELF header. Returns None if it has no such header."""
+    try:
+        with file.open("rb") as stream:
+            header = stream.read(_HEADER_SIZE)
+    except OSError:
+        return None
+    if not header.startswith(_ELF_MAGIC) or len(header) < _HEADER_SIZE:
+        return None
+
+    is_little_endian = header[_BYTE_ORDER_AT] == 1
+    machine = int.from_bytes(header[_MACHINE_AT:], "little" if is_little_endian else "big")
+    family = _FAMILIES.get(machine, f"machine {machine}")
+    return ElfTarget(bits=32 * header[_CLASS_AT], family=family)

@@ -1,4 +1,9 @@
-"""Whether a file among the system's own configuration can be taken for an administrator's."""
+"""Tell whether a file among the system's own configuration can be taken for an administrator's.
+
+`observing/observer.py` asks this about a *site's file*, in which an administrator sets rules for
+all users of the computer. A file that any user could have put there must not be obeyed. This module
+stands alone because most computers have no site's file, and then it is never imported.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +13,9 @@ import sys
 def why_untrusted(path: str) -> str | None:
     """Say why any user may have made this file or folder, or return None if it can be trusted.
 
-    Only Windows lets every user add to the folder for the system's configuration. The words follow
-    the path's name in a message. This never raises.
+    The words are made to follow the path in a message. This never raises.
     """
+    # Only Windows lets every user add files to the folder for the system's configuration.
     if sys.platform == "win32":
         from .windows.owners import why_not_an_administrators
 

@@ -1,4 +1,12 @@
-"""Becoming another program, and holding locks for exactly as long as that runs."""
+"""Turn this process into the user's command, and hold locks for exactly as long as that runs.
+
+This is the back end of `commands.py` for Linux, macOS and other POSIX systems. `clpolicy run` first
+calls `hold_until_exit` with the locks that make up its leases, and then `exec_command`.
+
+Letting the command inherit the locks is not enough. It might close their descriptors, which would
+end the leases early, or pass them on to a daemon, which would keep the leases for ever. So a second
+process, the *keeper*, holds the locks too, and releases them when the command ends.
+"""
 
 from __future__ import annotations
 
@@ -15,107 +23,157 @@ from typing import NoReturn
 
 assert sys.platform != "win32"
 
-from .posix_locks import BELONG_TO_THE_FILE, RangeLocks
+from .posix_locks import HAS_OPEN_FILE_LOCKS, RangeLocks
 from .processes import is_alive, outside_signals, signals_held
 
 _POLL_SECONDS = 0.03
-_FROM_THE_TERMINAL = 0x80  # SI_KERNEL
+# Linux's SI_KERNEL. It marks a signal that no process has sent, such as the terminal's for Ctrl-C.
+_FROM_THE_TERMINAL = 0x80
+# A shell reports a death by a signal as this plus the signal's number.
+_STATUS_OF_SIGNAL_ZERO = 128
 
 
 def exec_command(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
-    """Replace this process, so that the streams, signals and status are the command's own.
+    """Replace this process by ``command``, so that its streams, signals and status are our own.
 
     Raises `OSError` if the command cannot be started.
     """
     import shutil
 
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, which exec hands down
+    # Python ignores these signals, and a command would inherit that through exec.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    if not command[0]:
+
+    program = command[0]
+    if not program:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
     try:
-        os.execvpe(command[0], list(command), environ)
+        os.execvpe(program, list(command), environ)
     except OSError as error:
         if error.errno != errno.ENOEXEC:
             raise
-    # As `env` does, give a script with no first line `#!` to the shell.
-    os.execve("/bin/sh", ["sh", shutil.which(command[0]) or command[0], *command[1:]], environ)
+
+    # The file is executable but has no known format. As `env` does, take it for a script that lacks
+    # the first line `#!`, and give it to the shell.
+    script = shutil.which(program) or program
+    os.execve("/bin/sh", ["sh", script, *command[1:]], environ)
 
 
 def hold_until_exit(locks: Sequence[RangeLocks]) -> None:
-    """Keep these locks for as long as this process lives, through exec too, and no longer.
+    """Keep ``locks`` for as long as this process lives, also after exec, and no longer.
 
-    A second process has them too, and releases them at the command's end. On Linux the command
-    inherits them as well, though it might close them or hand them to a daemon.
+    This starts the keeper, and returns once the keeper has the locks. On Linux the command inherits
+    them as well. If this is process 1, as in a container, the call returns in a forked process.
     """
-    locks = [lock.copy(is_inherited=BELONG_TO_THE_FILE) for lock in locks]
+    locks = [lock.copy(is_inherited=HAS_OPEN_FILE_LOCKS) for lock in locks]
+    # The keeper must not be the command's child. But process 1 adopts every orphan, so no keeper
+    # could hide from a command that is process 1.
     if os.getpid() == 1:
         _stay_as_parent()
         return
-    pid, exit_file = os.getpid(), None
+
+    command_pid = os.getpid()
+    pidfd = None
     if sys.platform == "linux":
-        with suppress(OSError, AttributeError):  # before Linux 5.3
-            exit_file = os.pidfd_open(pid)
-    readiness, announcement = os.pipe()
-    with signals_held():  # for good in the child, since a job's processes are signalled together
-        if child := os.fork():
-            os.close(announcement)
-            os.read(readiness, 1)  # which ends once the second process has closed its copy
+        with suppress(OSError, AttributeError):  # Linux has this call only from 5.3 on.
+            pidfd = os.pidfd_open(command_pid)
+
+    # Nothing is written to this pipe. It reaches its end when the keeper closes its descriptors,
+    # which the keeper does once it has the locks.
+    read_end, write_end = os.pipe()
+
+    # The forked processes never leave this block, so their signals stay blocked. A job's processes
+    # are often signalled all together, and the keeper must outlive the command.
+    with signals_held():
+        child = os.fork()
+        if child:
+            os.close(write_end)
+            os.read(read_end, 1)
             with suppress(ChildProcessError):
                 os.waitpid(child, 0)
             return
+
+        # Fork again and exit, so that the command has no child that it did not start itself.
         try:
             os.setsid()
-            if not os.fork():  # again, so that the command has no child that it did not start
-                _hold(locks, pid, exit_file)
+            if os.fork() == 0:
+                _keep(locks, command_pid, pidfd)
         finally:
             os._exit(0)
 
 
-def _hold(locks: Sequence[RangeLocks], pid: int, exit_file: int | None) -> None:
+def _keep(locks: Sequence[RangeLocks], command_pid: int, pidfd: int | None) -> None:
+    """Be the keeper: hold ``locks`` until the command has ended, and then release them."""
+    # Where a lock belongs to a process, it does not come through a fork, so take each one again.
     for lock in locks:
-        for offsets in lock.held:  # a process's own locks do not come through a fork
+        for offsets in lock.held:
             lock.set(offsets, True)
-    _close_all_but({*(lock.file for lock in locks), exit_file})
-    _wait_for_exit(pid, exit_file)
+
+    # Let go of the command's folder and pipes. Whoever reads the command's output would otherwise
+    # wait for the keeper too.
+    os.chdir("/")
+    needed: set[int | None] = {lock.file for lock in locks}
+    needed.add(pidfd)
+    _close_all_but(needed)
+
+    _wait_for_exit(command_pid, pidfd)
     for lock in locks:
         lock.release_all()
 
 
-def _stay_as_parent() -> None:
-    """Return in a child. Process 1 adopts every orphan, so no second process could hide from it."""
-    if sys.platform != "linux":
-        return
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    awaited = {*outside_signals(), signal.SIGCHLD} - {signal.SIGKILL, signal.SIGSTOP}
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    if not (command := os.fork()):
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-        return
-    while True:
-        sent = signal.sigwaitinfo(awaited)
-        if sent.si_signo != signal.SIGCHLD and sent.si_code != _FROM_THE_TERMINAL:
-            # The command may have become another user's. Raising would end the whole container.
-            with suppress(PermissionError):
-                os.kill(command, sent.si_signo)  # what the terminal sends, the command gets itself
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == command:
-                status = os.waitstatus_to_exitcode(ended[1])
-                os._exit(128 - status if status < 0 else status)
-
-
-def _close_all_but(kept: set[int | None]) -> None:
-    """Let go of the command's pipes and folder, whose readers would wait for this process too."""
-    os.chdir("/")
+def _close_all_but(needed: set[int | None]) -> None:
     listing = Path("/proc/self/fd" if sys.platform == "linux" else "/dev/fd")
-    for file in {int(entry.name) for entry in listing.iterdir()} - kept:
+    descriptors = {int(entry.name) for entry in listing.iterdir()}
+    for descriptor in descriptors - needed:
         with suppress(OSError):
-            os.close(file)
+            os.close(descriptor)
 
 
-def _wait_for_exit(pid: int, exit_file: int | None) -> None:
-    if exit_file is not None:
-        select.select([exit_file], [], [])
+def _wait_for_exit(pid: int, pidfd: int | None) -> None:
+    """Wait until a process has ended. Its ``pidfd``, if there is one, then becomes readable."""
+    if pidfd is not None:
+        select.select([pidfd], [], [])
         return
     while is_alive(pid):
         time.sleep(_POLL_SECONDS)
+
+
+def _stay_as_parent() -> None:
+    """Fork, and return in the child, which will become the command.
+
+    This process stays behind as process 1, with the locks. It does what an init process does: it
+    passes signals on, reaps orphans, and exits with the command's status.
+    """
+    if sys.platform != "linux":
+        return
+
+    # Block the signals before the fork, so that none is lost before the loop waits for it.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    awaited = {*outside_signals(), signal.SIGCHLD} - {signal.SIGKILL, signal.SIGSTOP}
+    mask_before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    command_pid = os.fork()
+    if command_pid == 0:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask_before)
+        return
+
+    while True:
+        received = signal.sigwaitinfo(awaited)
+        # A signal from the terminal reaches the command by itself, and must not arrive twice.
+        if received.si_signo != signal.SIGCHLD and received.si_code != _FROM_THE_TERMINAL:
+            # The command may have become another user's. Raising would end the whole container.
+            with suppress(PermissionError):
+                os.kill(command_pid, received.si_signo)
+        _reap_children(command_pid)
+
+
+def _reap_children(command_pid: int) -> None:
+    """Reap each child that has ended. If the command is among them, exit with its status."""
+    while True:
+        pid, wait_status = os.waitpid(-1, os.WNOHANG)
+        if pid == 0:
+            return
+        if pid == command_pid:
+            status = os.waitstatus_to_exitcode(wait_status)
+            if status < 0:  # The command was ended by the signal -status.
+                status = _STATUS_OF_SIGNAL_ZERO - status
+            os._exit(status)

@@ -1,4 +1,16 @@
-"""Starting, watching and ending child processes."""
+"""Start, watch and end the *child*: the process in which OpenCL drivers are tried.
+
+A broken driver may crash or hang the process that loads it, so clpolicy lets a child try each
+driver first. This module has both sides of that:
+
+* The parent starts a `ChildProcess`, watches whether it makes progress, and names what ended it.
+  See `drivers/spawning.py` and `drivers/runner.py`.
+* The child sets itself up so that a crash is quiet and is reported, and so that it never outlives
+  its parent. See `drivers/child.py`.
+
+A *status* is an exit code as `subprocess` gives it. On POSIX systems, a death by a signal gives the
+signal's number with a minus sign. On Windows, a crash gives the code of its exception.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +23,25 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_SET_PARENT_DEATH_SIGNAL = 1  # of Linux's prctl
+# These signals are given by name, because not every system has them all.
 _FATAL_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
+# A process causes these itself, and they must never be blocked.
+_OWN_SIGNALS = (*_FATAL_SIGNALS, "SIGCHLD", "SIGTRAP", "SIGSYS")
+
+# Linux's PR_SET_PDEATHSIG, which asks `prctl` for a signal when the parent dies.
+_SET_PARENT_DEATH_SIGNAL = 1
+# Linux's letters for the state of a process.
+_STOPPED_STATES = (b"T", b"t")
+_ENDED_STATES = (b"Z", b"X")
+
 _WATCH_SECONDS = 0.2
-_NO_ERROR_DIALOGS = 0x8003  # SEM_FAILCRITICALERRORS, _NOGPFAULTERRORBOX and _NOOPENFILEERRORBOX
+# The watchdog closes the descriptors below this number.
+_DESCRIPTORS_TO_CLOSE = 256
+
+# Windows's SEM_FAILCRITICALERRORS, SEM_NOGPFAULTERRORBOX and SEM_NOOPENFILEERRORBOX.
+_NO_ERROR_DIALOGS = 0x8003
+# On Windows, a status from here on is the code of an exception.
+_FIRST_EXCEPTION = 2**31
 _ACCESS_VIOLATION = 0xC0000005
 _EXCEPTIONS = {
     _ACCESS_VIOLATION: "access violation",
@@ -26,14 +53,20 @@ _EXCEPTIONS = {
 }
 
 
-class ChildProcess:
-    """A child with pipes, which is deaf to what is sent to a whole job. Raises `OSError`.
+# Starting and ending a child.
 
-    systemd and Slurm signal every process, and a death of that would look like a driver's.
+
+class ChildProcess:
+    """A running child, with a pipe to its input and one from both of its outputs.
+
+    The child does not get the signals that are sent to a whole job. systemd and Slurm signal every
+    process of a job, and if the child died of that, a driver would get the blame.
+
+    Making one raises `OSError` if the command cannot be started.
     """
 
     def __init__(self, command: Sequence[str], environ: Mapping[str, str]) -> None:
-        import subprocess  # slow for a driver's child, which uses this module too
+        import subprocess  # The child uses this module too, and should not pay for this import.
 
         with signals_held():
             process = subprocess.Popen(
@@ -46,16 +79,22 @@ class ChildProcess:
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
         assert process.stdin and process.stdout
-        self.stdin, self.stdout = process.stdin, process.stdout
-        self.pid, self.wait = process.pid, process.wait
-        self.is_taken = False  # Whoever takes it over reads its output, and ends it.
+        self.stdin = process.stdin
+        self.stdout = process.stdout
+        self.pid = process.pid
+        self.wait = process.wait
+        # A child may be started before it is known to be needed. Whoever takes it over sets this,
+        # and must then read its output and end it.
+        self.is_taken = False
+
         if sys.platform == "win32":
             from .windows.jobs import JobObject
 
-            self._job = JobObject(self.pid)  # if this fails, the child ends as its input is closed
+            # If this raises, the child is not left behind: it ends when its input is closed.
+            self._job = JobObject(self.pid)
 
     def kill(self) -> None:
-        """End it, with whatever it has started."""
+        """End the child, with any process that it has started."""
         if sys.platform == "win32":
             self._job.kill()
         else:
@@ -63,7 +102,7 @@ class ChildProcess:
                 os.killpg(self.pid, signal.SIGKILL)
 
     def discard_unless_taken(self) -> None:
-        """End a child that nobody has taken over, and leave nothing of it behind."""
+        """End a child that nobody has taken over, reap it and close its pipes."""
         if not self.is_taken:
             self.is_taken = True
             with self.stdin, self.stdout:
@@ -73,31 +112,38 @@ class ChildProcess:
 
 @contextmanager
 def signals_held() -> Iterator[None]:
-    """Block the signals that come from outside. A process that starts meanwhile keeps them so."""
+    """Block the `outside_signals` during the block. A process started in it keeps them blocked."""
     if sys.platform == "win32":
         yield
         return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, outside_signals())
+    mask_before = signal.pthread_sigmask(signal.SIG_BLOCK, outside_signals())
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask_before)
 
 
 def outside_signals() -> set[int]:
-    own = {getattr(signal, name, 0) for name in (*_FATAL_SIGNALS, "SIGCHLD", "SIGTRAP", "SIGSYS")}
-    return {int(number) for number in signal.valid_signals()} - own
+    """Return the signals that others send to a process, rather than the process causing them."""
+    numbers = {int(number) for number in signal.valid_signals()}
+    for name in _OWN_SIGNALS:
+        numbers.discard(getattr(signal, name, 0))
+    return numbers
+
+
+# Watching a process.
 
 
 def is_stopped(pid: int) -> bool:
-    """Whether a process is suspended, where the system tells."""
-    return state_of(pid) in (b"T", b"t")
+    """Return True if a process is suspended, as by Ctrl-Z. Only Linux tells that."""
+    return _state_of(pid) in _STOPPED_STATES
 
 
 def is_alive(pid: int) -> bool:
-    """Return True until a process has ended, on a POSIX system.
+    """Return True until a process has ended. This is only for POSIX systems.
 
-    Where the system does not tell a process's state, that is until its parent has reaped it.
+    Where the system does not tell a process's state, the process counts as alive until its parent
+    has reaped it.
     """
     try:
         os.kill(pid, 0)
@@ -105,13 +151,67 @@ def is_alive(pid: int) -> bool:
         return False
     except PermissionError:  # It is there, but belongs to another user, as under `sudo`.
         pass
-    return state_of(pid) not in (b"Z", b"X")
+    return _state_of(pid) not in _ENDED_STATES
 
 
-def state_of(pid: int) -> bytes | None:
+def _state_of(pid: int) -> bytes | None:
+    """Return Linux's letter for the state of a process, or None if the system does not tell."""
     with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1]
+        # The line is "PID (NAME) STATE ...". The name may itself hold spaces and brackets.
+        line = Path(f"/proc/{pid}/stat").read_bytes()
+        after_the_name = line.rpartition(b") ")[2]
+        return after_the_name[:1]
     return None
+
+
+def seconds_without_a_processor(pid: int) -> float:
+    """Return how long a process has waited for a processor in all, or 0 if that is not known.
+
+    The result is that of the thread which has waited longest. On a busy computer this time must not
+    count towards a timeout, or a sound driver would seem to hang.
+    """
+    longest_nanoseconds = 0
+    with suppress(OSError, IndexError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            # The file's first two numbers are the times spent running and waiting to run.
+            times = (thread / "schedstat").read_text().split()
+            longest_nanoseconds = max(longest_nanoseconds, int(times[1]))
+    return longest_nanoseconds / 1e9
+
+
+# Reading a status.
+
+
+def crash_of(status: int) -> str | None:
+    """Name the crash that gives a process this status. Returns None if the process called exit."""
+    if sys.platform == "win32":
+        if status < _FIRST_EXCEPTION:
+            return None
+        return _EXCEPTIONS.get(status, f"exception 0x{status:X}")
+
+    if status >= 0:
+        return None
+    number = -status
+    return signal.strsignal(number) or f"signal {number}"
+
+
+def status_of_crash(error: OSError) -> int:
+    """Return the status with which a crash would have ended this process, had it not been caught.
+
+    On Windows, ctypes catches a crash inside a driver, and raises it as ``error``.
+    """
+    code = getattr(error, "winerror", None) or _ACCESS_VIOLATION
+    return code % 2**32  # The code may be signed, and a status is not.
+
+
+def was_killed(status: int) -> bool:
+    """Return True if the system or a user ended a process with this status, as by ``kill -9``."""
+    if sys.platform == "win32":
+        return False
+    return status == -signal.SIGKILL
+
+
+# The child's own side.
 
 
 def unbuffer_c_output() -> None:
@@ -119,7 +219,8 @@ def unbuffer_c_output() -> None:
 
     A child ends abruptly, so what a driver has printed with `printf` would be lost in the buffer.
     """
-    with suppress(OSError, ValueError):  # An unusual C library must not cost the child its job.
+    # An unusual C library may lack these names. The child can do its task all the same.
+    with suppress(OSError, ValueError):
         if sys.platform == "win32":
             libc = ctypes.CDLL("ucrtbase")
             standard_stream = libc["__acrt_iob_func"]
@@ -133,12 +234,14 @@ def unbuffer_c_output() -> None:
 
 
 def prepare_to_crash(on_end: Callable[[int], None]) -> None:
-    """Set a child up to die quietly, and never to outlive its parent.
+    """Set this child up to crash with no dialog and no core file, and to end with its parent.
 
-    On Linux this returns in a forked process, while the first one waits for it and passes on its
-    status. Our own parent cannot always learn that: its program may ignore SIGCHLD, or reap.
+    On Linux this forks, and returns in the new process, the *worker*. The first process waits for
+    the worker, calls ``on_end`` with the worker's status, and exits. That is needed because our
+    parent cannot always learn a status: the user's program may ignore SIGCHLD, or reap the child.
     """
-    if sys.platform == "win32":  # where its job ends it
+    if sys.platform == "win32":
+        # The parent has put this process in a job object, which ends it when the parent ends.
         ctypes.WinDLL("kernel32").SetErrorMode(_NO_ERROR_DIALOGS)
         return
     import resource
@@ -148,27 +251,37 @@ def prepare_to_crash(on_end: Callable[[int], None]) -> None:
     if sys.platform != "linux":
         end_with_the_parent()
         return
+
     prctl = ctypes.CDLL(None).prctl
     prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-    if worker := os.fork():
-        on_end(os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]))
+    worker = os.fork()
+    if worker:
+        _, wait_status = os.waitpid(worker, 0)
+        on_end(os.waitstatus_to_exitcode(wait_status))
         os._exit(0)
+
+    # A fork clears the setting, so the worker must ask for it again.
     prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
 def end_with_the_parent() -> None:
-    """Fork a watchdog, which kills this process's group once it or its parent is gone.
+    """Fork a watchdog, which kills this process's group once this process or its parent is gone.
 
-    A thread would not do, since a driver that hangs as it loads holds the interpreter's lock. Nor
-    would the forked process do the work, since Apple's frameworks are not safe after a fork.
+    This is for systems that lack Linux's call for that. The watchdog cannot be a thread, because a
+    driver that hangs while it loads holds the interpreter's lock. Nor can the forked process be the
+    one that tries the drivers, because Apple's frameworks are not safe after a fork.
     """
     if sys.platform == "win32":
         return
-    parent, watched = os.getppid(), os.getpid()
+    parent = os.getppid()
+    watched = os.getpid()
     if os.fork():
         return
+
     try:
-        os.closerange(0, 256)  # or the parent would never see the end of the pipe
+        # While the watchdog had the child's pipe open, the parent would never see that pipe's end.
+        os.closerange(0, _DESCRIPTORS_TO_CLOSE)
+        # Process 1 adopts orphans. If it is the parent, the real parent has already gone.
         while os.getppid() == watched and parent != 1 and is_alive(parent):
             time.sleep(_WATCH_SECONDS)
         os.killpg(watched, signal.SIGKILL)
@@ -177,35 +290,11 @@ def end_with_the_parent() -> None:
 
 
 def restore_fatal_signals() -> None:
-    """Undo LLVM's handlers, which swallow one such signal, even one of another driver."""
+    """Let the signals of a crash end this process again.
+
+    LLVM, which many drivers use, installs handlers that swallow one such signal. They would hide a
+    crash, even one of another driver.
+    """
     for name in _FATAL_SIGNALS:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_DFL)
-
-
-def crash_of(status: int) -> str | None:
-    """Name the crash that gives a process this status. None stands for a call of `exit`."""
-    if sys.platform != "win32":
-        return signal.strsignal(-status) or f"signal {-status}" if status < 0 else None
-    return _EXCEPTIONS.get(status, f"exception 0x{status:X}") if status >= 2**31 else None
-
-
-def status_of_crash(error: OSError) -> int:
-    """Return the status that a crash would have given, had ctypes not caught it, as on Windows."""
-    return (getattr(error, "winerror", None) or _ACCESS_VIOLATION) % 2**32
-
-
-def was_killed(status: int) -> bool:
-    """Whether a process with this status was ended by the system or a user, as by `kill -9`."""
-    if sys.platform == "win32":
-        return False
-    return status == -signal.SIGKILL
-
-
-def seconds_without_a_processor(pid: int) -> float:
-    """Return the longest that one of a process's threads has waited to run, where that is known."""
-    waited = 0
-    with suppress(OSError, IndexError):
-        for thread in Path(f"/proc/{pid}/task").iterdir():
-            waited = max(waited, int((thread / "schedstat").read_text().split()[1]))
-    return waited / 1e9
