@@ -143,6 +143,7 @@ CASES = [
     (entry(AMD, failure=CRASH)._replace(printed="no queue"), "driver-not-loaded", "printed: no queue", "reinstall"),
     (PI, "driver-not-enabled", "is not set", "RUSTICL_ENABLE=v3d`"),
     (under(PI, RUSTICL_ENABLE="llvmpipe"), "driver-not-enabled", "llvmpipe", "RUSTICL_ENABLE=llvmpipe,v3d"),
+    (under(PI, RUSTICL_ENABLE="r600"), "driver-not-enabled", "r600", "RUSTICL_ENABLE=r600,v3d"),
     (on(PI, "debian", "12"), "driver-not-enabled", "is not set", "needs Mesa 24.2"),
     (alone(MESA, board("apple,agx-t8103", "asahi")), "driver-not-enabled", "is not set", "=asahi"),
     (closed(PI, RENDER), "permission", "group render", "usermod"),

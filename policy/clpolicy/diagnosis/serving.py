@@ -252,7 +252,7 @@ def rusticl_is_enabled(inquiry: Inquiry) -> Diagnosis | None:
 def _names_of_mesas_drivers() -> set[str]:
     names = set(_OTHER_MESA_DRIVERS)
     for mesa_driver in MESA_DRIVERS.values():
-        names.add(mesa_driver.name)
+        names.update(mesa_driver.name.split(","))
     return names
 
 
