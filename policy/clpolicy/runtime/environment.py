@@ -1,7 +1,16 @@
-"""The environment, read once at an entry point and handed down from there.
+"""The environment variables, which are read once at an entry point and handed down from there.
 
-There are two sets of variables. The caller's may be a mapping that was given as `environ=`, and
-say what clpolicy is to do. The real ones are those that the loader and the drivers read.
+There are two sets of variables:
+
+* The *given* variables say what clpolicy is to do. They are the mapping that the caller passed as
+  ``environ=``, or else a copy of the real variables.
+* The *real* variables are the process's own. OpenCL's loader and the drivers read those, whatever
+  the caller has passed.
+
+The environment also tells where a *site's file* may lie, which holds the rules that a machine's
+administrator sets for every policy.
+
+Every start imports this module. So the code that parses values is imported only if one is set.
 """
 
 import binascii
@@ -24,30 +33,51 @@ from .opencl.loader import RUN_VARIABLE
 from .store import Store
 from .system.program import why_no_child_here
 
-_VERBOSE = "CLPOLICY_VERBOSE"
 SETTINGS = (
-    *("CLPOLICY_DRIVER_TIMEOUT", "CLPOLICY_ISOLATION", "CLPOLICY_HEALTH_CHECK"),
-    *("CLPOLICY_LEASE_DIR", "CLPOLICY_SITE", _VERBOSE),
+    "CLPOLICY_DRIVER_TIMEOUT",
+    "CLPOLICY_ISOLATION",
+    "CLPOLICY_HEALTH_CHECK",
+    "CLPOLICY_LEASE_DIR",
+    "CLPOLICY_SITE",
+    "CLPOLICY_VERBOSE",
 )
-"""The caller's variables that are about this machine, and not about a policy."""
+"""The given variables that are about this machine, and not about a policy."""
 
-_DEFAULT_TIMEOUT = 10.0
+_DEFAULT_TIMEOUT_SECONDS = 10.0
 
 
 class OuterChoice(NamedTuple):
-    """What an enclosing `clpolicy run` or `env` has chosen, and hands down in CLPOLICY_RUN."""
+    """What an enclosing `clpolicy run` or `clpolicy env` has chosen.
 
-    devices: tuple[Device, ...]  # with their names outside, which hiding their twins would change
-    pyopencl_ctx: str | None  # the value that was set, which binding ignores
-    lease_holders: tuple[int, ...]  # the numbers of those whose leases this process shares
-    before: Mapping[str, str | None]  # the variables as they were, for `env --unset`
-    obeyed: tuple[str, ...] = ()  # the variables that were meant for its policy
-    hidden: tuple[Mapping[str, Any], ...] = ()  # the facts by which a policy may name the others
+    Those commands hide all other devices from a program. They hand this record down in
+    CLPOLICY_RUN, so that clpolicy inside that program still agrees with the world outside.
+    """
+
+    # The chosen devices, with the ids and lease keys that they have outside. Hiding an identical
+    # card would otherwise change those.
+    devices: tuple[Device, ...]
+    # The value that the command has set for PYOPENCL_CTX. It is no user's wish, so binding ignores
+    # that value.
+    pyopencl_ctx: str | None
+    # The numbers by which the table of leases knows the enclosing `run`s. This process may use the
+    # cards that they have leased.
+    lease_holders: tuple[int, ...]
+    # The earlier value of each variable that was changed, for `env --unset`. None means unset.
+    before: Mapping[str, str | None]
+    # The names of the variables that were meant for the command's own policy.
+    obeyed: tuple[str, ...] = ()
+    # For each hidden device, the facts by which a policy may name it.
+    hidden: tuple[Mapping[str, Any], ...] = ()
 
     def as_text(self) -> str:
-        devices = [[d.fingerprint, d.twin, d.id, d.hardware, d.lease_keys] for d in self.devices]
-        text = json.dumps(self._asdict() | {"devices": devices}, separators=(",", ":"))
-        return binascii.b2a_base64(text.encode(), newline=False).decode()  # safe in any shell
+        """Return the value for CLPOLICY_RUN: JSON in base64, which is safe in any shell."""
+        data = self._asdict()
+        data["devices"] = [
+            [device.fingerprint, device.twin, device.id, device.hardware, device.lease_keys]
+            for device in self.devices
+        ]
+        text = json.dumps(data, separators=(",", ":"))
+        return binascii.b2a_base64(text.encode(), newline=False).decode()
 
 
 class Environment(NamedTuple):
@@ -55,56 +85,77 @@ class Environment(NamedTuple):
 
     given: Mapping[str, str]
     real: Mapping[str, str]
-    store: Store
-    outer: OuterChoice | None
-    timeout: float  # for one step of a driver, in seconds
+    store: Store  # the cache folder
+    outer: OuterChoice | None  # None unless this process is under `clpolicy run` or `env`
+    timeout: float  # the seconds that one call into a driver may take before it counts as hung
+    # Why drivers cannot be tried in a child process, in words for the user. None if they can.
     why_no_child: str | None
+    # Why no child runs a small kernel on a device before the device is used. None if a child does.
     why_no_health_check: str | None
-    is_verbose: bool = False
-    may_make_contexts: bool = True  # when it tries the drivers
+    is_verbose: bool = False  # whether to print the explanation of a choice
+    may_make_contexts: bool = True  # whether trying the drivers includes making contexts
 
     @property
     def of_the_drivers(self) -> Mapping[str, str]:
-        """The real variables as the drivers see them. They read them once, when OpenCL starts."""
+        """The real variables as the drivers see them. Drivers read them only as OpenCL starts."""
         at_start = process.state.variables_at_start
-        return self.real if at_start is None else at_start
+        if at_start is None:
+            return self.real
+        return at_start
 
     @property
     def lease_folder(self) -> Path | None:
-        """The folder that stands for a set of leases. None stands for the whole host's."""
+        """The folder that names a separate table of leases, or None for the whole host's table."""
         named = self.given.get("CLPOLICY_LEASE_DIR")
-        return Path(os.path.realpath(named)) if named else None
+        if not named:
+            return None
+        return Path(os.path.realpath(named))
 
 
 def read_environment(environ: Mapping[str, str] | None = None) -> Environment:
-    """Raises `PolicyError` for a value that cannot be read."""
-    # A parent can hand down a variable with no name, but Python refuses to hand it on.
+    """Copy the variables, and work out what they mean. ``environ`` holds the given ones.
+
+    Raises `PolicyError` for a value that cannot be read, and for a mistyped name.
+    """
+    # A parent can hand down a variable with no name, but Python refuses to hand it on to a child.
     real = {name: value for name, value in os.environ.items() if name}
     given = dict(real if environ is None else environ)
     refuse_mistyped_variables(given, GENERAL_VARIABLES)
-    outer = _outer_choice(real[RUN_VARIABLE]) if real.get(RUN_VARIABLE) else None
-    if outer and given.get("PYOPENCL_CTX") == outer.pyopencl_ctx:
-        given.pop("PYOPENCL_CTX", None)
+
+    outer = None
+    if real.get(RUN_VARIABLE):
+        outer = _read_outer_choice(real[RUN_VARIABLE])
+        if given.get("PYOPENCL_CTX") == outer.pyopencl_ctx:
+            given.pop("PYOPENCL_CTX", None)
+
     why_no_child = _turned_off("CLPOLICY_ISOLATION", given) or why_no_child_here()
-    why_no_check = _turned_off("CLPOLICY_HEALTH_CHECK", given) or why_no_child
-    # The path is made whole, or a program that changes its folder would start a second cache.
-    cache = real.get("CLPOLICY_CACHE_DIR")
-    store = Store(cache and str(Path(current_folder(), cache)))
-    is_verbose = bool(given.get(_VERBOSE, "").strip()) and not _turned_off(_VERBOSE, given)
-    timeout = _timeout(given)
-    return Environment(given, real, store, outer, timeout, why_no_child, why_no_check, is_verbose)
+    why_no_health_check = _turned_off("CLPOLICY_HEALTH_CHECK", given) or why_no_child
+
+    cache_folder = real.get("CLPOLICY_CACHE_DIR")
+    if cache_folder:
+        # With a relative path, a program that changes its folder would start a second cache.
+        cache_folder = str(Path(current_folder(), cache_folder))
+    store = Store(cache_folder)
+
+    is_verbose = _is_turned_on("CLPOLICY_VERBOSE", given)
+    timeout = _read_timeout(given)
+    return Environment(
+        given, real, store, outer, timeout, why_no_child, why_no_health_check, is_verbose
+    )
 
 
 class ConfigFolders(NamedTuple):
     """The folders that may hold a site's file, from the least to the most important."""
 
-    system: tuple[str, ...]
-    user: tuple[str, ...]
+    system: tuple[str, ...]  # the administrator's
+    user: tuple[str, ...]  # This is empty for a user with no home.
 
 
 def config_folders() -> ConfigFolders:
+    """Return this system's folders for configuration, less any that has a relative path."""
     system = platformdirs.site_config_dir("clpolicy", False, multipath=True).split(os.pathsep)
-    system.reverse()
+    system.reverse()  # platformdirs gives the most important folder first.
+
     user = []
     with suppress(RuntimeError, KeyError):  # The user has no home.
         user.append(platformdirs.user_config_dir("clpolicy", False))
@@ -117,42 +168,68 @@ def _absolute_among(names: list[str]) -> tuple[str, ...]:
 
 def has_a_site_file(environment: Environment) -> bool:
     """Return True if a site's file may be in force. This imports none of the code that reads it."""
-    system, user = config_folders()
-    names = (f"{folder}/site.{end}" for folder in (*system, *user) for end in ("yaml", "yml"))
-    return bool(environment.given.get("CLPOLICY_SITE", "").strip()) or any(map(exists, names))
+    folders = config_folders()
+    if environment.given.get("CLPOLICY_SITE", "").strip():
+        return True
+    for folder in (*folders.system, *folders.user):
+        if exists(f"{folder}/site.yaml") or exists(f"{folder}/site.yml"):
+            return True
+    return False
 
 
-def _outer_choice(text: str) -> OuterChoice:
+def _read_outer_choice(text: str) -> OuterChoice:
+    """Undo `OuterChoice.as_text`. Raises `PolicyError` for any other text."""
     try:
         data = json.loads(binascii.a2b_base64(text))
-        devices = tuple(
-            Device(int(fingerprint), int(twin), str(id), str(hardware), tuple(keys))
-            for fingerprint, twin, id, hardware, keys in data["devices"]
+
+        devices = []
+        for fingerprint, twin, id, hardware, keys in data["devices"]:
+            devices.append(Device(int(fingerprint), int(twin), str(id), str(hardware), tuple(keys)))
+
+        hidden = []
+        for facts in data.get("hidden", ()):
+            hidden.append({**facts, "type": tuple(facts["type"])})
+
+        return OuterChoice(
+            devices=tuple(devices),
+            pyopencl_ctx=data["pyopencl_ctx"],
+            lease_holders=tuple(data["lease_holders"]),
+            before=dict(data["before"]),
+            obeyed=tuple(data.get("obeyed", ())),
+            hidden=tuple(hidden),
         )
-        holders, obeyed = tuple(data["lease_holders"]), tuple(data.get("obeyed", ()))
-        hidden = tuple({**facts, "type": tuple(facts["type"])} for facts in data.get("hidden", ()))
-        before = dict(data["before"])
-        return OuterChoice(devices, data["pyopencl_ctx"], holders, before, obeyed, hidden)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise PolicyError(f"{RUN_VARIABLE} was not set by `clpolicy run`; unset it") from None
 
 
-def _timeout(environ: Mapping[str, str]) -> float:
-    if not (text := environ.get("CLPOLICY_DRIVER_TIMEOUT", "").strip()):
-        return _DEFAULT_TIMEOUT
+def _read_timeout(environ: Mapping[str, str]) -> float:
+    text = environ.get("CLPOLICY_DRIVER_TIMEOUT", "").strip()
+    if not text:
+        return _DEFAULT_TIMEOUT_SECONDS
     from ..facts.values import BadValueError, read_number
 
     try:
-        if not 0 < (timeout := read_number(text)) < math.inf:
+        timeout = read_number(text)
+        if not 0 < timeout < math.inf:
             raise BadValueError("it must be a number of seconds above 0")
     except BadValueError as error:
         raise PolicyError(f"CLPOLICY_DRIVER_TIMEOUT: {error}") from None
     return timeout
 
 
+def _is_turned_on(variable: str, environ: Mapping[str, str]) -> bool:
+    """Read a flag that is off by default."""
+    is_set = bool(environ.get(variable, "").strip())
+    return is_set and not _turned_off(variable, environ)
+
+
 def _turned_off(variable: str, environ: Mapping[str, str]) -> str | None:
-    """Return the variable with its value, if that turns it off."""
-    if (text := environ.get(variable, "").strip()) in ("", "1"):
+    """Return ``NAME=value`` if a flag is set to off, or None if it is on or unset.
+
+    That text serves as the reason in a message. Raises `PolicyError` if the value is no flag.
+    """
+    text = environ.get(variable, "").strip()
+    if text in ("", "1"):
         return None
     from ..facts.values import BadValueError, read_flag
 
@@ -160,4 +237,6 @@ def _turned_off(variable: str, environ: Mapping[str, str]) -> str | None:
         is_on = text != "0" and read_flag(text)
     except BadValueError as error:
         raise PolicyError(f"{variable}: {error}") from None
-    return None if is_on else f"{variable}={text}"
+    if is_on:
+        return None
+    return f"{variable}={text}"

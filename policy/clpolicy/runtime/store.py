@@ -1,8 +1,18 @@
-"""The user's cache folder. Each record is a small file of its own, so writers need no lock.
+"""The user's cache folder, and the hashes and file stamps of which its keys are made.
 
-A frozen program of one file unpacks itself at each start, into a folder with a new name and new
-times. So that its records still last, keys and records hold a stand-in for that name, and the stamp
-of a file in that folder is the executable's.
+A *record* is a JSON object in a small file of its own, at ``SUBFOLDER/KEY.json``. It is always
+replaced whole, so writers need no lock, and readers never see half of it. There are two ways to
+keep a record:
+
+* `Store.write` and `Store.read` are for what the user wants kept, such as measurements. They
+  report failures.
+* `Store.remember` and `Store.recall` are for what could be found out again. They ignore failures,
+  and drop old records.
+
+A frozen program of one file, called a *bundle*, unpacks itself at each start. Its folder then has a
+new name and its files have new times, so no record that mentions them would be found again.
+Therefore keys and remembered records hold a fixed *stand-in* for that name, and `stamp` describes
+the executable in place of any file in that folder.
 """
 
 from __future__ import annotations
@@ -23,38 +33,54 @@ import platformdirs
 from ..delivery import temporary_bundle_name
 from .system.host import replace_file
 
-T = TypeVar("T")
-_FORMAT = 6  # of what `remember` writes; records of another format are simply found out again
+_Result = TypeVar("_Result")
+
+# The version of what `remember` writes. It is part of each checksum, so a record of another
+# version counts as damaged, and its content is found out again.
+_FORMAT = 6
 _MOST_RECORDS = 1000  # in one subfolder
 
-_TEMPORARY_NAME = temporary_bundle_name()  # This is None except in a program of one file.
+_PRIVATE_FOLDER_MODE = 0o700
+_PRIVATE_FILE_MODE = 0o600  # which is also the mode that `mkstemp` gives
+_RIGHTS_OF_OTHERS = 0o077
+
+_TEMPORARY_NAME = temporary_bundle_name()  # This is None except in a bundle.
 # Each executable has a stand-in of its own, so that programs do not displace each other's records.
 _STAND_IN = f"<the bundle {crc32(ascii(sys.executable).encode()):08x}>"
 
 
 class Store:
-    """The cache folder. It holds copies of policies, so only its owner can read it."""
+    """The cache folder. It holds copies of policies, so only its owner can read it.
+
+    ``named`` is a folder that the user has chosen in place of the usual one. No folder is made
+    until something is written.
+    """
 
     def __init__(self, named: str | None = None) -> None:
         self._is_named = bool(named)
         self.folder = Path(named) if named else user_cache_folder("clpolicy")
 
     def subfolder(self, name: str) -> Path:
-        """Make a subfolder, and return it. Raises `OSError`."""
-        self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        (path := self.folder / name).mkdir(0o700, exist_ok=True)
-        # A folder that the user has named is not ours to close, but those inside it are.
-        for folder in [path] if self._is_named else [path, self.folder]:
-            if folder.stat().st_mode & 0o077:
-                with suppress(OSError):  # it is another user's, or the file system has no modes
-                    folder.chmod(0o700)
+        """Make a private subfolder, and return it. Raises `OSError` if it cannot be made."""
+        self.folder.mkdir(_PRIVATE_FOLDER_MODE, parents=True, exist_ok=True)
+        path = self.folder / name
+        path.mkdir(_PRIVATE_FOLDER_MODE, exist_ok=True)
+
+        # A folder that the user has named is not ours to make private, but those inside it are.
+        _make_private(path)
+        if not self._is_named:
+            _make_private(self.folder)
         return path
 
     def path(self, subfolder: str, key: str) -> Path:
+        """Return the path of a record's file, whether or not that exists."""
         return self.folder / subfolder / f"{key}.json"
 
     def read(self, subfolder: str, key: str) -> dict[str, Any] | None:
-        """Return the record, or None if there is none. Raises `ValueError` for a damaged one."""
+        """Return a record, or None if its file is absent or unreadable.
+
+        Raises `ValueError` if the record is damaged.
+        """
         try:
             content = self.path(subfolder, key).read_bytes()
         except OSError:
@@ -62,37 +88,54 @@ class Store:
         return record_in(content)
 
     def write(self, subfolder: str, key: str, record: dict[str, Any]) -> None:
-        """Raises `OSError`."""
+        """Store a record in place of any with that key. Raises `OSError` if that fails."""
         self.subfolder(subfolder)
         with replacing(self.path(subfolder, key)) as draft:
             draft.write_text(json.dumps(record), encoding="utf-8")
 
     def recall(self, subfolder: str, key: str) -> Any:
-        """Return what `remember` stored, or None. A damaged record counts as none."""
+        """Return the data that `remember` stored, or None if the record is absent or damaged."""
         with suppress(ValueError, KeyError):
             record = self.read(subfolder, key) or {}
-            # Damage can leave valid JSON, which here might be a policy without its `deny`.
+            # Damage can leave valid JSON, such as a policy without its `deny`. Only the checksum
+            # shows that.
             if record["checksum"] == cache_key(_FORMAT, key, record["json"]):
                 return json.loads(_with_temporary_name(record["json"]))
         return None
 
     def remember(self, subfolder: str, key: str, data: object) -> None:
-        """Store what could be found out again. When the subfolder is full, its older half goes."""
+        """Store data that could be found out again. If the folder cannot be written, do nothing.
+
+        When the subfolder is full, the older half of its records is deleted.
+        """
         text = _with_stand_in(json.dumps(data))
-        with suppress(OSError):  # a read-only home
-            self.write(subfolder, key, {"checksum": cache_key(_FORMAT, key, text), "json": text})
-            if len(entries := list(os.scandir(self.folder / subfolder))) > _MOST_RECORDS:
-                entries.sort(key=lambda entry: entry.stat().st_mtime)
-                for entry in entries[: _MOST_RECORDS // 2]:
-                    Path(entry).unlink()
+        record = {"checksum": cache_key(_FORMAT, key, text), "json": text}
+        with suppress(OSError):
+            self.write(subfolder, key, record)
+            _thin_out_if_full(self.folder / subfolder)
 
     def forget(self, subfolder: str, key: str) -> None:
+        """Delete a record, if it exists and can be deleted."""
         with suppress(OSError):
             self.path(subfolder, key).unlink()
 
 
+def _make_private(folder: Path) -> None:
+    if folder.stat().st_mode & _RIGHTS_OF_OTHERS:
+        with suppress(OSError):  # The folder is another user's, or its file system has no modes.
+            folder.chmod(_PRIVATE_FOLDER_MODE)
+
+
+def _thin_out_if_full(folder: Path) -> None:
+    entries = list(os.scandir(folder))
+    if len(entries) > _MOST_RECORDS:
+        entries.sort(key=lambda entry: entry.stat().st_mtime)
+        for entry in entries[: _MOST_RECORDS // 2]:
+            Path(entry).unlink()
+
+
 def record_in(content: bytes) -> dict[str, Any]:
-    """Return the record that a file of the cache holds. Raises `ValueError` for a damaged one."""
+    """Parse the content of a record's file. Raises `ValueError` if it is damaged."""
     try:
         record = json.loads(content)
     except RecursionError:
@@ -103,13 +146,19 @@ def record_in(content: bytes) -> dict[str, Any]:
 
 
 def in_a_lasting_folder(
-    name: str, fill: Callable[[Path], T], cache: Store, outlasts_the_cache: bool = True
-) -> T:
-    """Fill a folder with files for a loader, in the first place that works. Raises `OSError`.
+    name: str, fill: Callable[[Path], _Result], cache: Store, outlasts_the_cache: bool = True
+) -> _Result:
+    """Make a folder for files that OpenCL's loader will read, and return ``fill(folder)``.
 
-    Files that a running job needs go to a state folder, or else to a temporary one. For those the
-    cache, which users may delete, is the last resort. The files hold nothing private: outside the
-    cache others may read them, and only this user can write them.
+    Several places are tried, until one can be both made and filled. If none can, this raises an
+    `OSError` that tells of each failure.
+
+    Users may delete the cache at any time, but a running job still needs its files. So with
+    ``outlasts_the_cache`` the user's state folder comes first, then a temporary folder, and the
+    cache last. Otherwise the cache comes first.
+
+    The files hold nothing private. Outside the cache others may read them, and only this user can
+    write them.
     """
     from .system import folders  # Most starts leave the loader to itself, and need no folder.
 
@@ -130,65 +179,89 @@ def in_a_lasting_folder(
     else:
         makers = [in_the_cache, *temporary]
 
-    errors = []
+    failures = []
     for make_folder in makers:
         try:
             return fill(make_folder())
         except OSError as error:
-            errors.append(str(error))
-    raise OSError("; ".join(dict.fromkeys(errors)))
+            failures.append(_in_words(error))
+    without_repeats = dict.fromkeys(failures)
+    raise OSError("; ".join(without_repeats))
+
+
+def _in_words(error: OSError) -> str:
+    """Word an error for a user, to whom its number would mean nothing."""
+    if error.strerror and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return error.strerror or str(error)
 
 
 @contextmanager
-def replacing(path: Path, mode: int = 0o600) -> Iterator[Path]:
-    """Give a draft that then takes the file's place, so that no reader sees half of it."""
-    import tempfile  # It is slow to import, and a warm start writes no file.
+def replacing(path: Path, mode: int = _PRIVATE_FILE_MODE) -> Iterator[Path]:
+    """Yield an empty draft, which takes the place of ``path`` when the block ends.
 
-    file, name = tempfile.mkstemp(".tmp", dir=path.parent)
-    os.close(file)
+    So no reader sees a file that is half written. If the block raises, ``path`` stays as it was.
+    """
+    import tempfile  # It is slow to import, and most starts write no file.
+
+    descriptor, name = tempfile.mkstemp(".tmp", dir=path.parent)
+    os.close(descriptor)
+    draft = Path(name)
     try:
-        yield Path(name)
-        if mode != 0o600:
-            Path(name).chmod(mode)
-        replace_file(Path(name), path)
+        yield draft
+        if mode != _PRIVATE_FILE_MODE:
+            draft.chmod(mode)
+        replace_file(draft, path)
     finally:
         with suppress(OSError):
-            Path(name).unlink()
+            draft.unlink()
 
 
 def cache_key(*parts: object) -> str:
-    """Return a hash of some values, for a record that could be found out again.
+    """Return a quick hash of the `repr` of some values, for a record that can be found out again.
 
     This is the hash with which Python tells whether its cached bytecode is current. It costs no
     import, whereas `hashlib` loads OpenSSL, which would add a tenth to what a warm start costs.
+    But it differs between versions of Python, so use `digest` for a key that must last.
     """
     return hash_of_text(_with_stand_in(ascii(parts)))
 
 
 def hash_of_text(text: str) -> str:
-    """Return a quick hash of this very text. Unlike `cache_key`, it tells two bundles apart."""
+    """Return the same kind of hash as `cache_key`, but with no stand-in for a bundle's folder.
+
+    So the result differs between two starts of a bundle, if the text names that folder.
+    """
     return source_hash(text.encode()).hex()
-
-
-def _with_stand_in(text: str) -> str:
-    return text.replace(_TEMPORARY_NAME, _STAND_IN) if _TEMPORARY_NAME else text
-
-
-def _with_temporary_name(text: str) -> str:
-    return text.replace(_STAND_IN, _TEMPORARY_NAME) if _TEMPORARY_NAME else text
 
 
 def digest(*parts: object) -> str:
     """Return a hash of some values that is the same in every release and under every Python."""
     import hashlib
 
-    return hashlib.sha256(_with_stand_in(ascii(parts)).encode()).hexdigest()[:32]
+    text = _with_stand_in(ascii(parts))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _with_stand_in(text: str) -> str:
+    if not _TEMPORARY_NAME:
+        return text
+    return text.replace(_TEMPORARY_NAME, _STAND_IN)
+
+
+def _with_temporary_name(text: str) -> str:
+    if not _TEMPORARY_NAME:
+        return text
+    return text.replace(_STAND_IN, _TEMPORARY_NAME)
 
 
 def stamp(path: str | Path) -> list[int] | None:
-    """Return a value that changes whenever the file does."""
+    """Return a value that changes whenever a file does, or None if the file cannot be found.
+
+    It is a list, so that it still compares equal after it has been stored as JSON.
+    """
     try:
-        status = os.stat(path)  # noqa: PTH116  (a warm start takes hundreds of these)
+        status = os.stat(path)  # noqa: PTH116  (`Path` is slower, and a start takes hundreds.)
         if _TEMPORARY_NAME and _TEMPORARY_NAME in str(path):
             status = Path(sys.executable).stat()
     except (OSError, ValueError):
@@ -197,14 +270,21 @@ def stamp(path: str | Path) -> list[int] | None:
 
 
 def user_cache_folder(application: str) -> Path:
-    """Return an application's cache folder; for a user with no home, one that cannot be made."""
+    """Return an application's cache folder.
+
+    For a user with no home, return a path at which no folder can be made. Callers then need no
+    other code than they have for a folder that cannot be written.
+    """
     with suppress(RuntimeError, KeyError):
-        if (folder := Path(platformdirs.user_cache_dir(application))).is_absolute():
+        folder = Path(platformdirs.user_cache_dir(application))
+        if folder.is_absolute():
             return folder
     return Path(os.devnull)
 
 
 def is_writable(folder: Path) -> bool:
-    """Whether the folder can be written, or made."""
-    existing = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
-    return existing.is_dir() and os.access(existing, os.W_OK)
+    """Return True if files can be written in the folder, once any missing folders are made."""
+    for path in (folder, *folder.parents):
+        if os.access(path, os.F_OK):
+            return path.is_dir() and os.access(path, os.W_OK)
+    return False
