@@ -1,8 +1,15 @@
-"""Noticing that a process died or hung in a driver, though the driver's verdict was good.
+"""Noticing that a process died or hung in a driver that was thought to work.
 
-A driver can break with no change to its files, as when a GPU wedges. So a process leaves a marker
-on disk for as long as it is inside a driver. Whoever finds an old marker tries that step in a
-child. A marker's key says which step it is: loading these drivers, or using this device.
+A driver is tried once in a child process, and the result is stored as a *verdict*. But a driver can
+break with no change to its files, as when a GPU wedges, and its verdict then stays good.
+
+So a process leaves a *crash marker*, an empty file in the cache, for as long as it is in a risky
+call. A marker that is still there after a second is *stale*: its process has probably died or hung.
+Whoever finds a stale marker tries that call in a child again before making it.
+
+A marker is named ``KEY-TIME-PROCESS``. The key says which call it is about, such as loading these
+drivers or making a context on this device. The time is when the call began, in nanoseconds. The
+process also holds a lock on its marker, by which others can tell that it is still alive.
 """
 
 from __future__ import annotations
@@ -16,19 +23,23 @@ from pathlib import Path
 from ..store import Store
 from ..system.file_locks import is_locked, locked
 
-_USUAL_SECONDS = 1.0  # a healthy step seldom takes longer, and if it does it only costs a child
+_SUBFOLDER = "starts"
+# A healthy call seldom takes longer. If it does, the only cost is that another process starts a
+# child that it did not need.
+_HEALTHY_CALL_SECONDS = 1.0
 _POLL_SECONDS = 0.005
-_PROCESS = os.urandom(4).hex()  # containers reuse process ids
+# Containers reuse process ids, so an id alone would not tell whose marker it is.
+_RANDOM_TAG = os.urandom(4).hex()
 
 
 @contextmanager
 def crash_marker(store: Store, key: str) -> Iterator[None]:
-    """Leave a marker with this key until the block ends."""
-    marker = store.folder / "starts" / f"{key}-{time.time_ns()}-{_this_process()}"
+    """Leave a marker with this key until the block ends. If none can be written, go on without."""
+    marker = store.folder / _SUBFOLDER / f"{key}-{time.time_ns()}-{_this_process()}"
     try:
         with ExitStack() as stack:
             with suppress(OSError):
-                store.subfolder("starts")
+                store.subfolder(_SUBFOLDER)
                 stack.enter_context(locked(marker))
             yield
     finally:
@@ -37,9 +48,10 @@ def crash_marker(store: Store, key: str) -> Iterator[None]:
 
 @contextmanager
 def earlier_crash_or_hang(store: Store, key: str, may_be_long: bool = False) -> Iterator[bool]:
-    """Give whether another process died in the step with this key, or seems to hang in it.
+    """Yield True if another process died in the call with this key, or seems to hang in it.
 
-    The markers stay until the block ends, so that processes which start meanwhile see them too.
+    The block should then try that call in a child. The stale markers are removed only when the
+    block ends without an exception, so that processes which start meanwhile see them too.
     """
     stale = stale_markers(store, key, may_be_long)
     yield bool(stale)
@@ -47,36 +59,52 @@ def earlier_crash_or_hang(store: Store, key: str, may_be_long: bool = False) -> 
 
 
 def stale_markers(store: Store, key: str, may_be_long: bool = False) -> list[str]:
-    """Return the names of other processes' markers with this key that outlast a healthy step.
+    """Return the names of the stale markers with this key that other processes have left.
 
-    That means waiting for a young marker to go, for up to a second. If the step ``may_be_long``,
-    only the marker of a dead process counts.
+    This waits for a young marker to go, for up to a second. A call that ``may_be_long``, such as a
+    build, is not taken to hang, so then only the marker of a dead process counts.
     """
-    markers = [m for m in _markers(store, key) if not (may_be_long and is_locked(m))]
-    return [marker.name for marker in markers if _outlasts_a_healthy_step(marker)]
+    markers = _markers_of_others(store, key)
+    if may_be_long:
+        markers = [marker for marker in markers if not is_locked(marker)]
+    return [marker.name for marker in markers if _outlasts_a_healthy_call(marker)]
 
 
 def remove_markers(store: Store, names: list[str]) -> None:
+    """Delete these markers, as far as they still exist and can be deleted."""
     for name in names:
         with suppress(OSError):
-            (store.folder / "starts" / name).unlink()
+            (store.folder / _SUBFOLDER / name).unlink()
 
 
 def _this_process() -> str:
-    return f"{_PROCESS}.{os.getpid()}"
+    """Return the end of this process's markers' names. The id tells a fork from its parent."""
+    return f"{_RANDOM_TAG}.{os.getpid()}"
 
 
-def _markers(store: Store, key: str) -> list[Path]:
-    with suppress(OSError):
-        found = (store.folder / "starts").iterdir()
-        return [m for m in found if m.name.startswith(key) and not m.name.endswith(_this_process())]
-    return []
+def _markers_of_others(store: Store, key: str) -> list[Path]:
+    markers = []
+    try:
+        for marker in (store.folder / _SUBFOLDER).iterdir():
+            if marker.name.startswith(key) and not marker.name.endswith(_this_process()):
+                markers.append(marker)
+    except OSError:
+        return []
+    return markers
 
 
-def _outlasts_a_healthy_step(marker: Path) -> bool:
-    began = marker.name.split("-")[1:2]
-    age = time.time() - int(began[0]) / 1e9 if began and began[0].isdecimal() else _USUAL_SECONDS
-    deadline = time.monotonic() + _USUAL_SECONDS - max(age, 0)
+def _outlasts_a_healthy_call(marker: Path) -> bool:
+    """Wait until the marker has gone or is stale. Return True if it is stale."""
+    deadline = time.monotonic() + _HEALTHY_CALL_SECONDS - _age_of(marker)
     while marker.exists() and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
     return marker.exists()
+
+
+def _age_of(marker: Path) -> float:
+    """Return a marker's age in seconds. A marker with no time in its name counts as stale."""
+    fields = marker.name.split("-")
+    if len(fields) < 2 or not fields[1].isdecimal():
+        return _HEALTHY_CALL_SECONDS
+    began = int(fields[1]) / 1e9
+    return max(time.time() - began, 0)

@@ -1,4 +1,12 @@
-"""The `Disk` through which the runtime reads policies, so that each look becomes an answer."""
+"""The `Disk` through which the runtime reads policies, their programs and the site's files.
+
+The readers of policies reach files only through a `Disk`, by *looks* such as "what does this file
+hold?". This disk hands each look to an `Observer`, which records it with its answer. That is how a
+start learns which files its decision depends on, so that the next start can check just those.
+
+The module stands apart from `observer.py` because it imports the readers, which a start that finds
+its decision stored does without.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +22,13 @@ from ..store import Store, cache_key
 from .observer import Observer
 from .stored_decisions import release
 
+_SUBFOLDER = "policies"
+
 
 class ObservedDisk(Disk):
-    """Shows each file as the observer first found it, whatever has happened to it since.
+    """Shows each file as the observer first found it, whatever has happened to the file since.
 
-    So a program that asks for its plan an hour after a warm start gets the policy that was bound.
+    So a program that asks for its plan an hour after it started gets the policy that was bound.
     """
 
     def __init__(self, observer: Observer, store: Store) -> None:
@@ -26,30 +36,40 @@ class ObservedDisk(Disk):
         self._store = store
 
     def look(self, look: Callable[..., Any], *arguments: str | int) -> Any:
+        """Take a look, as a question whose topic is the name of the look's function."""
         return self._observer.ask((look.__name__, *arguments))
 
     def tree(self, content: str | Node, name: str, schema: str = "policy") -> Tree:
-        """Take the tree from the cache if this very text was valid before.
+        """Parse a document and check it against a schema, unless the cache knows it as valid.
 
-        That saves importing PyYAML and jsonschema. The tree's meaning is still read and checked.
+        The cache saves importing PyYAML and jsonschema. The caller still reads and checks the
+        tree's meaning. ``content`` is a file's text, or the tree of a policy that came as a
+        mapping.
         """
-        is_text = isinstance(content, str)
-        key = cache_key(_judges(schema), content if isinstance(content, str) else content.plain())
-        if packed := self._store.recall("policies", key):
-            root = content if isinstance(content, Node) else unpacked_tree(packed, name)
-            return Tree(root, [], [])
+        plain = content if isinstance(content, str) else content.plain()
+        key = cache_key(_validator_version(schema), plain)
+
+        packed = self._store.recall(_SUBFOLDER, key)
+        if packed:
+            if isinstance(content, Node):
+                return Tree(content, [], [])
+            return Tree(unpacked_tree(packed, name), [], [])
 
         tree = tree_of(content, name, schema)
         if tree.root is not None and not tree.yaml_errors and not tree.shape_errors:
-            # A policy that came as a mapping is a tree already, so only its being valid is kept.
-            self._store.remember("policies", key, packed_tree(tree.root) if is_text else True)
+            if isinstance(content, str):
+                self._store.remember(_SUBFOLDER, key, packed_tree(tree.root))
+            else:
+                # The next caller will have the tree already, and needs only to know it is valid.
+                self._store.remember(_SUBFOLDER, key, True)
         return tree
 
     def note_other_input(self) -> None:
+        """Keep the decision from being stored, since a reader has used what no look covers."""
         self._observer.has_other_inputs = True
 
 
 @cache
-def _judges(schema: str) -> str:
-    """Return a value that changes with the code and the schema that judge a file."""
+def _validator_version(schema: str) -> str:
+    """Return a value that changes with the code and the schema that judge a document."""
     return cache_key(release(), schema_text(schema))

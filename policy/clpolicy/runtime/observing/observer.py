@@ -1,17 +1,19 @@
 """Asking the world the questions on which a decision depends.
 
-Some inputs of a decision are always needed, such as the caller's arguments. Which others are needed
-shows only on the way: a policy names its programs' files, and a device's facts name its stored
-measurements. Each of those is a *question*, which is a tuple of a topic and plain arguments:
+An *observation* is everything that a decision may depend on. Some of it is always needed, such as
+the caller's arguments. What else is needed shows only on the way: a policy names its programs'
+files, and a device's facts name its stored measurements. Each such input is a *question*, which is
+a tuple of a *topic* and plain arguments:
 
     ("content", "policy.yaml", 2097153)
 
 Deciding code reads `Answers`, which is only a dict. Where an answer is lacking, that code stops
-with `NotObservedError`, the `Observer` asks the question, and the code is run again. So the answers
-are all that a decision can have depended on, and nobody keeps a list of inputs by hand.
+with `NotObservedError`. The `Observer` then asks the question, and the code is run again. So the
+answers are all that a decision can have depended on, and nobody keeps a list of inputs by hand.
 
-A warm start asks the questions that the last start needed, through this same `Observer`. So this
-module needs neither the policy language nor the tables of hardware.
+A *warm start* asks the questions that an earlier start needed, through this same `Observer`. If the
+answers are the same, it takes that start's stored decision. So this module imports neither the
+policy language nor the tables of hardware, and each rare topic imports its code when it is asked.
 """
 
 from __future__ import annotations
@@ -39,20 +41,23 @@ if TYPE_CHECKING:
 Question = tuple[Any, ...]
 _Result = TypeVar("_Result")
 
-# The topics, with their arguments. Each look in `_LOOKS` is a topic too, by its name.
-VERDICT = "verdict"  # a subfolder of the cache, and a key
-RECORD = "record"  # likewise
-CRASHES = "crashes"  # the key of a crash marker
-LIBRARY = "library"  # its name
-LINK_TOOL = "link tool"
-CARDS = "cards"
-GPU_STACK = "gpu stack"  # the libraries of the unregistered drivers that were tried
-ANY_SITE = "any site"
-ANY_LEASE = "any lease"
-LEASED = "leased"  # a pair of an id and its lease keys for each device
-JOBS = "jobs"  # likewise
-OCCUPANCY = "occupancy"  # likewise
-FILLED = "filled"  # for each device: its id, the keys of its card's views, and a `CardAddress`
+# The topics. The name of each function in `_LOOKS`, which look at files, is a topic too. A topic's
+# arguments are those of its function in `_ANSWERERS`, after the environment.
+VERDICT = "verdict"  # How did a driver or a device do when a child process tried it?
+RECORD = "record"  # What does the cache hold under a key?
+CRASHES = "crashes"  # Has a process died or hung in a call to a driver?
+LIBRARY = "library"  # Which files could a library's name stand for?
+LINK_TOOL = "link tool"  # Which program is lacking that PoCL needs to link a kernel?
+CARDS = "cards"  # Which GPUs does the system show?
+GPU_STACK = "gpu stack"  # What stands between those GPUs and OpenCL?
+ANY_SITE = "any site"  # May an administrator's rules, in a site's file, be in force?
+ANY_LEASE = "any lease"  # Has another process reserved any hardware?
+# The next three ask what other processes do with the devices, for three kinds of policy. Each takes
+# a pair for each device: its id, and the keys under which its hardware is leased.
+LEASED = "leased"
+JOBS = "jobs"
+OCCUPANCY = "occupancy"
+FILLED = "filled"  # On which cards have other processes filled the memory?
 
 
 class NotObservedError(Exception):
@@ -64,20 +69,37 @@ class NotObservedError(Exception):
 
 
 class Answers(dict[Question, Any]):
-    """What has been observed. Reading an answer that is lacking raises `NotObservedError`."""
+    """What has been observed, by question. Reading a lacking answer raises `NotObservedError`.
+
+    >>> answers = Answers({("exists", "policy.yaml"): True})
+    >>> answers["exists", "policy.yaml"]
+    True
+    >>> try:
+    ...     answers["exists", "site.yaml"]
+    ... except NotObservedError as error:
+    ...     error.questions
+    [('exists', 'site.yaml')]
+    """
 
     def __missing__(self, question: Question) -> Any:
         raise NotObservedError([question])
 
     def require(self, questions: Iterable[Question]) -> None:
-        """Raise for all of the lacking answers at once, so that deciding is run again only once."""
+        """Raise one `NotObservedError` for all of these questions that have no answer yet.
+
+        Call this before reading many answers. Deciding is then run again once, and not for each.
+        """
         lacking = [question for question in questions if question not in self]
         if lacking:
             raise NotObservedError(lacking)
 
 
 class Observer:
-    """Asks each question once, and collects the answers that were needed in `answers`."""
+    """Asks each question once, and collects in `answers` those that a decision has needed.
+
+    There are three ways to ask. `answer_now` keeps nothing, `peek` keeps the answer for the next
+    asker, and `ask` also makes it part of the observation.
+    """
 
     def __init__(self, environment: Environment) -> None:
         self.answers = Answers()
@@ -88,7 +110,7 @@ class Observer:
         self._seen = Answers()  # This also holds the answers that no decision has needed.
 
     def answer_now(self, question: Question) -> Any:
-        """Look at the world, and keep no record of it."""
+        """Answer a question as the world is at this moment, and keep no record of the answer."""
         topic, *arguments = question
         if topic in _LOOKS:
             return _LOOKS[topic](*arguments)
@@ -109,12 +131,15 @@ class Observer:
         return self.answers[question]
 
     def complete(self, decide: Callable[[Answers], _Result]) -> _Result:
-        """Return the result of a pure function of the answers, asking whatever it lacks."""
+        """Return ``decide(answers)``, asking each question whose answer that function lacks.
+
+        The function is run again from its start after each lack, so it must have no side effects.
+        """
         while True:
             try:
                 return decide(self.answers)
-            except NotObservedError as lack:
-                for question in lack.questions:
+            except NotObservedError as error:
+                for question in error.questions:
                     self.ask(question)
 
     def note(self, question: Question, answer: object) -> None:
@@ -122,14 +147,18 @@ class Observer:
         self._seen[question] = answer
 
     def forget(self, topic: str) -> None:
-        """Drop the answers on a topic, because a step has changed what they would be."""
+        """Drop all answers on a topic, because the caller has changed what they would be."""
         for answers in (self.answers, self._seen):
-            for question in [each for each in answers if each[0] == topic]:
-                del answers[question]
+            for question in list(answers):
+                if question[0] == topic:
+                    del answers[question]
 
 
 def why_untrusted(path: str) -> str | None:
-    """Say why a path may not be an administrator's. This look needs the system's own calls."""
+    """Say why a path may not be an administrator's, or return None if it can be trusted.
+
+    This look stands apart from those in `documents/looks.py`, because it needs the system's calls.
+    """
     from ..system import owners  # Most machines have no site's file.
 
     return owners.why_untrusted(path)
@@ -144,7 +173,7 @@ def _crashes(environment: Environment, key: str) -> list[str]:
 
 
 def _library(environment: Environment, name: str) -> list[object]:
-    """Return a value that changes with the file that a library's name stands for."""
+    """Return a value that changes with any of the files that a library's name could stand for."""
     return [stamp(file) for file in possible_files(name, environment.real)]
 
 
@@ -153,6 +182,7 @@ def _link_tool(_environment: Environment) -> str | None:
 
 
 def _cards(_environment: Environment) -> tuple[Card, ...]:
+    """Return the GPUs that the system shows. With no sign of any, the reader is not imported."""
     if not gpu_places():
         return ()
     from ..system.cards import read_cards
@@ -161,6 +191,7 @@ def _cards(_environment: Environment) -> tuple[Card, ...]:
 
 
 def _gpu_stack(environment: Environment, *added: str) -> System:
+    """Read the GPU stack. ``added`` names the unregistered drivers that clpolicy has tried."""
     from .gpu_stack import read_gpu_stack
 
     return read_gpu_stack(environment, added)
@@ -173,7 +204,10 @@ def _any_lease(environment: Environment) -> bool:
 
 
 def _leased(environment: Environment, *keys: tuple[str, Sequence[str]]) -> Occupancy:
-    """Look at the lease table as a policy does that takes no lease, and only avoids those held."""
+    """Look at the leases for a policy that takes none, and only avoids the leased devices.
+
+    The answer holds the leased devices alone. It is empty if the table cannot be used.
+    """
     from ...evaluation.occupancy import Occupancy
     from ..leases.devices import leased_by_others
 
@@ -181,7 +215,10 @@ def _leased(environment: Environment, *keys: tuple[str, Sequence[str]]) -> Occup
 
 
 def _jobs(environment: Environment, *keys: tuple[str, Sequence[str]]) -> Occupancy:
-    """Look at the lease table as a `run` does that takes no lease, and can do without the table."""
+    """Look at the leases and the other jobs for a `clpolicy run` that takes no lease.
+
+    Such a job can do without the table, so the answer is empty if the table cannot be used.
+    """
     from ...evaluation.occupancy import UNOCCUPIED
     from ..leases.devices import shared_devices
 
@@ -192,16 +229,23 @@ def _jobs(environment: Environment, *keys: tuple[str, Sequence[str]]) -> Occupan
 
 
 def _occupancy(environment: Environment, *keys: tuple[str, Sequence[str]]) -> Occupancy:
-    """Look at the lease table as a policy does that shares hardware. Raises `PolicyError`."""
+    """Look at the leases and the other jobs for a policy with `lease` or `spread: least-used`.
+
+    Raises `PolicyError` if the table cannot be used, since such a policy depends on it.
+    """
     from ..leases.devices import shared_devices
 
     return shared_devices(dict(keys), environment).occupancy()
 
 
 def _filled(_environment: Environment, *devices: tuple[str, Sequence[str], Any]) -> dict[str, int]:
-    """Return the whole memory of each card that other processes have filled, by id.
+    """Return the total memory of each card that other processes have filled, by id.
 
-    The answer holds no figure that changes all the time, so a decision on it can be stored.
+    Each of ``devices`` is an id, the keys of that card under all of its drivers, and the fields of
+    a `CardAddress`. A card on which this process has a context never counts as filled.
+
+    The answer leaves out the free memory, which changes all the time. So a decision that rests on
+    the answer can be stored.
     """
     from ...evaluation.occupancy import is_filled
     from ..system.usage import CardAddress, nvml_loaded, read_usage
@@ -210,11 +254,12 @@ def _filled(_environment: Environment, *devices: tuple[str, Sequence[str], Any])
     for id, keys, address in devices:
         if not any(map(has_context_on, keys)):
             cards[id] = CardAddress(*address)
+
     filled = {}
     with nvml_loaded(list(cards.values())):
         for id, card in cards.items():
-            # This process may have filled the card itself, through CUDA or plain pyopencl.
             (usage,) = read_usage([card], with_busy=False, with_processes=True)
+            # This process may have filled the card itself, through CUDA or plain pyopencl.
             is_ours = os.getpid() in usage.processes
             if is_filled(usage.total_memory, usage.free_memory) and not is_ours:
                 filled[id] = usage.total_memory or 0
