@@ -12,11 +12,11 @@ from clpolicy.runtime.drivers import facts
 from clpolicy.runtime.drivers.facts import lease_keys
 from clpolicy.runtime.drivers.records import Host
 from clpolicy.runtime.leases.devices import Standing, occupancy_of
-from clpolicy.runtime.leases.jobs import _less_our_own
+from clpolicy.runtime.leases.jobs import _without_clpolicy_run
 from clpolicy.runtime.leases.layout import (
     Claim,
-    Holder,
     Note,
+    ProcessId,
     Purpose,
     Topic,
     age_of_pulse,
@@ -29,8 +29,8 @@ from clpolicy.runtime.leases.table import Row, table_at
 from clpolicy.runtime.opencl.devices import Device, Platform
 from tests.helpers import gpu, machine_of
 
-OTHER, TWIN, LAUNCHER = Holder(7, 0), Holder(7, 1), Holder(9, 0)
-PARENT, RANK = Holder(10, 0), Holder(11, 0)
+OTHER, TWIN, LAUNCHER = ProcessId(7, 0), ProcessId(7, 1), ProcessId(9, 0)
+PARENT, RANK = ProcessId(10, 0), ProcessId(11, 0)
 OURS = {"used_by_ancestors": ("a",)}
 PROMISED = {
     "leased": {"a": "promised to process 7, which has waited for longer"},
@@ -80,17 +80,17 @@ def test_a_row_as_this_process_sees_it(row, expected):
     ],
 )
 def test_a_waiting_run_is_shown_as_its_command(line, expected):
-    assert _less_our_own(line.split()) == (expected or line).split()
+    assert _without_clpolicy_run(line.split()) == (expected or line).split()
 
 
 def test_a_lease_of_another_release_is_seen():
     """This is the byte that every release locks for process 1234 on a part of that card."""
-    claim = Claim(Purpose.LEASE, "a part of 0000:f1:00.0", Holder(1234, 56).number)
+    claim = Claim(Purpose.LEASE, "a part of 0000:f1:00.0", ProcessId(1234, 56).number)
     (offset,) = offsets_of(claim, "")
     assert offset == 603_140_127_154_372_664
     file = os.open("/run", os.O_RDONLY)
     fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi0q", fcntl.F_RDLCK, 0, offset, 1, 0))
-    assert table_at(None).look(["0000:f1:00.0"]).holders == {Holder(1234, 56)}
+    assert table_at(None).look(["0000:f1:00.0"]).holders == {ProcessId(1234, 56)}
     os.close(file)
 
 

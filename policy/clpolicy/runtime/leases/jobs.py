@@ -1,10 +1,23 @@
-"""Who the holders, the other jobs and the waiters are, for a person to read."""
+"""Describing the processes in the table of leases to a person.
+
+`clpolicy status` and `clpolicy devices` show these descriptions, and a `clpolicy run` that waits
+names the jobs ahead of it. A *job* is a user's process. The table knows three kinds:
+
+* A *holder* has a lease on a device, which reserves it. With the processes that it has started, it
+  forms a *family*, whose members may all have leases on that device.
+* A *user* is only registered on a device, and keeps nobody off it.
+* A *waiter* queues for a lease. Its *ticket* is the millisecond at which it joined the queue.
+
+The table gives only a process's *number*, which holds its id and its container, and *notes*, which
+are values that the process publishes. psutil tells the rest. It is slow to import, so binding never
+imports this module.
+"""
 
 from __future__ import annotations
 
 import shlex
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePath
 from typing import NamedTuple
@@ -12,17 +25,17 @@ from typing import NamedTuple
 import psutil
 
 from .devices import eldest_of
-from .layout import Purpose, Topic, holder_of
+from .layout import ProcessId, Purpose, Topic, process_of
 from .table import ANY_DEVICE, LeaseTable, milliseconds, own_number
 
 
 class Job(NamedTuple):
     """A process that uses a device or waits for one. What cannot be known is None."""
 
-    pid: int | None = None  # None in another container, whose numbers mean nothing here
-    user: str | None = None
-    command: str | None = None
-    seconds: float | None = None
+    pid: int | None = None  # None in another container, whose process ids mean nothing here
+    user: str | None = None  # the name of its account
+    command: str | None = None  # quoted as for a shell
+    seconds: float | None = None  # for how long it has held, used, waited or run
     memory: int | None = None  # in bytes, on the card
 
 
@@ -31,62 +44,96 @@ class Waiter(NamedTuple):
 
     job: Job
     ids: Sequence[str]  # of the devices that it would take
-    cards: int | None  # how many it needs at once. Earlier releases do not tell.
-    is_stopped: bool  # and so passed over in the queue
+    cards: int | None  # how many it needs at once. A waiter of an earlier release does not tell.
+    is_stopped: bool  # A stopped waiter is passed over until it runs again.
 
 
 def holders_of(table: LeaseTable, keys: Sequence[str]) -> list[Job]:
-    """Return the jobs that hold a device. The eldest of a family stands for all of it."""
+    """Return the jobs that hold the device with these keys. A family's eldest stands for it."""
     holders = eldest_of(table.look(keys).holders)
-    return [_job_in(table, number) for number in sorted(holder.number for holder in holders)]
+    return _jobs_of(holders, table)
 
 
 def users_of(table: LeaseTable, keys: Sequence[str]) -> list[Job]:
     """Return the jobs that are registered on a device, and are not of a family that holds it."""
     row = table.look(keys)
     users = eldest_of(row.users | row.holders) - row.holders
-    return [_job_in(table, number) for number in sorted(user.number for user in users)]
+    return _jobs_of(users, table)
 
 
 def waiters(table: LeaseTable, keys: Mapping[str, Sequence[str]]) -> list[Waiter]:
     """Return the queue, in order. ``keys`` are those of this machine's devices, by id."""
-    tickets_by_id = {id: set(table.numbers(Purpose.TICKET, own)) for id, own in keys.items()}
+    tickets_by_id = {}
+    for id, device_keys in keys.items():
+        tickets_by_id[id] = set(table.numbers(Purpose.TICKET, device_keys))
+
     queue = []
     for ticket in sorted(table.numbers(Purpose.TICKET, [ANY_DEVICE])):
-        job = _job(table.note(Topic.WAITER, ticket), ticket)
+        job = _job(table.note(Topic.WAITER, ticket), since=ticket)
         ids = [id for id, tickets in tickets_by_id.items() if ticket in tickets]
-        queue.append(Waiter(job, ids, table.note(Topic.WANTS, ticket), table.is_stopped(ticket)))
+        cards = table.note(Topic.WANTS, ticket)
+        queue.append(Waiter(job, ids, cards, table.is_stopped(ticket)))
     return queue
 
 
 def process_with(pid: int) -> Job:
     """Return what the system tells of a process, with the time since it started."""
     job = Job(pid)
-    with suppress(psutil.Error):  # it has just ended, or the system hides other users' processes
+    # The process may have just ended, or the system may hide some of another user's details. So
+    # the fields are filled one by one, and those that were read before an error stay.
+    with suppress(psutil.Error):
         process = psutil.Process(pid)
         job = job._replace(user=process.username())
-        job = job._replace(seconds=round(max(time.time() - process.create_time(), 0), 1))
-        job = job._replace(command=shlex.join(_less_our_own(process.cmdline())) or None)
+
+        age = max(time.time() - process.create_time(), 0)
+        job = job._replace(seconds=round(age, 1))
+
+        command = shlex.join(_without_clpolicy_run(process.cmdline()))
+        job = job._replace(command=command or None)
     return job
 
 
-def _job_in(table: LeaseTable, number: int) -> Job:
-    return _job(number, table.note(Topic.SINCE, number))
+def _jobs_of(processes: Iterable[ProcessId], table: LeaseTable) -> list[Job]:
+    """Describe holders or users, in the order of their process ids."""
+    jobs = []
+    for number in sorted(process.number for process in processes):
+        jobs.append(_job(number, since=table.note(Topic.SINCE, number)))
+    return jobs
 
 
 def _job(number: int | None, since: int | None) -> Job:
-    seconds = None if since is None else round(max(milliseconds() - since, 0) / 1000, 1)
-    if number is None or holder_of(number).namespace != holder_of(own_number()).namespace:
+    """Describe the process with this number. ``since`` is a time in the table's milliseconds.
+
+    Either is None if the note that gives it is absent, as when the process has just left.
+    """
+    seconds = None
+    if since is not None:
+        seconds = round(max(milliseconds() - since, 0) / 1000, 1)
+
+    if number is None:
         return Job(seconds=seconds)
-    return process_with(holder_of(number).pid)._replace(seconds=seconds)
+    process = process_of(number)
+    is_in_another_container = process.namespace != process_of(own_number()).namespace
+    if is_in_another_container:
+        return Job(seconds=seconds)
+    return process_with(process.pid)._replace(seconds=seconds)
 
 
-def _less_our_own(words: list[str]) -> list[str]:
-    """Of a `clpolicy run` that is still waiting, give the command that it will become."""
-    if "--" not in words or "run" not in words[1 : words.index("--")]:
+def _without_clpolicy_run(words: list[str]) -> list[str]:
+    """Return the command that a waiting `clpolicy run` will start, or any other line as it is.
+
+    >>> _without_clpolicy_run("python -m clpolicy run --wait -- ./train a".split())
+    ['./train', 'a']
+    """
+    if "--" not in words:
         return words
-    start = [PurePath(word).name.lower() for word in words[: words.index("run", 1)]]
+    separator = words.index("--")
+    if "run" not in words[1:separator]:
+        return words
+
     # Under another program, as in `mpiexec clpolicy run`, the whole line is that program's.
-    if start[-1].startswith("clpolicy") and start[0].startswith(("clpolicy", "python", "pypy")):
-        return words[words.index("--") + 1 :]
+    program = PurePath(words[0]).name.lower()
+    before_run = PurePath(words[words.index("run", 1) - 1]).name.lower()
+    if before_run.startswith("clpolicy") and program.startswith(("clpolicy", "python", "pypy")):
+        return words[separator + 1 :]
     return words

@@ -1,7 +1,23 @@
 """The host's table of who holds which hardware, who is registered on it, and who waits for it.
 
-An entry is a lock on a range of bytes, so it ends with its process; see `layout.py`. Each is set in
-several places at once, and two processes see each other if they share any one of those.
+This module sets this process's entries and reads those of other processes. It knows hardware only
+by *keys*, such as a PCI address. `devices.py` and `holder.py` build on it. Its terms are:
+
+* A *lease* reserves hardware for a process, its *holder*. A *user* is only registered on the
+  hardware, and keeps nobody off it.
+* A *waiter* queues for a lease. Its *ticket* is the millisecond at which it joined the queue, so a
+  lower ticket comes first. Its *pulse* is a heartbeat, by which others see that it still runs.
+* An *entry* is a claim or a note. A *claim* puts a lease, a use or a ticket on a key. A *note*
+  tells the other processes a value, such as which process has a ticket.
+* A process's *number* stands for it in its entries.
+* A *place* is something on which locks can be set, such as a folder.
+
+Each entry is a lock on a range of bytes, so it ends with its process. `layout.py` says which bytes.
+Jobs in containers may share only some places with the rest of the host. So each entry is set in
+several places at once, and two processes see each other if they share any of those places.
+
+The locks are shared ones, so setting an entry never fails because of another process. A process
+that wants a lease sets its claim first, and then looks whether another process has one too.
 """
 
 from __future__ import annotations
@@ -26,151 +42,189 @@ from .layout import (
     PART,
     Claim,
     Entry,
-    Holder,
     Note,
+    ProcessId,
     Purpose,
     Topic,
     age_of_pulse,
     as_pulse,
     claims_on,
-    holder_of,
     notes_on,
     offsets_of,
+    process_of,
     rival_keys,
     value_of,
 )
 
-ANY_DEVICE = "any"  # every lease and ticket also stands under this key, so that all can be found
-_STOPPED_SECONDS = 3.0  # with no pulse; a busy host can keep a waiter from running for less
-_LONGEST_TURN_SECONDS, _LONGEST_WAIT_FOR_A_TURN = 1.0, 10.0
-_LEAST_WAIT_FOR_A_TURN = 0.25
-_RANDOM = random.SystemRandom()  # the ranks of one job often seed the shared generator alike
+ANY_DEVICE = "any"
+"""A key under which every claim on a device also stands, so that all claimants can be listed."""
+
+# A waiter whose pulse is older counts as stopped. A loaded host can keep a waiter from running for
+# a shorter time, and that must not cost the waiter its place.
+_STOPPED_SECONDS = 3.0
+
+# Another process's turn is ignored once it has lasted this long, as that process may be stopped.
+_LONGEST_TURN_SECONDS = 1.0
+# The wait for a turn ends at the caller's deadline, but within these bounds.
+_SHORTEST_WAIT_FOR_A_TURN_SECONDS = 0.25
+_LONGEST_WAIT_FOR_A_TURN_SECONDS = 10.0
+# The pauses between the tries for a turn grow by a factor.
+_FIRST_PAUSE_SECONDS = 0.0005
+_LONGEST_PAUSE_SECONDS = 0.02
+_PAUSE_GROWTH = 1.5
+
+# The ranks of one launch often seed `random` alike, and would then pause alike and collide again.
+_RANDOM = random.SystemRandom()
 
 
 class Row(NamedTuple):
-    """What the table says of one device."""
+    """What the table says of one device. The sets hold only other processes."""
 
-    holders: frozenset[Holder] = frozenset()
-    users: frozenset[Holder] = frozenset()
-    promised_to: Holder | None = None  # one that has been waiting for longer, and is not stopped
-    is_held_here: bool = False
-    is_used_here: bool = False
-    on_parts: frozenset[Holder] = frozenset()  # the holders that have only a part of this card
-    # `devices.py` finds these out, since they are dearer and not always needed.
-    eldest: frozenset[Holder] = frozenset()  # the holders that descend from no other
-    is_kept_for_a_set: bool = False  # It is promised to a waiter that needs further cards.
+    holders: frozenset[ProcessId] = frozenset()
+    users: frozenset[ProcessId] = frozenset()
+    # A waiter that is ahead of this process in the queue, and is not stopped.
+    promised_to: ProcessId | None = None
+    is_held_here: bool = False  # whether this process has a lease on the device
+    is_used_here: bool = False  # whether this process is registered on the device
+    on_parts: frozenset[ProcessId] = frozenset()  # the holders that have only a part of this card
+
+    # `LeaseTable.look` leaves these to `devices.py`, as they cost more and are not always needed.
+    eldest: frozenset[ProcessId] = frozenset()  # the holders that descend from no other holder
+    is_kept_for_a_set: bool = False  # whether it is promised to a waiter that needs further cards
 
 
 class LeaseTable:
     """One set of leases, as this process sees it. Get it from `table_at`.
 
-    An entry stays while any owner in this process has it, so a process never blocks itself.
+    Within this process, each entry has *owners*, such as two `Roles` that lease the same card. The
+    entry stays while any owner has it, so a process never blocks itself.
+
     The methods raise `PolicyError` where the locks do not work.
     """
 
     def __init__(self, folder: Path | None) -> None:
-        self._folder, self._has_folder = folder, False
-        self._owned: dict[Hashable, frozenset[Entry]] = {}
-        self.entries = Counter[Entry]()  # of this process, each with the number of its owners
+        self._folder = folder
+        self._is_folder_open = False
+        self._entries_by_owner: dict[Hashable, frozenset[Entry]] = {}
+        self.entries = Counter[Entry]()  # of this process, each with the count of its owners
+
         with self._as_policy_error():
             self._name = locks.name_on_its_disk(folder) if folder else ""
             self.places = locks.open_host_wide()
             if not (self.places or folder):
-                raise OSError(0, "nothing of the whole host can be locked")
+                raise OSError(0, "this host has no file that all of its processes can lock")
 
     def open_folder(self, makes_it: bool) -> None:
-        """Add the named folder, which is the one place that a container is sure to share."""
-        if self._folder and not self._has_folder:
-            with self._as_policy_error():
-                if place := locks.open_shared_folder(self._folder, makes_it):
-                    self.places, self._has_folder = [place, *self.places], True
+        """Add the table's folder to its places, if it has a folder that is not among them yet.
+
+        That folder is the one place that a container is sure to share. If the folder does not
+        exist, it is made only with ``makes_it``.
+        """
+        if not self._folder or self._is_folder_open:
+            return
+        with self._as_policy_error():
+            place = locks.open_shared_folder(self._folder, makes_it)
+        if place:
+            self.places = [place, *self.places]
+            self._is_folder_open = True
 
     def reopen_if_closed(self) -> None:
-        """Begin afresh if the program has closed our descriptors, which has ended our locks."""
+        """Begin afresh if the program has closed our descriptors, as a daemon does.
+
+        Closing them has ended this process's locks, so its entries are forgotten too.
+        """
         if all(place.is_open for place in self.places):
             return
-        had_folder, self._has_folder = self._has_folder, False
+
+        was_folder_open = self._is_folder_open
+        self._is_folder_open = False
         self.close()
         with self._as_policy_error():
             self.places = locks.open_host_wide()
-        self.open_folder(makes_it=had_folder)
+        self.open_folder(makes_it=was_folder_open)
+
+    def close(self) -> None:
+        """Close this process's descriptors of the places, and forget its entries."""
+        for place in self.places:
+            place.close()
+        self.places = []
+        self._entries_by_owner = {}
+        self.entries = Counter()
+
+    # Reading.
 
     def look(self, keys: Sequence[str], ticket: int | None = None) -> Row:
-        """Return the row of the device with these keys. Later tickets than this do not count."""
-        with _process.lock:
-            own = {
-                e.purpose
-                for e in self.entries
-                if isinstance(e, Claim) and e.key in rival_keys(keys)
-            }
-        # A waiter that has left the queue just now has no note any more.
-        waiters = (self.note(Topic.WAITER, other) for other in self.waiting_before(ticket, keys))
-        leases = list(self._claims_of_others(Purpose.LEASE, keys, None))
-        holders = frozenset(holder_of(claim.number) for claim in leases)
-        whole = {holder_of(claim.number) for claim in leases if not claim.key.startswith(PART)}
+        """Return the row of the device with these keys.
+
+        Only the waiters ahead of ``ticket`` count. With no ticket, all waiters are ahead.
+        """
+        own_purposes = self._own_purposes(keys)
+
+        holders = set()
+        holders_of_the_whole = set()
+        for claim in self._claims_of_others(Purpose.LEASE, keys, None):
+            holder = process_of(claim.number)
+            holders.add(holder)
+            if not claim.key.startswith(PART):
+                holders_of_the_whole.add(holder)
+
         return Row(
-            holders,
-            frozenset(map(holder_of, self.numbers(Purpose.USE, keys))),
-            promised_to=next(map(holder_of, filter(None, waiters)), None),
-            is_held_here=Purpose.LEASE in own,
-            is_used_here=Purpose.USE in own,
-            on_parts=holders - whole,
+            holders=frozenset(holders),
+            users=frozenset(map(process_of, self.numbers(Purpose.USE, keys))),
+            promised_to=self._a_waiter_before(ticket, keys),
+            is_held_here=Purpose.LEASE in own_purposes,
+            is_used_here=Purpose.USE in own_purposes,
+            on_parts=frozenset(holders - holders_of_the_whole),
         )
 
-    def take(self, owner: Hashable, entries: Iterable[Entry]) -> None:
-        """Make these the owner's only entries."""
-        with _process.lock, self._as_policy_error():
-            self.reopen_if_closed()
-            old, new = self._owned.pop(owner, frozenset()), frozenset(entries)
-            if new:
-                self._owned[owner] = new
-            self.entries.update(new - old)
-            self.entries.subtract(old - new)
-            changed = [e for e in new - old if self.entries[e] == 1]
-            changed += [e for e in old - new if not self.entries[e]]
-            self.entries = +self.entries
-            for entry in changed:
-                for place in self.places:
-                    place.set(offsets_of(entry, self._name), entry in self.entries)
-            self._note_since()
-
-    def release(self, owner: Hashable) -> None:
-        self.take(owner, ())
-
     def has_leases(self) -> bool:
-        """Return True if another process may have a lease. It is cheaper than any `look`."""
-        return next(self._locks_of_others(ALL_LEASES), None) is not None
+        """Return True if another process may have a lease. This is cheaper than any `look`.
+
+        The lease may belong to another table of this host, so only False is certain.
+        """
+        return self._is_any_locked(ALL_LEASES)
 
     def obstacle(self, keys: Sequence[str], ticket: int | None) -> Claim | None:
-        """Return one claim of another process that keeps a device from this ticket, or None."""
-        for purpose, below in ((Purpose.LEASE, None), (Purpose.TICKET, ticket)):
-            for claim in self._claims_of_others(purpose, keys, below):
-                if purpose is Purpose.LEASE or not self.is_stopped(claim.number):
-                    return claim
+        """Return one claim that keeps a device from the waiter with ``ticket``.
+
+        That is another process's lease, or else the ticket of a waiter that is ahead and is not
+        stopped. Returns None if the device is free for this waiter.
+        """
+        for lease in self._claims_of_others(Purpose.LEASE, keys, None):
+            return lease
+        for claim in self._claims_of_others(Purpose.TICKET, keys, ticket):
+            if not self.is_stopped(claim.number):
+                return claim
         return None
 
     def still_has(self, claim: Claim) -> bool:
-        """Return True if another's claim still stands. It is cheap, since waiters ask it often."""
-        return next(self._locks_of_others(offsets_of(claim, self._name)), None) is not None
+        """Return True if another process's claim still stands. This is cheap enough to poll."""
+        return self._is_any_locked(offsets_of(claim, self._name))
 
     def waiting_before(self, ticket: int | None, keys: Sequence[str]) -> Iterator[int]:
-        """Yield the earlier tickets on these keys, less those of processes that are stopped."""
-        return (
-            other
-            for other in self.numbers(Purpose.TICKET, keys, ticket)
-            if not self.is_stopped(other)
-        )
+        """Yield the tickets on these keys that are ahead of ``ticket``, in no order.
+
+        The tickets of stopped processes are left out. With no ticket, all waiters are ahead.
+        """
+        for other in self.numbers(Purpose.TICKET, keys, ticket):
+            if not self.is_stopped(other):
+                yield other
 
     def is_stopped(self, ticket: int) -> bool:
+        """Return True if the waiter with this ticket has not renewed its pulse, as after Ctrl-Z."""
         pulse = self.note(Topic.PULSE, ticket)
-        return (
-            pulse is not None and age_of_pulse(pulse, seconds_since_the_start()) > _STOPPED_SECONDS
-        )
+        if pulse is None:
+            return False
+        return age_of_pulse(pulse, seconds_since_the_start()) > _STOPPED_SECONDS
 
     def numbers(
         self, purpose: Purpose, keys: Sequence[str], below: int | None = None
     ) -> Iterator[int]:
-        """Yield the numbers of other processes' claims that bear on these keys, each once."""
+        """Yield the numbers of other processes' claims that bear on these keys, each once.
+
+        They are tickets for `Purpose.TICKET`, and otherwise the numbers of processes. With
+        ``below``, only the lower numbers are yielded.
+        """
         seen = set()
         for claim in self._claims_of_others(purpose, keys, below):
             if claim.number not in seen:
@@ -178,60 +232,40 @@ class LeaseTable:
                 yield claim.number
 
     def note(self, topic: Topic, subject: int) -> int | None:
-        """Return the value of another process's note."""
-        return next(map(value_of, self._locks_of_others(notes_on(topic, subject))), None)
+        """Return the value of another process's note, or None if there is no such note."""
+        for lock in self._locks_of_others(notes_on(topic, subject)):
+            return value_of(lock)
+        return None
 
-    @contextmanager
-    def turn(self, deadline: float) -> Iterator[None]:
-        """Keep others from looking and taking meanwhile, which makes for order and not for safety.
-
-        So it is not waited for past the deadline, nor behind a process that stopped in its turn.
-        """
+    def _own_purposes(self, keys: Sequence[str]) -> set[Purpose]:
+        """Return the purposes of this process's own claims that bear on these keys."""
+        purposes = set()
         with _process.lock:
-            self.reopen_if_closed()
-            subject = claims_on(self._name, Purpose.LEASE, "").start // NUMBERS
-            try:
-                self._wait_for_a_turn(subject, deadline)
-                yield
-            finally:
-                self.release("turn")
+            for entry in self.entries:
+                if isinstance(entry, Claim) and entry.key in rival_keys(keys):
+                    purposes.add(entry.purpose)
+        return purposes
 
-    def close(self) -> None:
-        for place in self.places:
-            place.close()
-        self.places, self._owned, self.entries = [], {}, Counter()
-
-    def _wait_for_a_turn(self, subject: int, deadline: float) -> None:
-        began, pause = time.monotonic(), 0.0005
-        latest = max(deadline, began + _LEAST_WAIT_FOR_A_TURN)
-        latest = min(latest, began + _LONGEST_WAIT_FOR_A_TURN)
-        while time.monotonic() < latest:
-            if not self._is_anothers_turn(subject):
-                self.take("turn", [Note(Topic.TURN, subject, as_pulse(seconds_since_the_start()))])
-                if not self._is_anothers_turn(subject):
-                    return
-                self.release("turn")  # both give way, and come back at different times
-            pause = min(pause * 1.5, 0.02)
-            time.sleep(pause * _RANDOM.uniform(0.5, 1))
-
-    def _is_anothers_turn(self, subject: int) -> bool:
-        pulses = map(value_of, self._locks_of_others(notes_on(Topic.TURN, subject)))
-        now = seconds_since_the_start()
-        return any(age_of_pulse(p, now) <= _LONGEST_TURN_SECONDS for p in pulses)
-
-    def _note_since(self) -> None:
-        purposes = {entry.purpose for entry in self.entries if isinstance(entry, Claim)}
-        is_at_work = bool(purposes - {Purpose.TICKET})
-        if is_at_work != ("since" in self._owned):
-            self.take("since", [Note(Topic.SINCE, own_number(), milliseconds())] * is_at_work)
+    def _a_waiter_before(self, ticket: int | None, keys: Sequence[str]) -> ProcessId | None:
+        for other in self.waiting_before(ticket, keys):
+            number = self.note(Topic.WAITER, other)
+            if number:  # A waiter that has left the queue just now has no note any more.
+                return process_of(number)
+        return None
 
     def _claims_of_others(
         self, purpose: Purpose, keys: Sequence[str], below: int | None
     ) -> Iterator[Claim]:
+        """Yield the claims that bear on these keys. A claim comes once for each shared place."""
         for key in rival_keys(keys):
             offsets = claims_on(self._name, purpose, key)[:below]
             for lock in self._locks_of_others(offsets):
                 yield Claim(purpose, key, lock.start - offsets.start)
+
+    def _is_any_locked(self, offsets: range) -> bool:
+        for _lock in self._locks_of_others(offsets):
+            return True
+        return False
 
     def _locks_of_others(self, offsets: range) -> Iterator[range]:
         try:
@@ -239,6 +273,95 @@ class LeaseTable:
                 yield from place.locked_by_others(offsets)
         except OSError as error:
             raise self._unusable(error) from error
+
+    # Writing.
+
+    def take(self, owner: Hashable, entries: Iterable[Entry]) -> None:
+        """Give ``owner`` exactly these entries, in place of those that it had."""
+        with _process.lock, self._as_policy_error():
+            self.reopen_if_closed()
+            old = self._entries_by_owner.pop(owner, frozenset())
+            new = frozenset(entries)
+            if new:
+                self._entries_by_owner[owner] = new
+
+            gained = new - old
+            lost = old - new
+            self.entries.update(gained)
+            self.entries.subtract(lost)
+            # A lock changes only with its first owner and with its last.
+            to_lock = [entry for entry in gained if self.entries[entry] == 1]
+            to_unlock = [entry for entry in lost if self.entries[entry] == 0]
+            self.entries = +self.entries  # This drops the entries that have no owner left.
+
+            # Locking comes first, so that a waiter which renews its pulse is never without one.
+            for entry in to_lock + to_unlock:
+                for place in self.places:
+                    place.set(offsets_of(entry, self._name), entry in self.entries)
+            self._update_the_note_since()
+
+    def release(self, owner: Hashable) -> None:
+        """Take all of its entries from ``owner``."""
+        self.take(owner, ())
+
+    def _update_the_note_since(self) -> None:
+        """Tell since when this process has leased or used a device, for as long as it does so."""
+        purposes = {entry.purpose for entry in self.entries if isinstance(entry, Claim)}
+        is_at_work = Purpose.LEASE in purposes or Purpose.USE in purposes
+        has_the_note = "since" in self._entries_by_owner
+        if is_at_work and not has_the_note:
+            self.take("since", [Note(Topic.SINCE, own_number(), milliseconds())])
+        elif has_the_note and not is_at_work:
+            self.release("since")
+
+    # Taking turns.
+
+    @contextmanager
+    def turn(self, deadline: float) -> Iterator[None]:
+        """Have the table to this process alone for the block, as far as that is possible.
+
+        Processes take *turns*, so that no other comes between one's look at the table and the lease
+        or ticket that it then takes. That keeps the queue in order, and spreads jobs evenly.
+
+        No lease depends on turns to be exclusive. So the block also runs without a turn, if none
+        is had by about ``deadline``, a monotonic time. Nor does it wait for a process that has
+        stopped in its turn.
+        """
+        with _process.lock:
+            self.reopen_if_closed()
+            # Each table has turns of its own, so the note's subject is a hash of the table's name.
+            subject = claims_on(self._name, Purpose.LEASE, "").start // NUMBERS
+            try:
+                self._wait_for_a_turn(subject, deadline)
+                yield
+            finally:
+                self.release("turn")
+
+    def _wait_for_a_turn(self, subject: int, deadline: float) -> None:
+        began = time.monotonic()
+        give_up_at = max(deadline, began + _SHORTEST_WAIT_FOR_A_TURN_SECONDS)
+        give_up_at = min(give_up_at, began + _LONGEST_WAIT_FOR_A_TURN_SECONDS)
+
+        pause = _FIRST_PAUSE_SECONDS
+        while time.monotonic() < give_up_at:
+            if not self._is_anothers_turn(subject):
+                self.take("turn", [Note(Topic.TURN, subject, as_pulse(seconds_since_the_start()))])
+                if not self._is_anothers_turn(subject):
+                    return
+                # Another process began a turn at the same moment. Both may give way, so each comes
+                # back after a random pause.
+                self.release("turn")
+            pause = min(pause * _PAUSE_GROWTH, _LONGEST_PAUSE_SECONDS)
+            time.sleep(pause * _RANDOM.uniform(0.5, 1))
+
+    def _is_anothers_turn(self, subject: int) -> bool:
+        now = seconds_since_the_start()
+        for lock in self._locks_of_others(notes_on(Topic.TURN, subject)):
+            if age_of_pulse(value_of(lock), now) <= _LONGEST_TURN_SECONDS:
+                return True
+        return False
+
+    # Errors.
 
     @contextmanager
     def _as_policy_error(self) -> Iterator[None]:
@@ -254,18 +377,23 @@ class LeaseTable:
 
 
 class _Process:
-    """The open tables of this process. The one instance is `_process`."""
+    """This process's open tables and its number. The one instance is `_process`."""
 
     def __init__(self) -> None:
         self.tables: dict[Path | None, LeaseTable] = {}
         self.begin_afresh()
 
     def begin_afresh(self) -> None:
-        """In a forked child, leave the locks to the parent, or they would outlast it."""
+        """Start with no table. A forked child calls this too.
+
+        The child closes the descriptors that it has inherited. Otherwise they would keep the
+        parent's locks alive after the parent has ended.
+        """
         while self.tables:
-            self.tables.popitem()[1].close()
-        self.lock = threading.RLock()
-        self.number = Holder(os.getpid(), namespace_number()).number
+            _, table = self.tables.popitem()
+            table.close()
+        self.lock = threading.RLock()  # guards the tables and their entries against other threads
+        self.number = ProcessId(os.getpid(), namespace_number()).number
 
 
 _process = _Process()
@@ -274,18 +402,23 @@ if hasattr(os, "register_at_fork"):
 
 
 def table_at(folder: Path | None, only_to_look: bool = False) -> LeaseTable:
-    """Return the table of a folder, or of the whole host. To look, no folder is made."""
+    """Return the table that a folder names, or with None the whole host's table.
+
+    The folder is made if need be, unless the caller is ``only_to_look``. Raises `PolicyError` if
+    the table cannot be used.
+    """
     folder = folder or locks.default_folder()
     with _process.lock:
         if folder not in _process.tables:
             _process.tables[folder] = LeaseTable(folder)
-        _process.tables[folder].reopen_if_closed()
-        _process.tables[folder].open_folder(makes_it=not only_to_look)
-        return _process.tables[folder]
+        table = _process.tables[folder]
+        table.reopen_if_closed()
+        table.open_folder(makes_it=not only_to_look)
+        return table
 
 
 def own_number() -> int:
-    """Return the number that names this process in its entries."""
+    """Return the number that stands for this process in its entries."""
     return _process.number
 
 
@@ -295,15 +428,20 @@ def milliseconds() -> int:
 
 
 def own_claims() -> set[Claim]:
-    """Return the claims of this process in any table."""
+    """Return the claims that this process has in any table."""
+    claims = set()
     with _process.lock:
-        entries = (entry for table in _process.tables.values() for entry in table.entries)
-        return {entry for entry in entries if isinstance(entry, Claim)}
+        for table in _process.tables.values():
+            for entry in table.entries:
+                if isinstance(entry, Claim):
+                    claims.add(entry)
+    return claims
 
 
 def is_in_use(folder: Path | None) -> bool:
-    """Whether another process holds any lease."""
+    """Return True if another process holds a lease in a table. An unusable table has no leases."""
     with suppress(PolicyError):
-        numbers = table_at(folder, only_to_look=True).numbers(Purpose.LEASE, [ANY_DEVICE])
-        return next(numbers, None) is not None
+        table = table_at(folder, only_to_look=True)
+        for _holder in table.numbers(Purpose.LEASE, [ANY_DEVICE]):
+            return True
     return False
