@@ -8,7 +8,8 @@ import pytest
 from clpolicy import load_policy
 from clpolicy.delivery import STANDALONE
 from clpolicy.evaluation.occupancy import OCCUPIED, Occupancy, Reservation
-from clpolicy.runtime.choosing.knowledge import DeviceFindings, Evaluators
+from clpolicy.runtime.choosing.knowledge import Evaluators, Knowledge
+from clpolicy.runtime.choosing.state import State, after_looking, after_waiting
 from clpolicy.runtime.choosing.steps import (
     BackOff,
     CheckHealth,
@@ -17,10 +18,7 @@ from clpolicy.runtime.choosing.steps import (
     Reserve,
     RetryBusy,
     RunChecks,
-    State,
     Wait,
-    after_looking,
-    after_waiting,
     next_step,
 )
 from clpolicy.runtime.drivers.jobs import Result
@@ -43,11 +41,11 @@ BOTH_LEASED = "A (a) and B (b) are leased"
 def state(checked="", faults=(), checks=(), leased="", reserved="", others=(), **fields):
     """Each text is a set of ids, one letter each."""
     problems = {id: Problem(Device(0, 0), (fault,)) for id, fault in dict(faults).items()}
-    findings = DeviceFindings(MACHINE, problems, frozenset("abc"), frozenset(checked), dict(checks))
+    knowledge = Knowledge(MACHINE, problems, frozenset("abc"), frozenset(checked), dict(checks))
     occupancy = Occupancy(dict.fromkeys(leased, "leased"), **dict(others))
     fields = {"deadline": math.inf, "reserved": leasing(reserved)} | fields
     fields["held_by_others"] = frozenset(leased)
-    return State(None, findings, now=NOW, occupancy=occupancy, **fields)
+    return State(None, knowledge, now=NOW, occupancy=occupancy, **fields)
 
 
 def holder(**keys):
@@ -197,7 +195,7 @@ def test_a_rank_is_told_of_no_command_that_its_user_lacks(monkeypatch, frozen, a
 @pytest.mark.parametrize(("utilization", "expected"), [(100, [1, 1, 0]), (0, [1, 0, 0])])
 def test_a_busy_card_counts_as_leased_for_a_moment_after_each_lease(utilization, expected):
     known, now, seen = (
-        State(None, DeviceFindings(machine_of(gpu("A", id="a", utilization=utilization)))),
+        State(None, Knowledge(machine_of(gpu("A", id="a", utilization=utilization)))),
         0,
         [],
     )

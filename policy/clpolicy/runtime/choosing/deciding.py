@@ -1,8 +1,18 @@
 """From an observation to a decision. This module is pure: it opens no file and reads no variable.
 
-`decide` is the function whose result a start stores, under a hash of its input. It follows the
-same steps as `loop.py`, but takes none of them. It can go past a step only where the observation
-already shows how that step would end, such as a health check that has a good verdict.
+An *observation* is everything that the choice of devices may depend on. A *decision* is all that
+binding needs to carry the choice out. After a bind, `binding/placing.py` runs `decide`, and stores
+the decision under a hash of the observation. A later start that observes the same binds that
+decision at once.
+
+A *step* is something that has to be done before a choice is final, such as checking a device.
+`decide` follows the same steps as `loop.py`, but takes none of them. It can go past a step only
+where the observation already shows how that step would end. For example, it goes past a device's
+health check if an earlier process has stored a good result, which is called a *verdict*.
+
+`loop.py` uses this module's other functions too, so that both begin with the same `State` and make
+the same decision of it. Each function that takes ``answers`` raises `NotObservedError` if one is
+lacking.
 """
 
 from __future__ import annotations
@@ -25,25 +35,13 @@ from ..drivers.live import LiveMachine, live_machine, worded
 from ..drivers.trials import Trial
 from ..observing.observer import Answers
 from ..opencl.devices import lease_keys_of
-from .decision import Decision, Member, RoleDecision
-from .knowledge import DeviceFindings, Evaluators, known_health
+from .decision import Decision, Member, RoleDecision, VariantData
+from .due_warnings import warnings_at_the_end
+from .knowledge import Evaluators, Knowledge, known_health
 from .observation import Observation
 from .situation import Policies, Situation, situation_of
-from .steps import (
-    CheckHealth,
-    Finish,
-    LookForMissing,
-    Reserve,
-    State,
-    Step,
-    after_looking,
-    after_reading_memory,
-    lease_question,
-    memory_question,
-    next_step,
-    reservation_of,
-    warnings_at_the_end,
-)
+from .state import State, after_looking, after_reading_memory, lease_question, memory_question
+from .steps import CheckHealth, Finish, LookForMissing, Reserve, Step, next_step, reservation_of
 
 if TYPE_CHECKING:
     from .checks import PolicyChecks
@@ -53,17 +51,17 @@ class Decided(NamedTuple):
     """A decision, with what a later `switch` or `explain` goes on from."""
 
     decision: Decision
-    outcome: Outcome
+    outcome: Outcome  # the plan behind the decision
     situation: Situation
-    state: State
+    state: State  # as the loop would have left it
 
 
 def decide(observation: Observation, policies: Policies) -> Decided | Step | None:
     """Return the decision for a bind, or else the step that must really be taken first.
 
     ``policies`` is what `read_policies` makes of the observed files. Returns None where no step
-    would help: a role has no device, or the choice depends on figures that change all the time.
-    Raises `NotObservedError` for a question that has no answer yet.
+    would lead to a decision that can be stored: a required role has no device, or the choice
+    depends on `free_memory` or `utilization`, which change all the time.
     """
     request, machine, answers = observation
     situation = situation_of(request, policies, live_machine(machine, answers), answers)
@@ -71,20 +69,17 @@ def decide(observation: Observation, policies: Policies) -> Decided | Step | Non
         return None
     warnings = [*policies.warnings, *situation.live.warnings, *situation.live.problems_to_warn_of]
 
-    state = first_state(situation, answers)
-    state = state.for_a_call(NO_CHANGES, math.inf, takes_leases=situation.policy.shares_hardware)
-    devices = situation.live.devices
-    if of_memory := memory_question(state, devices, devices.keys()):
-        state = after_reading_memory(state, answers[of_memory], devices.keys())
-    question = lease_question(state, lease_keys_of(devices))
-    state = after_looking(state, 0.0, answers[question] if question else UNOCCUPIED)
+    state = _after_the_first_look(situation, answers)
     while True:
-        match step := next_step(state):
+        step = next_step(state)
+        match step:
             case Reserve(reservation) if state.reserved is None:
+                # A warm start reserves the stored leases before it binds, and gives the decision up
+                # if it cannot. So the first reservation may be taken to succeed.
                 state = _as_if_reserved(state, reservation)
             case CheckHealth(ids) if _are_known_to_work(ids, state, situation.live, answers):
-                checked = state.findings.checked.union(ids)
-                state = state._replace(findings=state.findings._replace(checked=checked))
+                checked = state.knowledge.checked.union(ids)
+                state = state._replace(knowledge=state.knowledge._replace(checked=checked))
             case LookForMissing():
                 situation = situation.with_missing(answers)
                 state = relisted(state, situation, answers)
@@ -95,90 +90,145 @@ def decide(observation: Observation, policies: Policies) -> Decided | Step | Non
     if not outcome.plan.ok:
         return None
 
-    last = warnings_at_the_end(state, outcome)
-    decision = decision_of(outcome, situation.live)._replace(warnings=[*warnings, *last.values()])
-    return Decided(decision, outcome, situation, state._replace(warned_of=frozenset(last)))
+    last_warnings = warnings_at_the_end(state, outcome)
+    warnings += last_warnings.values()
+    decision = decision_of(outcome, situation.live)._replace(warnings=warnings)
+    return Decided(decision, outcome, situation, state._replace(warned_of=frozenset(last_warnings)))
+
+
+def _after_the_first_look(situation: Situation, answers: Answers) -> State:
+    """Return the state from which the loop would pick its first step in a bind.
+
+    By then the loop has read the cards' memory and the table of leases, if the policy needs them.
+    """
+    state = first_state(situation, answers)
+    state = state.for_a_call(NO_CHANGES, math.inf, takes_leases=situation.policy.shares_hardware)
+    devices = situation.live.devices
+
+    about_memory = memory_question(state, devices, devices.keys())
+    if about_memory:
+        state = after_reading_memory(state, answers[about_memory], devices.keys())
+
+    about_leases = lease_question(state, lease_keys_of(devices))
+    occupancy = answers[about_leases] if about_leases else UNOCCUPIED
+    return after_looking(state, now=0.0, occupancy=occupancy)
 
 
 def first_state(situation: Situation, answers: Answers) -> State:
-    """Return what is known before any step: the listing, the drivers' faults and the verdicts."""
+    """Return what is known before any step: the devices, the drivers' faults and the verdicts."""
     listed = situation.listed(answers)
-    findings = DeviceFindings(listed)
+    knowledge = Knowledge(listed)
     if situation.sees_all:
-        findings = known_health(situation.live, listed, answers)
+        knowledge = known_health(situation.live, listed, answers)
     if situation.policy.checks:
-        findings = findings._replace(checks=policy_checks(situation, findings).known(answers))
+        knowledge = knowledge._replace(checks=policy_checks(situation, knowledge).known(answers))
     if situation.policy.shares_hardware:
-        findings = findings.without_busy()  # What was busy may only have been leased.
+        # A device that refused a context may only have been leased then, and may be free by now.
+        knowledge = knowledge.without_busy()
 
-    state = State(evaluators_for(situation, listed), findings)
-    return _in_line_with(state, situation)
+    state = State(evaluators_for(situation, listed), knowledge)
+    return _with_the_flags_of(situation, state)
 
 
 def evaluators_for(situation: Situation, listed: Machine) -> Evaluators:
-    # `Chooser.policy` is used apart from an evaluator too, so its names must have their meaning.
+    """Return the evaluators of the situation's policy, for the machine ``listed``."""
+    # An evaluator settles by itself which devices each name in a policy means. But `Chooser.policy`
+    # is also used without an evaluator, so the names are settled here already.
     corrected = with_corrections(situation.policy, listed)
     policy = with_names_resolved(situation.policy, corrected.whole)
     return Evaluators(policy, situation.overrides, situation.request.is_building)
 
 
 def relisted(state: State, situation: Situation, answers: Answers) -> State:
-    """Return the state for a situation in which more has been found out about the machine."""
-    findings = state.findings._replace(listed=situation.listed(answers))
-    return _in_line_with(state._replace(findings=findings), situation)
+    """Return the state with the machine of a newer situation, such as one with missing GPUs."""
+    knowledge = state.knowledge._replace(listed=situation.listed(answers))
+    return _with_the_flags_of(situation, state._replace(knowledge=knowledge))
 
 
-def policy_checks(situation: Situation, findings: DeviceFindings) -> PolicyChecks:
+def policy_checks(situation: Situation, knowledge: Knowledge) -> PolicyChecks:
+    """Return the object that recalls and runs the policy's own checks."""
     from .checks import PolicyChecks  # Most policies have no check.
 
-    corrected = with_corrections(situation.policy, findings.listed)
+    corrected = with_corrections(situation.policy, knowledge.listed)
     return PolicyChecks(situation.policy, situation.live, corrected.devices)
 
 
 def decision_of(outcome: Outcome, live: LiveMachine) -> Decision:
-    """Return what is needed to bind a plan. It holds no warnings of the way to that plan."""
+    """Return what is needed to bind an outcome's plan.
+
+    The decision's `warnings` are empty, since only the caller knows what went wrong on the way.
+    """
     plan = outcome.plan
+    policy = plan.policy
+
     roles = {}
-    for name, role in plan.policy.roles.items():
+    for name, role in policy.roles.items():
+        queues = [(queue.name, queue.profiling, queue.out_of_order) for queue in role.queues]
         roles[name] = RoleDecision(
-            members=[_member(option, plan.policy, live) for option in outcome.to_bind(name)],
-            queues=tuple((each.name, each.profiling, each.out_of_order) for each in role.queues),
+            members=[_member(option, policy, live) for option in outcome.to_bind(name)],
+            queues=tuple(queues),
             context=role.context,
             programs=[program.name for program in role.programs],
             log_line=log_line(plan[name]),
         )
-    programs = {}
-    for name, variants in plan.policy.programs.items():
-        programs[name] = [(list(map(str, v.files)), list(v.options), v.source) for v in variants]
-    leased, used = reservation_of(outcome)
-    routes = plan.policy.roles_by_route
-    return Decision(roles, programs, routes, leased, used, [], cautions_of(outcome, live))
+
+    programs: dict[str, list[VariantData]] = {}
+    for name, variants in policy.programs.items():
+        programs[name] = []
+        for variant in variants:
+            files = list(map(str, variant.files))
+            programs[name].append((files, list(variant.options), variant.source))
+
+    reservation = reservation_of(outcome)
+    return Decision(
+        roles=roles,
+        programs=programs,
+        routes=policy.roles_by_route,
+        leased=reservation.leased,
+        used=reservation.used,
+        warnings=[],
+        cautions=cautions_of(outcome, live),
+    )
 
 
 def cautions_of(outcome: Outcome, live: LiveMachine, only: str | None = None) -> list[str]:
-    """Return what to warn of once a plan is carried out; with ``only``, for that one role."""
+    """Return what to warn of once a plan is carried out. With ``only``, that is for one role."""
     plan = outcome.plan
     cautions = plan.cautions(only)
-    # If a discrete GPU was chosen, there is no warning of a missing one. So report the drivers'
-    # faults that such a warning would have covered.
-    chosen = (candidate.facts for role in plan.values() for candidate in role.chosen)
-    if not plan.missed and any(device.is_discrete_gpu for device in chosen):
+    # The faults of a missing GPU's driver have been held back, because the warning about that GPU
+    # says more. If a discrete GPU was chosen, there is no such warning, so report the faults.
+    if not plan.missed and _has_a_discrete_gpu(outcome):
         cautions += worded(live.covered)
     return cautions
+
+
+def _has_a_discrete_gpu(outcome: Outcome) -> bool:
+    for role in outcome.plan.values():
+        if any(candidate.facts.is_discrete_gpu for candidate in role.chosen):
+            return True
+    return False
 
 
 def _member(option: Option, policy: Policy, live: LiveMachine) -> Member:
     facts = option.device
     device = live.devices[facts.id]
+
     mismatches = {}
     for name, variants in policy.programs.items():
         mismatches[name] = [variant.match.failures(facts) for variant in variants]
-    marker_key = Trial(device).key(live.observed.trial_setting)
-    rule = option.rule
-    return Member(device.key, vars(facts), rule.name, rule.settings, marker_key, mismatches)
+
+    return Member(
+        key=device.key,
+        facts=vars(facts),
+        rule=option.rule.name,
+        settings=option.rule.settings,
+        marker_key=Trial(device).key(live.observed.trial_setting),
+        mismatches=mismatches,
+    )
 
 
-def _in_line_with(state: State, situation: Situation) -> State:
+def _with_the_flags_of(situation: Situation, state: State) -> State:
+    """Copy into the state what `next_step`, which never sees the situation, must know of it."""
     may_miss_a_gpu = situation.sees_all and not situation.live.has_looked_for_missing
     return state._replace(may_miss_a_gpu=may_miss_a_gpu, has_gauges=situation.needs_gauges)
 
@@ -187,32 +237,48 @@ def _are_known_to_work(
     ids: Sequence[str], state: State, live: LiveMachine, answers: Answers
 ) -> bool:
     """Return True if each device has a good verdict, and no process has died on it since."""
-    if not state.findings.passed_before.issuperset(ids):
+    if not state.knowledge.passed_before.issuperset(ids):
         return False
+
     questions = [Trial(live.devices[id]).crash_question(live.observed.trial_setting) for id in ids]
     answers.require(questions)
     return not any(answers[question] for question in questions)
 
 
 def _as_if_reserved(state: State, reservation: Reservation) -> State:
-    """Return the state as a look at the table would show it once the reservation has been made."""
-    devices, occupancy = state.findings.listed.devices, state.occupancy
-    used = {id for ids in reservation.used.values() for id in ids}
-    users = _with_the_bonus(occupancy.users, used, devices)
-    pool = _with_the_bonus(occupancy.pool, reservation.leased_ids & occupancy.pool.keys(), devices)
-    occupancy = occupancy._replace(users=users, pool=pool)
-    return state._replace(reserved=reservation, occupancy=occupancy)
+    """Return the state as a look at the table of leases would show it after the reservation.
+
+    The table counts the processes on each device, so that roles can take the least used one. It
+    favours the devices that this process is on, which after the reservation include these.
+    """
+    devices = state.knowledge.listed.devices
+    occupancy = state.occupancy
+
+    used_ids: set[str] = set()
+    for ids in reservation.used.values():
+        used_ids.update(ids)
+    users = _with_the_bonus(occupancy.users, used_ids, devices)
+
+    # The pool is the cards that this process's ancestors have leased, and that it may share.
+    leased_in_the_pool = reservation.leased_ids & occupancy.pool.keys()
+    pool = _with_the_bonus(occupancy.pool, leased_in_the_pool, devices)
+    return state._replace(
+        reserved=reservation, occupancy=occupancy._replace(users=users, pool=pool)
+    )
 
 
 def _with_the_bonus(
     counts: Mapping[str, float], own_ids: Container[str], devices: Sequence[Facts]
 ) -> dict[str, float]:
-    """Return the counts with `STAYING_BONUS` for every view of the devices that have these ids."""
-    hardware = {device.hardware for device in devices if device.id in own_ids}
+    """Return the counts by id, less `STAYING_BONUS` for the cards that have ``own_ids``.
+
+    The bonus lets such a card win a tie. It holds for the card under each of its drivers.
+    """
+    own_cards = {device.hardware for device in devices if device.id in own_ids}
     result = {}
     for device in devices:
         count = counts.get(device.id)
-        if device.hardware in hardware:
+        if device.hardware in own_cards:
             # Rounding up takes back a bonus that the count may already have, so it is given once.
             count = math.ceil(count or 0) - STAYING_BONUS
         if count is not None:

@@ -1,7 +1,11 @@
-"""`Decision`: all that binding needs to carry a choice out, as data that JSON can hold.
+"""`Decision`: all that binding needs to carry a choice of devices out, as data that JSON can hold.
 
-`deciding.py` makes a decision of a plan. A warm start reads one from the cache, and so has no plan
-until the program asks for it.
+`deciding.py` makes a decision of a plan, and `binding/binder.py` makes the contexts, queues and
+programs that it describes. A decision is also stored in the cache. A *warm start* reads it from
+there, and binds it without importing the code that reads policies and ranks devices. That is why
+these records hold only plain values, and why they stand apart from `deciding.py`.
+
+JSON stores each record as a list of its fields, in their order.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,18 +17,22 @@ QueueOptions = tuple[str, bool, bool]
 """A queue's name, whether it is profiled, and whether it is out of order."""
 
 VariantData = tuple[list[str], list[str], str | None]
-"""A variant's files, its options, and its inline source if it has one."""
+"""One of a program's *variants*, which are the ways to build it: its files, its build options, and
+its inline source if it has one."""
 
 
 class Member(NamedTuple):
     """A role on one of its devices."""
 
-    key: str  # finds the device in the listing
-    facts: Mapping[str, Any]  # the fields of its `Facts`
-    rule: str
+    key: str  # finds the device among those that the drivers list
+    facts: Mapping[str, Any]  # the fields of the device's `Facts`
+    rule: str  # the name of the rule under which the device was chosen
     settings: Mapping[str, Any]
-    marker_key: str  # of the crash marker for making a context or a queue there
-    # For each variant of each program, the reasons why the device fails that variant's `match`.
+    # The key of the crash marker to leave while a context or a queue is made on the device. If this
+    # process dies there, the marker warns the next process.
+    marker_key: str
+    # For each variant of each program, the reasons why the device fails that variant's `match`. A
+    # variant with no reasons suits the device.
     mismatches: Mapping[str, Sequence[Sequence[str]]]
 
 
@@ -33,33 +41,35 @@ class RoleDecision(NamedTuple):
 
     members: Sequence[Member]  # The best comes first. A role that is not to be bound has none.
     queues: tuple[QueueOptions, ...]
-    context: str | None  # the name of one that it shares with other roles
-    programs: Sequence[str]
-    log_line: str
+    context: str | None  # the name of a context that it shares with other roles, if it does
+    programs: Sequence[str]  # the names of those to build for it
+    log_line: str  # what is logged once the role is bound
 
 
 class Decision(NamedTuple):
     """A choice of devices for all roles of a policy."""
 
     roles: Mapping[str, RoleDecision]
-    programs: Mapping[str, Sequence[VariantData]]
-    routes: Mapping[str, Sequence[str]]
-    # By role, the ids of the devices that it leases, and of those on which it is only registered.
+    programs: Mapping[str, Sequence[VariantData]]  # the variants of each of the policy's programs
+    routes: Mapping[str, Sequence[str]]  # the roles on each route, in the order they are tried
+    # By role, the ids of the devices that the role leases, which reserves them for this process.
     leased: Mapping[str, Sequence[str]]
+    # By role, the ids on which the role is registered, which only lets other processes count it.
     used: Mapping[str, Sequence[str]]
     warnings: Sequence[str]  # of what went wrong on the way, to be issued before binding
-    cautions: Sequence[str]  # about the choice itself, to be issued once it is bound
+    cautions: Sequence[str]  # warnings about the choice itself, to be issued once it is bound
 
 
 def are_identical(one: Decision, other: Decision) -> bool:
-    """Compare more strictly than `==`, to which the settings 1 and 1.0 are the same."""
+    """Compare two decisions more strictly than `==`, to which the settings 1 and 1.0 are equal."""
     return ascii(one) == ascii(other)
 
 
 def decision_from(data: Sequence[Any]) -> Decision:
-    """Undo what JSON does to a decision."""
+    """Rebuild a decision that has been through JSON, which makes lists of records and tuples."""
     decision = Decision(*data)
     roles = {name: _role_from(role) for name, role in decision.roles.items()}
+
     programs: dict[str, Any] = {}
     for name, variants in decision.programs.items():
         programs[name] = list(map(tuple, variants))
@@ -67,13 +77,16 @@ def decision_from(data: Sequence[Any]) -> Decision:
 
 
 def _role_from(data: Sequence[Any]) -> RoleDecision:
-    members, queues, *rest = data
-    return RoleDecision(list(map(_member_from, members)), tuple(map(tuple, queues)), *rest)
+    role = RoleDecision(*data)
+    members = list(map(_member_from, role.members))
+    queues: tuple[Any, ...] = tuple(map(tuple, role.queues))
+    return role._replace(members=members, queues=queues)
 
 
 def _member_from(data: Sequence[Any]) -> Member:
     member = Member(*data)
-    facts = {}
+    facts = dict(member.facts)
     for name, value in member.facts.items():
-        facts[name] = tuple(value) if isinstance(value, list) else value
+        if isinstance(value, list):
+            facts[name] = tuple(value)
     return member._replace(facts=facts, settings=frozen(member.settings))

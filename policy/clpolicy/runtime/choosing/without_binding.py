@@ -1,4 +1,12 @@
-"""The live machine, for the commands and the pytest plugin, which choose but do not bind."""
+"""Choosing for the commands and the pytest plugin, which make no contexts or queues of their own.
+
+`clpolicy run`, `env` and `explain` choose with the same `Chooser` as `bind_roles`. This module
+turns their options into such a chooser. Two things differ from a bind:
+
+* A *probe* has a child process list the devices. The command's own process then loads no driver,
+  and stays free to fork or to become another program.
+* No decision is stored or looked up, since the command can read its policy while the child works.
+"""
 
 from __future__ import annotations
 
@@ -25,18 +33,22 @@ from .situation import with_sites
 
 
 class CommandOptions(NamedTuple):
-    """What `run`, `env` and `explain` are told of the choice."""
+    """The options of `clpolicy run`, `env` and `explain` that bear on the choice."""
 
-    policies: Sequence[str] = ()
-    role: str | None = None  # by default the first
-    device: str | None = None
-    devices: int | str | None = None  # their number, or `all`
-    wait: bool = False
-    timeout: float | None = None
+    policies: Sequence[str] = ()  # the files or names on the command line, as layers
+    role: str | None = None  # the role that the other options are for; by default the first
+    device: str | None = None  # `--device`, which names the devices that the role must take
+    devices: int | str | None = None  # `--count`: a number, or `all`
+    wait: bool = False  # whether to queue for devices that other jobs have
+    timeout: float | None = None  # of that wait, in seconds
 
 
 def live_outcome(options: CommandOptions) -> Outcome:
-    """Choose as binding would, or with no policy as `run` would, but take no lease."""
+    """Choose for `clpolicy explain`: as binding would, or with no policy as `run` would.
+
+    This takes no lease and never waits. It always looks for GPUs that OpenCL does not list, so that
+    the explanation can tell of them.
+    """
     environment = read_environment()
     with Probe(environment) as probe:
         chooser, _ = chooser_for(options, environment, probe, "explain")
@@ -52,7 +64,8 @@ def chooser_for(
 ) -> tuple[Chooser, str]:
     """Return a chooser for a command's policy under its options, and the role that those are for.
 
-    The policy is read while the probe's child lists the devices.
+    The policy is read while the probe's child lists the devices. Raises `PolicyError` for a mistake
+    in the policy, the options or the variables.
     """
     observer = Observer(environment)
     disk = ObservedDisk(observer, environment.store)
@@ -61,33 +74,57 @@ def chooser_for(
     role = role_in(policy, options.role)
     policies = with_sites(policy, request, disk)
 
-    is_a_job = purpose == "run" or (purpose == "explain" and is_default)
-    command = Command(role, options.devices, options.wait, is_a_job, purpose != "explain")
+    command = Command(
+        role=role,
+        devices=options.devices,
+        waits=options.wait,
+        is_a_job=purpose == "run" or (purpose == "explain" and is_default),
+        is_for_a_program=purpose != "explain",
+    )
     request = request._replace(command=command)
-    if command.is_for_a_program:  # It may have a policy of its own.
+    if command.is_for_a_program:
+        # That program may have a policy of its own, so any variable may be meant for that policy.
         request = request._replace(foreign=list(request.variables))
     if options.device:
         request = request._replace(arguments=Arguments(device_option=(role, options.device)))
-    return new_chooser(request, policies, probe.finish(), observer), role
+
+    runtime = probe.finish()
+    return new_chooser(request, policies, runtime, observer), role
 
 
 def whole_machine(runtime: Runtime) -> tuple[LiveMachine, Machine]:
-    """Return the live machine with its missing GPUs, for a caller that has no policy.
+    """Describe the machine for a caller that has no policy, with the GPUs that OpenCL misses.
 
-    In the second result, each device that is known to fail is unavailable. No check is run.
+    Returns the machine as the drivers show it, and a `Machine` in which each device that is known
+    to fail is unavailable. No kernel is run to find out more.
     """
     observer = Observer(runtime.environment)
-    live = observer.complete(partial(with_missing, observe_live_machine(runtime, observer)))
-    findings = observer.complete(partial(known_health, live, live.machine))
-    return live, live.machine.without(findings.reasons)
+    live = observe_live_machine(runtime, observer)
+    live = observer.complete(partial(with_missing, live))
+    knowledge = observer.complete(partial(known_health, live, live.machine))
+    return live, live.machine.without(knowledge.reasons)
 
 
 def broken_checks(chooser: Chooser, role: str) -> list[str]:
-    """Say which of the checks that the policy tests cannot be read, or build on no device."""
+    """Return a message for each check that the policy tests, and that no device can even build.
+
+    A check is a kernel of the policy's own. One that is unreadable or has a typing mistake fails
+    on every device. The pytest plugin must then fail its tests, and not skip them as if the machine
+    had no suitable device.
+    """
     names = sorted(checks_named(chooser.policy))
     if not names:
         return []
-    overrides = chooser.evaluator.overrides
-    if_all_pass = Evaluator(chooser.policy, chooser.findings.listed, overrides).run().plan
-    ids = [candidate.facts.id for candidate in if_all_pass[role].candidates]
-    return [why for name in names if (why := chooser.why_check_is_broken(name, ids))]
+
+    # The machine as it was listed shows no failed check, so these are the role's candidates if
+    # every check passes.
+    evaluator = Evaluator(chooser.policy, chooser.knowledge.listed, chooser.evaluator.overrides)
+    candidates = evaluator.run().plan[role].candidates
+    ids = [candidate.facts.id for candidate in candidates]
+
+    messages = []
+    for name in names:
+        why = chooser.why_check_is_broken(name, ids)
+        if why:
+            messages.append(why)
+    return messages
