@@ -170,9 +170,9 @@ def test_random_jobs_on_members_that_differ_are_right_or_refused(
 
 @pytest.fixture
 def many_cores(monkeypatch):
-    """Makes every job large enough for copying by kernels, on a CPU of 16 compute units."""
+    """Makes every call large enough for copying by kernels, on a CPU of 16 compute units."""
     monkeypatch.setattr("clpolicy.runtime.system.host.processors", lambda: 16)
-    monkeypatch.setattr("clpolicy.runtime.mapping.sizing._SMALLEST_JOB_FOR_KERNELS", 0)
+    monkeypatch.setattr("clpolicy.runtime.mapping.sizing._MIN_BYTES_FOR_KERNELS", 0)
     return [{"match": {}, "set": {"compute_units": 16}}]
 
 
@@ -218,7 +218,7 @@ def test_kernels_and_stages_copy_rightly_on_every_driver(drivers):
         import numpy
         from clpolicy.runtime.mapping import sizing
         warnings.simplefilter("error")
-        sizing._FEWEST_CORES_FOR_KERNELS, right = 1, {}
+        sizing._MIN_CORES_FOR_KERNELS, right = 1, {}
         facts = {"type": "cpu", "emulated": False, "unified_memory": True}
         policy = {"version": 1, "roles": {"a": {}}, "corrections": [{"match": {}, "set": facts}]}
 
@@ -229,7 +229,7 @@ def test_kernels_and_stages_copy_rightly_on_every_driver(drivers):
 
         for device in clpolicy.probe_machine().devices:
             role = clpolicy.bind_roles(policy, pins={"a": device.id})["a"]
-            for sizing._SMALLEST_JOB_FOR_KERNELS in (2**40, 0):
+            for sizing._MIN_BYTES_FOR_KERNELS in (2**40, 0):
                 a = numpy.frombuffer(os.urandom(2**20), "u1")[3:]
                 b, written = numpy.full(2**20 + 2, 9, "u1")[5:], numpy.zeros(len(a), bool)
                 role.map(work, [a], [b], chunk_rows=70_001)

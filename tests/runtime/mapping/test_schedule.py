@@ -51,7 +51,9 @@ def simulate(rows, devices, seconds_for):
 
 @pytest.mark.parametrize("speeds", [(1, 1), (3, 1), (1, 50), (1, 2, 7), (300, 1)])
 def test_devices_end_together(speeds):
-    devices = [ChunkSizing(1, 2**20, least=2**12, probe=64, first=64) for _ in speeds]
+    devices = [
+        ChunkSizing(1, 2**20, worthwhile_rows=2**12, min_rows=64, first_rows=64) for _ in speeds
+    ]
     end, _ = simulate(2**20, devices, lambda number, rows: rows * 1e-6 / speeds[number])
     assert end < 1.03 * 2**20 * 1e-6 / sum(speeds)
 
@@ -61,7 +63,7 @@ def test_however_speeds_change_every_row_is_done_once_and_no_lane_sleeps_forever
     for _ in range(300):
         rows, size = rng.randint(1, 3000), rng.choice([1, 16])
         devices = [
-            ChunkSizing(rng.choice([1, 1, 3]), 64, is_host=n == 0, probe=size, first=size)
+            ChunkSizing(rng.choice([1, 1, 3]), 64, is_cpu=n == 0, min_rows=size, first_rows=size)
             for n in range(rng.randint(1, 3))
         ]
         devices[0].grows_alone = rng.random() < 0.5

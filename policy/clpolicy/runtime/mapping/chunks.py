@@ -1,13 +1,17 @@
-"""The Arrays that `work` gets, which refuse to compute with values that `map` has not brought.
+"""The pyopencl arrays that ``work`` gets, which refuse to compute with values that they lack.
+
+`Binding.map` calls the caller's ``work`` with one *chunk*, or run of rows, of each of the caller's
+arrays. `mover.py` makes those chunks with `chunk_over`.
 
 A *pure output* is an output that is not also an input. Its chunks start as zeros, whatever the
-caller's array holds. So `a *= 2` or `return a * 2` on a pure output would replace the caller's
+caller's array holds. So ``a *= 2`` or ``return a * 2`` on a pure output would replace the caller's
 values by zeros. Both raise instead. A kernel can still read the zeros, since nothing shows whether
 a kernel reads a buffer or writes it.
 
 A chunk of a pure output is *blank* until something may have written to it. Every way to write, be
-it a kernel, a copy or another library, begins by asking the Array for its buffer. So a chunk is
-blank until its `base_data` is read, other than to make a view.
+it a kernel, a copy or another library, begins by asking the array for its buffer. So a chunk is
+blank until its ``base_data`` is read. The exception is a read that only serves to make an *array
+view*, such as a slice, which is another array over the same buffer.
 """
 
 from __future__ import annotations
@@ -25,22 +29,34 @@ from .arrays import ArrayError
 
 _Method = Callable[..., Any]
 
+# The methods of `Array` that make an array view, those that read the array's values, and the binary
+# operators. `Chunk` wraps all of them.
+_VIEWING_METHODS = ("__getitem__", "reshape", "squeeze", "transpose", "view", "with_queue")
+_COMPUTING_METHODS = ("__abs__", "__invert__", "__neg__", "astype", "copy", "mul_add")
+_OPERATORS = ("add", "sub", "mul", "truediv", "pow", "and", "or", "xor")
+
 
 @dataclass
 class PureOutput:
-    """The state that a chunk of a pure output shares with its views."""
+    """The state of one chunk of a pure output. Its array views share it, and so a write to any."""
 
-    position: int  # This is the output's index in `outputs`.
+    position: int  # The output's index in the caller's `outputs`, for the error message.
     is_blank: bool = True
 
 
 class Chunk(Array):
-    """One chunk of one of the caller's arrays. pyopencl gives this class to results of one, too."""
+    """One chunk of one of the caller's arrays.
 
+    pyopencl also gives this class to the results of operations on a chunk. `_wrap_methods` replaces
+    many of the inherited methods.
+    """
+
+    # This is None unless the array is a chunk of a pure output, or an array view of a blank one.
     pure_output: PureOutput | None = None
 
     @property
     def base_data(self) -> Any:
+        """The buffer, as for any `Array`. Whoever asks for it is assumed to write to it."""
         self._count_as_written()
         return self._buffer
 
@@ -49,7 +65,9 @@ class Chunk(Array):
         self._buffer = buffer
 
     def setitem(self, *arguments: Any, **keywords: Any) -> None:
-        # pyopencl never asks for the buffer of an empty slice, as `chunk[1:]` is in a single row.
+        """Assign to a part of the chunk, which counts as a write even if that part is empty."""
+        # pyopencl never asks for the buffer of an empty slice. Without this line, `chunk[1:] = 0`
+        # would count as a write only for chunks of more than one row.
         self._count_as_written()
         super().setitem(*arguments, **keywords)
 
@@ -66,34 +84,37 @@ class Chunk(Array):
 def chunk_over(
     buffer: cl.Buffer | None, queue: cl.CommandQueue, shape: tuple[int, ...], dtype: np.dtype[Any]
 ) -> Chunk:
-    """Return a chunk in C order at the start of the buffer, which is None if the chunk is empty."""
+    """Return a chunk in C order at the start of ``buffer``, which is None for an empty chunk."""
+    # This bypasses pyopencl's constructor, since copying its result is twenty times as fast. That
+    # matters because only one thread can run Python at a time, so all others would wait.
     chunk = object.__new__(Chunk)
-    vars(chunk).update(_layout(shape, dtype))
-    chunk.queue, chunk.context = queue, queue.context
-    chunk.dtype = dtype  # The cache takes types as equal whose metadata differ.
+    vars(chunk).update(_template(shape, dtype))
+
+    chunk.queue = queue
+    chunk.context = queue.context
+    # The template may have another type, because its cache ignores the metadata of types.
+    chunk.dtype = dtype
     chunk.base_data = buffer
     chunk.events = []
     return chunk
 
 
 @lru_cache(maxsize=256)
-def _layout(shape: tuple[int, ...], dtype: np.dtype[Any]) -> dict[str, Any]:
-    """Return the attributes of an Array that has this shape and type, but no queue and no buffer.
-
-    Copying them is twenty times as fast as pyopencl's constructor, for which all lanes would wait.
-    """
+def _template(shape: tuple[int, ...], dtype: np.dtype[Any]) -> dict[str, Any]:
+    """Return the attributes of an array that has this shape and type, but no queue or buffer."""
+    # Any object as `data` keeps the constructor from allocating a buffer.
     return vars(Chunk(None, shape, dtype, data=object()))
 
 
 def blank_output(value: object) -> PureOutput | None:
-    """Return the state of a blank chunk, or None for anything else."""
+    """Return the state of ``value`` if it is a blank chunk, or None for anything else."""
     if isinstance(value, Chunk) and value.pure_output and value.pure_output.is_blank:
         return value.pure_output
     return None
 
 
 def _viewing(method: _Method) -> _Method:
-    """Wrap a method that makes a view, so that a view of a blank chunk is blank with it."""
+    """Wrap a method that makes an array view, so that a blank chunk and its view are both blank."""
 
     def view(chunk: Chunk, *arguments: Any, **keywords: Any) -> Any:
         output = blank_output(chunk)
@@ -101,7 +122,7 @@ def _viewing(method: _Method) -> _Method:
         if output:
             # Making the view has read `base_data`, which was taken for a write. Undo that.
             output.is_blank = True
-            # Indexing with an array gives a copy, and no view.
+            # Indexing with an array gives a copy in a new buffer, which shares no state.
             if getattr(result, "_buffer", None) is chunk._buffer:
                 result.pure_output = output
         return result
@@ -110,11 +131,12 @@ def _viewing(method: _Method) -> _Method:
 
 
 def _computing(method: _Method) -> _Method:
-    """Wrap a method that reads its operands, so that it refuses a blank one."""
+    """Wrap a method that reads its operands, so that it raises `ArrayError` if one is blank."""
 
     def compute(*operands: Any, **keywords: Any) -> Any:
         for operand in operands:
-            if output := blank_output(operand):
+            output = blank_output(operand)
+            if output:
                 raise ArrayError(
                     f"`work` computes with the values of outputs[{output.position}], but an "
                     "output starts as zeros. To keep the array's values, pass it as an input too. "
@@ -126,11 +148,13 @@ def _computing(method: _Method) -> _Method:
 
 
 def _reflected(operator: str) -> _Method:
-    """Return the method for `other + chunk` and the like.
+    """Return the method for an operator with the chunk on its right, as in ``other + chunk``.
 
-    Python asks a subclass first, even where `other` is an Array that would have done the work.
+    Because `Chunk` is a subclass, Python asks it first even if ``other`` is a plain `Array`. The
+    method then does what ``other`` would have done.
     """
-    forward, reflected = getattr(Array, f"__{operator}__"), getattr(Array, f"__r{operator}__")
+    forward = getattr(Array, f"__{operator}__")
+    reflected = getattr(Array, f"__r{operator}__")
 
     def compute(chunk: Chunk, other: object) -> Any:
         if isinstance(other, Array):
@@ -140,13 +164,18 @@ def _reflected(operator: str) -> _Method:
     return compute
 
 
-# Chunk inherits these methods from Array. Each is replaced by its wrapped form: first those that
-# make a view, and then those that read the chunk's values.
-for _name in ("__getitem__", "reshape", "squeeze", "transpose", "view", "with_queue"):
-    setattr(Chunk, _name, _viewing(getattr(Chunk, _name)))
-for _name in ("__abs__", "__invert__", "__neg__", "astype", "copy", "mul_add"):
-    setattr(Chunk, _name, _computing(getattr(Chunk, _name)))
-for _operator in ("add", "sub", "mul", "truediv", "pow", "and", "or", "xor"):
-    for _name in (f"__{_operator}__", f"__i{_operator}__"):
-        setattr(Chunk, _name, _computing(getattr(Chunk, _name)))
-    setattr(Chunk, f"__r{_operator}__", _computing(_reflected(_operator)))
+def _wrap_methods() -> None:
+    """Replace the methods of `Chunk` that make an array view or read values by wrapped forms."""
+    for name in _VIEWING_METHODS:
+        setattr(Chunk, name, _viewing(getattr(Chunk, name)))
+    for name in _COMPUTING_METHODS:
+        setattr(Chunk, name, _computing(getattr(Chunk, name)))
+
+    # Each operator has three methods: for `chunk + x`, for `chunk += x` and for `x + chunk`.
+    for operator in _OPERATORS:
+        for name in (f"__{operator}__", f"__i{operator}__"):
+            setattr(Chunk, name, _computing(getattr(Chunk, name)))
+        setattr(Chunk, f"__r{operator}__", _computing(_reflected(operator)))
+
+
+_wrap_methods()

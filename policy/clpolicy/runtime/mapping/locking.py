@@ -1,4 +1,16 @@
-"""Locking the pages of NumPy arrays where they lie, so that a GPU can copy them directly."""
+"""Lock the pages of NumPy arrays where they lie, for `Binding.page_locked`.
+
+A card can copy directly only from memory that the system cannot page out. Such memory is called
+*pinned* here if the driver has allocated it, and *locked* if it is the caller's own. `call.py` asks
+`is_locked` whether `Binding.map` can copy an array directly.
+
+OpenCL has no call that locks memory. But some drivers lock the memory under a buffer that is made
+with ``USE_HOST_PTR``, for as long as that buffer exists. So this module makes such buffers, and
+never uses them.
+
+A *span* is a range of addresses. Locking works on whole pages, so two spans conflict if they have
+bytes on one page, even if they do not overlap.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +19,7 @@ import mmap
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,79 +30,110 @@ from ...facts.table import Facts
 from ..opencl import process
 from .arrays import ArrayError, is_pinned
 
-# Their drivers lock the memory under a USE_HOST_PTR buffer. Others may only keep a copy of it.
+# The drivers of these vendors lock the memory. Other drivers may only keep a copy of it.
 _LOCKING_VENDORS = ("nvidia", "amd")
 
-_locked_spans: list[range] = []  # the addresses that this process has locked
-_lock_of_spans = threading.Lock()
+# The spans that this process has locked. A thread must hold the mutex to change the list.
+_locked_spans: list[range] = []
+_spans_mutex = threading.Lock()
 
 
 @contextmanager
 def page_locked(
     devices: Sequence[tuple[Facts, cl.Context]], arrays: Sequence[NDArray[Any]]
 ) -> Iterator[None]:
-    """Lock the arrays for these devices until the block ends, as far as their drivers will."""
+    """Lock ``arrays`` for ``devices`` until the block ends, as far as their drivers will.
+
+    An array that cannot be locked is passed over, because it still works, only more slowly. Raises
+    `ArrayError` if one of ``arrays`` is not a NumPy array.
+    """
     process.refuse_if_forked()
     for array in arrays:
         if not isinstance(array, np.ndarray):
             raise ArrayError(f"`page_locked` needs NumPy arrays, not {type(array).__name__}")
-    contexts = {
-        context
-        for facts, context in devices
-        if facts.vendor in _LOCKING_VENDORS and not facts.unified_memory
-    }
-    lockable = [a for a in arrays if a.flags.forc and a.nbytes and not is_pinned(a)]
-    with ExitStack() as stack:
-        with _lock_of_spans:
-            for span in _joined(list(map(_span, lockable))):
-                # A driver does not count: the first release of a page would unlock it for both.
-                if not any(_share_a_page(span, other) for other in _locked_spans):
-                    parts = [array for array in lockable if array.ctypes.data in span]
-                    _lock(span, all(part.flags.writeable for part in parts), contexts, stack)
+
+    contexts = set()
+    for facts, context in devices:
+        if facts.vendor in _LOCKING_VENDORS and not facts.unified_memory:
+            contexts.add(context)
+
+    lockable = []
+    for array in arrays:
+        is_contiguous = array.flags.forc
+        if is_contiguous and array.nbytes and not is_pinned(array):
+            lockable.append(array)
+
+    with ExitStack() as unlocks:
+        with _spans_mutex:
+            for span in _merged_spans(lockable):
+                # A driver does not count how often a page is locked. If two blocks locked one page,
+                # the first block to end would unlock it for both.
+                if any(_share_a_page(span, other) for other in _locked_spans):
+                    continue
+                arrays_in_span = [array for array in lockable if array.ctypes.data in span]
+                is_writeable = all(array.flags.writeable for array in arrays_in_span)
+                _lock(span, is_writeable, contexts, unlocks)
         yield
 
 
 def is_locked(array: NDArray[Any]) -> bool:
-    """Whether a contiguous array lies wholly within memory that `page_locked` has locked."""
-    own = _span(array)
-    return any(own.start in s and own.stop <= s.stop for s in _locked_spans.copy())
+    """Return True if a contiguous array lies wholly within memory that `page_locked` has locked."""
+    span = _span_of(array)
+    # Another thread may change the list meanwhile, so go through a copy.
+    locked_spans = _locked_spans.copy()
+    return any(span.start in locked and span.stop <= locked.stop for locked in locked_spans)
 
 
-def _lock(span: range, is_writeable: bool, contexts: set[cl.Context], stack: ExitStack) -> None:
-    """Make a buffer over the memory in each context. No command ever uses these buffers."""
-    memory = np.ctypeslib.as_array((ctypes.c_uint8 * len(span)).from_address(span.start))
+def _lock(span: range, is_writeable: bool, contexts: set[cl.Context], unlocks: ExitStack) -> None:
+    """Make a buffer over ``span`` in each context, and have ``unlocks`` release those buffers.
+
+    The caller must hold `_spans_mutex`.
+    """
+    c_bytes = (ctypes.c_uint8 * len(span)).from_address(span.start)
+    memory = np.ctypeslib.as_array(c_bytes)
     access = cl.mem_flags.READ_WRITE if is_writeable else cl.mem_flags.READ_ONLY
+
     buffers = []
     for context in contexts:
-        with suppress(cl.Error):  # then `map` stages the array, as it would have
+        # If the driver refuses, `Binding.map` copies the array as it would have without the block.
+        with suppress(cl.Error):
             buffers.append(cl.Buffer(context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=memory))
+
     if buffers:
         _locked_spans.append(span)
-        stack.callback(_unlock, span, buffers)
+        unlocks.callback(_unlock, span, buffers)
 
 
 def _unlock(span: range, buffers: list[cl.Buffer]) -> None:
-    if not process.state.is_forked_too_late:
-        with _lock_of_spans:
-            _locked_spans.remove(span)
-            for buffer in buffers:
-                buffer.release()
+    # A process that was forked inside the block must not call a driver, which would hang there.
+    if process.state.is_forked_too_late:
+        return
+
+    with _spans_mutex:
+        _locked_spans.remove(span)
+        for buffer in buffers:
+            buffer.release()
 
 
-def _span(array: NDArray[Any]) -> range:
+def _span_of(array: NDArray[Any]) -> range:
+    """Return the addresses of a contiguous array."""
     return range(array.ctypes.data, array.ctypes.data + array.nbytes)
 
 
-def _joined(spans: list[range]) -> list[range]:
-    """Return the spans, with those that share a page made one."""
-    joined: list[range] = []
-    for span in sorted(spans, key=lambda span: span.start):
-        if joined and _share_a_page(joined[-1], span):
-            joined[-1] = range(joined[-1].start, max(joined[-1].stop, span.stop))
+def _merged_spans(arrays: Sequence[NDArray[Any]]) -> list[range]:
+    """Return the arrays' spans in ascending order, with those that share a page made into one."""
+    merged: list[range] = []
+    for span in sorted(map(_span_of, arrays), key=attrgetter("start")):
+        if merged and _share_a_page(merged[-1], span):
+            previous = merged[-1]
+            merged[-1] = range(previous.start, max(previous.stop, span.stop))
         else:
-            joined.append(span)
-    return joined
+            merged.append(span)
+    return merged
 
 
-def _share_a_page(a: range, b: range) -> bool:
-    return max(a.start, b.start) // mmap.PAGESIZE <= min(a[-1], b[-1]) // mmap.PAGESIZE
+def _share_a_page(one: range, other: range) -> bool:
+    """Return True if some page holds bytes of both spans. Neither span may be empty."""
+    later_first_page = max(one.start, other.start) // mmap.PAGESIZE
+    earlier_last_page = min(one[-1], other[-1]) // mmap.PAGESIZE
+    return later_first_page <= earlier_last_page

@@ -1,4 +1,14 @@
-"""Building one variant of a program for one device, once for each context."""
+"""Build one variant of a program for one device, once for each context.
+
+A *variant* is one form of a policy's program: source, SPIR-V or a binary. `library.py` picks the
+variants to try, and calls `build` for each.
+
+A driver can crash or hang on a program, and would take the user's process with it. So a risky
+program first gets a *trial*: it is loaded in a *child*, a process that exists only to try drivers.
+The trial's *verdict* is stored, by the program's content and the driver, so it is reached once.
+While this process builds, it also leaves a *crash marker* on disk. If the process dies there, the
+next process finds the marker, and knows that the program is risky.
+"""
 
 from __future__ import annotations
 
@@ -29,19 +39,23 @@ from .sources import content_of
 
 
 class Target(NamedTuple):
-    """A device in a context, with the means to try a program on it in a child process."""
+    """A device in a context, for which programs are built."""
 
+    # The context, which also holds the programs that have been built in it.
     shared: SharedContext
+    # The device as clpolicy has listed it. A child finds the device by this record.
     listed: Device
     facts: Facts
+    # The drivers and the environment with which a child is started.
     runtime: Runtime
 
     @property
     def device(self) -> cl.Device:
+        """pyopencl's object for the device."""
         return self.shared.devices[self.listed.handle]
 
 
-class _Kernels(threading.local):
+class _ThreadsKernels(threading.local):
     """The kernel objects of the calling thread."""
 
     def __init__(self) -> None:
@@ -49,20 +63,26 @@ class _Kernels(threading.local):
 
 
 class BuiltProgram:
-    """A program and its kernels. A kernel holds its arguments, so each thread has its own."""
+    """A program that has been built, and its kernels.
+
+    A kernel object holds the arguments of its next launch. So each thread has objects of its own,
+    and no thread launches with another's arguments.
+    """
 
     def __init__(self, program: cl.Program) -> None:
         self.program = program
-        self.names = _kernel_names(program)
-        self._kernels = _Kernels()
+        self.kernel_names = _kernel_names(program)
+        self._kernels = _ThreadsKernels()
 
     def kernel(self, name: str) -> cl.Kernel:
+        """Return the calling thread's object for this kernel. The first call makes it."""
         kernels = self._kernels.by_name
         if name not in kernels:
             kernels[name] = self.new_kernel(name)
         return kernels[name]
 
     def new_kernel(self, name: str) -> cl.Kernel:
+        """Make a new object for this kernel, which refuses buffers of another context."""
         with making_kernels:
             return CheckedKernel(self.program, name)
 
@@ -70,57 +90,86 @@ class BuiltProgram:
 def build(
     variant: Variant, target: Target, settings: Mapping[str, object], defines: Mapping[str, object]
 ) -> BuiltProgram:
-    """Build the variant, or return what was built of the same text and options before."""
-    kind = form_of_variant(variant)
+    """Build ``variant``, or return what was built of the same code and options before.
+
+    ``settings`` fill the placeholders in the variant's options, and ``defines`` are further macros.
+    Raises `BuildError` for any failure, with the compiler's log if there is one.
+    """
+    form = form_of_variant(variant)
     code: str | bytes
-    if kind is Form.SOURCE:
+    if form is Form.SOURCE:
         source = source_to_build(variant, target.facts, settings, defines)
-        code, words = source.text, source.words
+        code = source.text
+        options = source.words
+        code_hash = hashlib.sha256(code.encode()).digest()
     else:
-        code = _binary(variant)
-        words = build_options(variant.options, target.facts, settings, defines).words
-    fingerprint = hashlib.sha256(code.encode() if isinstance(code, str) else code).digest()
-    key = target.listed.handle, fingerprint, words
+        code = _binary_of(variant)
+        options = build_options(variant.options, target.facts, settings, defines).words
+        code_hash = hashlib.sha256(code).digest()
+
+    built_programs = target.shared.programs
+    key = (target.listed.handle, code_hash, options)
     with target.shared.build_lock:
-        if key not in target.shared.programs:
+        if key not in built_programs:
+            task = _load_task(code, form, options)
             try:
-                with _screened(_trial_job(code, kind, words, target), target):
-                    target.shared.programs[key] = _build(code, kind, list(words), target)
+                with _guarded_against_crashes(task, target):
+                    built_programs[key] = _build_here(code, form, list(options), target)
             except cl.Error as error:
-                # pyopencl repeats its first words once for each layer that the error passed.
-                raise BuildError(re.sub(r"^(.+? - )\1*", "", str(error).strip())) from error
-        return cast(BuiltProgram, target.shared.programs[key])
+                raise BuildError(_without_repeated_prefix(str(error).strip())) from error
+        return cast(BuiltProgram, built_programs[key])
+
+
+def _without_repeated_prefix(message: str) -> str:
+    """Strip a leading part such as ``clBuildProgram failed: BUILD_PROGRAM_FAILURE - ``.
+
+    pyopencl repeats those words once for each of its layers that the error has passed.
+    """
+    return re.sub(r"^(.+? - )\1*", "", message)
 
 
 @contextmanager
-def _screened(job: ProgramLoad, target: Target) -> Iterator[None]:
-    """Guard a block that builds the program. Raises `BuildError` if a child shows that it fails.
+def _guarded_against_crashes(task: ProgramLoad, target: Target) -> Iterator[None]:
+    """Guard a block that builds the program of ``task`` in this process.
 
-    A damaged binary crashes or hangs real drivers, so every binary is tried. Source is tried only
-    once a process has died or hung in building it.
+    Raises `BuildError` instead of entering the block if a trial shows that the program fails.
+
+    A damaged binary crashes or hangs real drivers, so every binary gets a trial. Source gets one
+    only once a process has died or hung in building it. Where no child can run, there is no guard.
     """
     if target.runtime.environment.why_no_child:
         yield
         return
-    trials, is_source = Trials(target.runtime), isinstance(job.code, str)
-    trial = Trial(target.listed, job)
+
+    trials = Trials(target.runtime)
+    trial = Trial(target.listed, task)
+    is_source = isinstance(task.code, str)
     with trials.earlier_crash_or_hang(trial) as is_suspect:
         if is_suspect or not is_source:
+            # After a crash, a stored verdict that the program works can no longer be trusted.
             (result,) = trials.run([trial], ignore_kept=is_suspect)
         else:
+            # An earlier trial may have found that this source kills the compiler.
             result = trials.recall(trial) or Result()
+
     fault = result.fault
-    if why := "the device is busy" if result.is_busy else result.why_untried:
-        warn(f"a program is loaded without a trial in a child process: {why}")
-    elif fault and (fault.is_fatal or not is_source):  # the build here will give the whole log
+    why_untried = "the device is busy" if result.is_busy else result.why_untried
+    if why_untried:
+        warn(f"a program is loaded without a trial in a child process: {why_untried}")
+    elif fault and (fault.is_fatal or not is_source):
+        # Source that merely fails to compile is let through, because building it in this process
+        # gives the compiler's whole log.
         raise BuildError(f"the driver {fault}")
+
     with trials.crash_marker(trial):
         yield
 
 
-def _binary(variant: Variant) -> bytes:
+def _binary_of(variant: Variant) -> bytes:
+    """Return the content of a variant that is not source. Raises `BuildError` if it is unusable."""
     if len(variant.files) > 1:
         raise BuildError("only source files can be joined")
+
     code = content_of(variant, variant.files[0])
     if not code:
         raise BuildError("the file is empty")
@@ -130,47 +179,69 @@ def _binary(variant: Variant) -> bytes:
     return code
 
 
-def _trial_job(
-    code: str | bytes, kind: Form, words: tuple[str, ...], target: Target
-) -> ProgramLoad:
-    if kind is Form.SOURCE:
-        words += include_options([pyopencl_folder() / "cl"])  # which pyopencl adds to any build
-    return ProgramLoad(code, kind is Form.SPIRV, " ".join(words))
+def _load_task(code: str | bytes, form: Form, options: tuple[str, ...]) -> ProgramLoad:
+    """Return the task with which a child loads the program just as this process would."""
+    if form is Form.SOURCE:
+        # pyopencl adds the folder of its own headers to any build, so the child must add it too.
+        options += include_options([pyopencl_folder() / "cl"])
+    return ProgramLoad(code, form is Form.SPIRV, " ".join(options))
 
 
-def _build(code: str | bytes, kind: Form, words: list[str], target: Target) -> BuiltProgram:
-    context, devices = target.shared.context, [target.device]
+def _build_here(code: str | bytes, form: Form, options: list[str], target: Target) -> BuiltProgram:
+    """Build the code in this process. Raises pyopencl's error or `BuildError` if that fails."""
     if isinstance(code, str):
-        if len(target.shared.devices) == 1:
-            # What pyopencl raises when its cache is damaged or cannot be written.
-            with suppress(KeyError, AttributeError, OSError):
-                return BuiltProgram(cl.Program(context, code).build(words, devices))
-        return BuiltProgram(cl.Program(context, code).build(words, devices, cache_dir=False))  # type: ignore[arg-type]
+        return _build_source(code, options, target)
 
-    if kind is Form.SPIRV and not cl.tools.is_spirv(code):  # pyopencl would compile it as source
-        raise BuildError("the file is not SPIR-V")
-    program = (
-        _from_spirv(code, target) if kind is Form.SPIRV else cl.Program(context, devices, [code])
-    )
-    built = BuiltProgram(program.build(words, devices))
-    if not built.names:
+    devices = [target.device]
+    if form is Form.SPIRV:
+        # Given anything else, pyopencl would try to compile the bytes as source.
+        if not cl.tools.is_spirv(code):
+            raise BuildError("the file is not SPIR-V")
+        program = _program_from_spirv(code, target)
+    else:
+        program = cl.Program(target.shared.context, devices, [code])
+
+    # A damaged binary can build without an error, to a program with nothing in it.
+    built = BuiltProgram(program.build(options, devices))
+    if not built.kernel_names:
         raise BuildError("it builds to a program with no kernel")
     return built
 
 
-def _from_spirv(code: bytes, target: Target) -> cl.Program:
-    """pyopencl knows only the call of OpenCL 2.1, on which an older driver crashes."""
-    context = target.shared.context.int_ptr
+def _build_source(text: str, options: list[str], target: Target) -> BuiltProgram:
+    """Compile source, with pyopencl's cache of binaries if the context has just this device."""
+    context = target.shared.context
+    devices = [target.device]
+    if len(target.shared.devices) == 1:
+        # pyopencl raises these errors if its cache is damaged or cannot be written. The program is
+        # then built again below, without that cache.
+        with suppress(KeyError, AttributeError, OSError):
+            return BuiltProgram(cl.Program(context, text).build(options, devices))
+
+    program = cl.Program(context, text)
+    return BuiltProgram(program.build(options, devices, cache_dir=False))  # type: ignore[arg-type]
+
+
+def _program_from_spirv(code: bytes, target: Target) -> cl.Program:
+    """Make an unbuilt program from SPIR-V. Raises `BuildError` if the driver refuses.
+
+    This goes round pyopencl, which knows only the call of OpenCL 2.1. An older driver takes SPIR-V
+    through an extension, and crashes on that call.
+    """
+    context_handle = target.shared.context.int_ptr
     try:
-        made = Api(loader_library()).program_from_il(target.listed, context, code)
+        handle = Api(loader_library()).program_from_il(target.listed, context_handle, code)
     except DriverError as error:
         raise BuildError(str(error)) from None
-    return cast(cl.Program, cl.Program.from_int_ptr(made.value or 0, retain=False))
+    # The new program has one reference already, which pyopencl's object takes over.
+    return cast(cl.Program, cl.Program.from_int_ptr(handle.value or 0, retain=False))
 
 
 def _kernel_names(program: cl.Program) -> list[str]:
     try:
         names = str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";")
-    except cl.Error:  # before OpenCL 1.2
+    except cl.Error:
+        # Drivers before OpenCL 1.2 lack that query.
         names = [kernel.function_name for kernel in program.all_kernels()]
+    # Splitting the answer for a program with no kernel gives one empty name.
     return [name for name in names if name]

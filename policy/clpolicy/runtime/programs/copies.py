@@ -1,7 +1,13 @@
-"""Temporary copies of a variant's files, for a compiler that must not see the real ones.
+"""Make temporary copies of a variant's files, for a compiler that must not see the real ones.
 
-A compiler reads headers by itself, and only from files. So a variant whose files have changed since
-its snapshot was taken is built from a copy of the snapshot. `shadows.py` builds from a copy too.
+A *variant* is one form of a policy's program. Its *snapshot* holds the content of its files and
+headers as the bind has read them. Files can be replaced under a running service, and a later build,
+as after `Roles.switch`, must still use the old text that belongs to the policy in force.
+
+A compiler reads headers by itself, and only from files. So a variant whose files have changed is
+built from a *mirror*: a temporary folder that holds each file of the snapshot at its whole path.
+For example, ``/app/kernels/common.h`` becomes ``MIRROR/app/kernels/common.h``. That way a relative
+``#include`` leads to the same file as before. `shadows.py` builds from a mirror too.
 """
 
 from __future__ import annotations
@@ -19,64 +25,92 @@ from ...language.model import Variant
 
 
 def with_late_head(variant: Variant) -> Variant:
-    """Return the variant; if its file came only after the bind, with the head that it has now."""
-    return with_head(variant) if variant.snapshot is None else variant
+    """Return the variant with a head, even if its file did not exist at the bind.
+
+    A variant's *head* is the start of its first file, which shows whether it is source or a binary.
+    An application may generate the file of a program that no role lists after the bind. Only such a
+    variant has no snapshot, and its head is read now.
+    """
+    if variant.snapshot is None:
+        return with_head(variant)
+    return variant
 
 
 def as_it_was_read(variant: Variant) -> Variant:
-    """Return the variant, or a copy of it elsewhere if its files have changed on disk."""
-    if not variant.snapshot or all(map(_is_unchanged, variant.snapshot.items())):
-        return variant
-    try:
-        return copied_elsewhere(variant, variant.snapshot)
-    except OSError as error:
-        message = f"its files have changed, and the old ones cannot be written: {error}"
-        raise BuildError(message) from None
+    """Return ``variant`` if its files still match its snapshot, or else the variant in a mirror.
 
-
-def copied_elsewhere(variant: Variant, files: Mapping[Path, bytes]) -> Variant:
-    """Write the files below a temporary folder, each at its whole path. Raises `OSError`.
-
-    Returns the variant with its paths leading there.
+    Raises `BuildError` if the mirror cannot be written.
     """
-    root = _mirror(tuple(files.items()))
-    for file in variant.files:
-        _below(root, file.parent).mkdir(parents=True, exist_ok=True)
+    if not variant.snapshot:
+        return variant
+    if all(_still_holds(path, content) for path, content in variant.snapshot.items()):
+        return variant
 
-    def moved(folder: str) -> str:
-        return _below(root, Path(folder)).as_posix() if Path(folder).is_absolute() else folder
+    try:
+        return mirrored(variant, variant.snapshot)
+    except OSError as error:
+        raise BuildError(
+            "its files have changed, and the old ones cannot be written to a temporary folder: "
+            f"{error.strerror or error}; call `reload` to use the new files"
+        ) from None
+
+
+def mirrored(variant: Variant, files: Mapping[Path, bytes]) -> Variant:
+    """Write ``files`` to a mirror, and return the variant with its paths leading there.
+
+    Raises `OSError` if the mirror cannot be written.
+    """
+    root = _write_mirror(tuple(files.items()))
+    # The folder of each of the variant's files is needed even if nothing was written to it, as with
+    # inline source, because it is searched for headers.
+    for file in variant.files:
+        _in_mirror(root, file.parent).mkdir(parents=True, exist_ok=True)
+
+    def folder_in_mirror(folder: str) -> str:
+        if not Path(folder).is_absolute():
+            return folder
+        return _in_mirror(root, Path(folder)).as_posix()
 
     return variant._replace(
-        files=tuple(_below(root, file) for file in variant.files),
-        options=with_folders_changed(variant.options, moved),
-        snapshot={_below(root, path): content for path, content in files.items()},
+        files=tuple(_in_mirror(root, file) for file in variant.files),
+        options=with_folders_changed(variant.options, folder_in_mirror),
+        snapshot={_in_mirror(root, path): content for path, content in files.items()},
     )
 
 
-def _below(root: Path, path: Path) -> Path:
+def _in_mirror(root: Path, path: Path) -> Path:
+    """Return where ``path`` lies in the mirror whose folder is ``root``."""
     return root / path.relative_to(path.anchor)
 
 
-def _is_unchanged(file: tuple[Path, bytes]) -> bool:
-    path, content = file
+def _still_holds(path: Path, content: bytes) -> bool:
+    """Return True if the file has just this content. A file that cannot be read has not."""
     with suppress(OSError):
         return path.stat().st_size == len(content) and path.read_bytes() == content
     return False
 
 
 @cache
-def _mirror(files: tuple[tuple[Path, bytes], ...]) -> Path:
+def _write_mirror(files: tuple[tuple[Path, bytes], ...]) -> Path:
+    """Write a mirror of these paths and contents, and return its folder.
+
+    The same files get the same mirror for the rest of the process. A program's text and options
+    name that folder, so a new folder each time would make the program be built again.
+    """
     from ...documents.resources import temporary_folder
 
     root = temporary_folder()
-    copies: dict[tuple[str, bytes], Path] = {}
+    first_copies: dict[tuple[str, bytes], Path] = {}
     for path, content in files:
-        copy = _below(root, path)
+        copy = _in_mirror(root, path)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        # A file that links lead to by several paths must stay one file, for `#pragma once`.
-        first = copies.setdefault((os.path.realpath(path), content), copy)
-        if first == copy:
+
+        # Links can lead to one file by several paths. It must stay one file, or `#pragma once`
+        # would no longer keep it from being included twice. So further paths become hard links.
+        identity = (os.path.realpath(path), content)
+        first_copy = first_copies.setdefault(identity, copy)
+        if first_copy == copy:
             copy.write_bytes(content)
         elif not copy.exists():
-            os.link(first, copy)
+            os.link(first_copy, copy)
     return root

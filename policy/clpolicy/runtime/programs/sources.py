@@ -1,4 +1,12 @@
-"""A source variant's files, as one text for the compiler."""
+"""Read a variant's files, and join those of a source variant into one text for the compiler.
+
+A *variant* is one form of a policy's program. A source variant has one or more files, or its code
+inline, and build options. Its *snapshot* holds the content of its files and headers as the bind has
+read them, so that a later build gets the same text even if the files have been replaced.
+
+`shadows.py` calls `source_of` for every build of source. `Roles.tune` calls it too, for a
+fingerprint of the code that its stored times belong to.
+"""
 
 from __future__ import annotations
 
@@ -20,64 +28,107 @@ from .options import build_options, include_options, without_folders
 
 
 class ProgramSource(NamedTuple):
-    """All that a compiler is given."""
+    """All that a compiler is given to build a source variant, and the headers that it will read."""
 
     text: str
-    words: tuple[str, ...]  # of the options
-    fingerprint: str  # of the content alone, so the same wherever the files lie
+    # The build options.
+    words: tuple[str, ...]
+    # A hash of the code, the headers and the options. It is the same wherever the files lie.
+    fingerprint: str
+    # The content of each header that the text can include, by its path.
     headers: Mapping[Path, bytes]
-    folders: Sequence[Path]  # The compiler is told to look for headers in these, in this order.
+    # The compiler is told to look for headers in these folders, in this order.
+    folders: Sequence[Path]
 
 
 def source_of(
     variant: Variant, device: Facts, settings: Mapping[str, object], defines: Mapping[str, object]
 ) -> ProgramSource:
-    """Join a source variant's files, and fill in its options. Raises `BuildError`."""
-    words, preamble, included = build_options(variant.options, device, settings, defines)
-    files, texts = variant.files, texts_of(variant)
-    folders = [file.parent for file in files]
-    anchored = [_anchored(text, folder) for text, folder in zip(texts, folders, strict=True)]
-    found = headers_of([preamble, *anchored], [*folders, *included], DISK)
-    headers = digest([source_text(content) for content in found.values()])
-    names = (re.sub(r"[^\w. -]", "_", file.name) for file in files)
-    parts = [f'#line 1 "{name}"\n{text}\n' for name, text in zip(names, anchored, strict=True)]
+    """Join a source variant's files, and fill ``device`` and ``settings`` into its options.
+
+    ``defines`` are further macros. Raises `BuildError` if a file cannot be read, or if the options
+    cannot be filled.
+    """
+    options = build_options(variant.options, device, settings, defines)
+    texts = texts_of(variant)
+    own_folders = [file.parent for file in variant.files]
+
+    anchored_texts = []
+    for text, folder in zip(texts, own_folders, strict=True):
+        anchored_texts.append(_with_whole_header_paths(text, folder))
+
+    # The preamble is searched too, because the value of a macro can name a header.
+    headers = headers_of(
+        [options.preamble, *anchored_texts], [*own_folders, *options.folders], DISK
+    )
+    headers_hash = digest([source_text(content) for content in headers.values()])
+
+    parts = [options.preamble]
+    for file, text in zip(variant.files, anchored_texts, strict=True):
+        # `#line` makes the compiler's log name each file, and count that file's own lines.
+        safe_name = re.sub(r"[^\w. -]", "_", file.name)
+        parts.append(f'#line 1 "{safe_name}"\n{text}\n')
+    # Our cache of programs and NVIDIA's go by the text alone, and would miss an edited header. This
+    # comment makes the text change with the headers.
+    parts.append(f"// headers: {headers_hash}\n")
+
     return ProgramSource(
-        # Our cache and NVIDIA's go by the text alone, and would miss an edited header.
-        f"{preamble}{''.join(parts)}// headers: {headers}\n",
-        words + include_options(folders),
-        digest(preamble, texts, headers, without_folders(words)),
-        found,
-        [*included, *folders],
+        text="".join(parts),
+        words=options.words + include_options(own_folders),
+        fingerprint=digest(options.preamble, texts, headers_hash, without_folders(options.words)),
+        headers=headers,
+        folders=[*options.folders, *own_folders],
     )
 
 
 def content_of(variant: Variant, file: Path) -> bytes:
-    """Return one of a variant's files, as the last bind has read it. Raises `BuildError`."""
+    """Return one of a variant's files, as the last bind or reload has read it.
+
+    A variant with no snapshot at all is read from the disk now. That is a program which no role
+    lists, and which the application may have generated after the bind.
+
+    Raises `BuildError` if the file cannot be read, or if it is missing from the snapshot.
+    """
     if variant.snapshot and file in variant.snapshot:
         return variant.snapshot[file]
+
+    # A file that is missing from a snapshot is read too, but only to learn what is wrong with it.
     try:
         content = read_file_of(variant, file, DISK)
     except UnreadableError as error:
         finding = error.finding
-        help = f"; {finding.help}" if finding.help else ""
-        raise BuildError(f"{finding.place}: {finding.message}{help}") from None
+        message = f"{finding.place}: {finding.message}"
+        if finding.help:
+            message += f"; {finding.help}"
+        raise BuildError(message) from None
+
     if variant.snapshot is not None:
-        raise BuildError(f"{file} was not there when the policy was read; `reload` takes it")
+        raise BuildError(f"{file} was not there when the policy was read; call `reload` to use it")
     return content
 
 
 def texts_of(variant: Variant) -> list[str]:
+    """Return a source variant's inline code, or the text of each file. Raises `BuildError`."""
     if variant.source:
         return [variant.source]
     return [source_text(content_of(variant, file)) for file in variant.files]
 
 
-def _anchored(text: str, folder: Path) -> str:
-    """Headers beside the file get their whole paths, since PoCL's `-I` cannot take a space."""
+def _with_whole_header_paths(text: str, folder: Path) -> str:
+    """Return ``text`` with each ``#include`` of a header in ``folder`` given its whole path.
 
-    def whole(include: re.Match[str]) -> str:
+    The compiler gets only the text, and does not know which folder it comes from. An ``-I`` for the
+    folder is not enough, since PoCL's ``-I`` cannot take a path with a space.
+    """
+
+    def rewritten(include: re.Match[str]) -> str:
         path = (folder / include[1]).as_posix()
-        is_usable = os.path.isfile(path) and not re.search(r'["\n]', path)  # noqa: PTH113
-        return f'#include "{path}"' if is_usable else include[0]
+        # Unlike the method of `Path`, this function never raises, whatever the name holds.
+        if not os.path.isfile(path):  # noqa: PTH113
+            return include[0]
+        # An `#include` has no way to escape a quote or a line break.
+        if '"' in path or "\n" in path:
+            return include[0]
+        return f'#include "{path}"'
 
-    return INCLUDE.sub(whole, text)
+    return INCLUDE.sub(rewritten, text)
