@@ -20,7 +20,7 @@ TILES = {"tile": [4, 8, 32]}
 
 @pytest.fixture
 def bind(folder, request, monkeypatch):
-    monkeypatch.setattr("clpolicy.runtime.binding.tuner._SECONDS_A_TIMING", 0.004)
+    monkeypatch.setattr("clpolicy.runtime.binding.tuner._SECONDS_PER_TRY", 0.004)
     write("k.cl", SOURCE)
     programs = {"p": [{"file": "k.cl", "options": "-D TILE={tile}"}]}
     role = {"programs": "p", "settings": {"tile": 4, "test": request.node.name}}

@@ -1,6 +1,18 @@
-"""Carrying a decision out: the contexts, the queues and the programs of each role.
+"""Carry a decision out: make the contexts, the queues and the programs of each role.
 
-A warm start and every later change come through here alike, so this module needs no engine.
+* A *decision* says, as plain data, which devices each role gets and what is to be made on them.
+* A *member* is a role on one of its devices.
+* A *start* is one call of `bind_roles` or of `Roles.reload`, with the devices that it has listed.
+* A *named context* is a context that the policy names with the key ``context``. It spans the
+  devices of all roles that give that name. Any other member uses a context over its device alone.
+* The *application's context* is one that the caller has passed to `bind_roles`. If there is one,
+  all members use it, and no context is made.
+
+`roles.py` calls the binder with a stored decision, and `placing.py` calls it with a fresh one. The
+binder chooses nothing. If a device fails, the binder reports that, and its caller chooses again.
+
+A *warm start*, which binds a stored decision, imports this module. So the module must not import
+the *engine*, which is the code that reads policies and ranks devices.
 """
 
 from collections import defaultdict
@@ -26,6 +38,7 @@ from .resources import Resources
 from .start import Start
 
 NamedContexts = Mapping[str, SharedContext]
+"""Contexts by the names that the policy gives them."""
 
 
 class Bound(NamedTuple):
@@ -33,14 +46,16 @@ class Bound(NamedTuple):
 
     start: Start
     decision: Decision
+    # The binding of each role, by the role's name. A role that got no device is absent.
     bindings: dict[str, Binding]
+    # The named contexts. Later changes must stay inside them, until the policy is reloaded.
     contexts: NamedContexts
 
 
 class DeviceFailedError(Exception):
     """A role's context, queue or program could not be made on a device.
 
-    It has a ``fault`` if the device is of no use to any other role either.
+    This error never reaches the user. `Binder.carry_out` returns it as a value.
     """
 
     def __init__(
@@ -48,13 +63,20 @@ class DeviceFailedError(Exception):
     ) -> None:
         self.role = role
         self.id: str = member.facts["id"]
+        # What warnings and explanations say about the device.
         self.reason = reason
+        # The original error, for a caller that wants to raise it rather than choose again.
         self.error = error
+        # This is set only if no other role could use the device either.
         self.fault = fault
 
 
 class Binder:
-    """Carries out decisions for one `Roles`. It makes the contexts, unless one was given."""
+    """Carries out the decisions of one `Roles`.
+
+    ``context`` is the application's context, if there is one. ``may_patch`` is the argument
+    ``patch_pyopencl`` of `bind_roles`.
+    """
 
     def __init__(
         self, drivers: WorkingDrivers, context: cl.Context | None, may_patch: bool
@@ -62,33 +84,43 @@ class Binder:
         self.resources = Resources()
         self._drivers = drivers
         self._may_patch = may_patch
-        self._application_context = context and process.application_context(context)
+        self._application_context: SharedContext | None = None
+        if context:
+            self._application_context = process.application_context(context)
 
     def list_devices(self, environment: Environment) -> Runtime:
-        if own := self._application_context:
-            platform = own.context.devices[0].platform.int_ptr
-            return list_here(self._drivers, environment, platform, own.devices)
+        """List the devices in this process. With an application's context, list only its own."""
+        application = self._application_context
+        if application:
+            platform = application.context.devices[0].platform.int_ptr
+            return list_here(self._drivers, environment, platform, application.devices)
         return list_here(self._drivers, environment)
 
     def carry_out(
         self, decision: Decision, start: Start, fixed: NamedContexts = EMPTY
     ) -> Bound | DeviceFailedError:
-        """Return the bindings, or the first failure. The ``fixed`` contexts are not made anew."""
+        """Bind every role that ``decision`` gives a device. Return the result or the first failure.
+
+        ``fixed`` holds the named contexts that exist already. They are used as they are.
+        """
         if self._may_patch:
             patch_pyopencl()
+
+        bindings = {}
         try:
             contexts = self._named_contexts(decision, start.runtime, fixed)
-            bindings = {}
             for name, role in decision.roles.items():
-                shared = contexts.get(role.context or "")
-                members = [self._bind(decision, name, each, shared, start) for each in role.members]
+                named_context = contexts.get(role.context or "")
+                members = []
+                for member in role.members:
+                    members.append(self._bind_member(decision, name, member, named_context, start))
                 if members:
-                    bindings[name] = self.resources.joined(start, members)
+                    bindings[name] = self.resources.role_binding(start, members)
         except DeviceFailedError as failure:
             return failure
         return Bound(start, decision, bindings, contexts)
 
-    def _bind(
+    def _bind_member(
         self,
         decision: Decision,
         role: str,
@@ -96,9 +128,10 @@ class Binder:
         named_context: SharedContext | None,
         start: Start,
     ) -> Binding:
-        shared = named_context or self._own_context(role, member, start.runtime)
+        """Return the binding of ``role`` on one device. Raises `DeviceFailedError`."""
+        shared = named_context or self._unnamed_context(role, member, start.runtime)
         try:
-            return self.resources.member(start, decision, role, member, shared)
+            return self.resources.member_binding(start, decision, role, member, shared)
         except cl.Error as error:
             reason = f"making a queue failed: {error}"
             raise DeviceFailedError(role, member, reason, error) from error
@@ -108,46 +141,66 @@ class Binder:
     def _named_contexts(
         self, decision: Decision, runtime: Runtime, fixed: NamedContexts
     ) -> NamedContexts:
-        users = defaultdict[str, list[tuple[str, Member]]](list)
+        """Return ``fixed`` and the decision's other named contexts. Raises `DeviceFailedError`."""
+        users_by_context: dict[str, list[tuple[str, Member]]] = defaultdict(list)
         for name, role in decision.roles.items():
             if role.context and role.context not in fixed and not self._application_context:
                 for member in role.members:
-                    users[role.context].append((name, member))
+                    users_by_context[role.context].append((name, member))
 
         contexts = dict(fixed)
-        for context, placed in users.items():
+        for context_name, users in users_by_context.items():
+            members = [member for _, member in users]
             try:
-                contexts[context] = _context([member for _, member in placed], runtime, context)
+                contexts[context_name] = _context_over(members, runtime, context_name)
             except cl.Error as error:
-                # Blame a device that fails alone, or else the last.
-                for name, member in placed:
-                    self._own_context(name, member, runtime)
+                # The error does not say which device is to blame. So try a context on each device
+                # alone, which raises for a device that fails. If none fails, blame the last.
+                for name, member in users:
+                    self._unnamed_context(name, member, runtime)
+                last_role, last_member = users[-1]
                 reason = f"making a context failed: {error}"
-                raise DeviceFailedError(name, member, reason, error) from error
+                raise DeviceFailedError(last_role, last_member, reason, error) from error
         return contexts
 
-    def _own_context(self, role: str, member: Member, runtime: Runtime) -> SharedContext:
+    def _unnamed_context(self, role: str, member: Member, runtime: Runtime) -> SharedContext:
+        """Return the application's context, or else the context over the member's device alone.
+
+        Raises `DeviceFailedError` if the driver refuses to make that context.
+        """
         try:
-            return self._application_context or _context([member], runtime)
+            return self._application_context or _context_over([member], runtime)
         except cl.Error as error:
             reason = f"making a context failed: {error}"
             fault = _fault_if_busy(error, member)
             raise DeviceFailedError(role, member, reason, error, fault) from error
 
 
-def _context(members: Sequence[Member], runtime: Runtime, name: str | None = None) -> SharedContext:
-    by_key = {member.key: member for member in members}
-    devices = list(map(runtime.device, by_key))
-    if existing := process.existing_context(devices, name):
+def _context_over(
+    members: Sequence[Member], runtime: Runtime, name: str | None = None
+) -> SharedContext:
+    """Return the process's context of this name over the members' devices, making it if need be."""
+    # Several roles of a named context can be on one device, which must be listed only once.
+    member_by_device = {member.key: member for member in members}
+    devices = [runtime.device(key) for key in member_by_device]
+    existing = process.existing_context(devices, name)
+    if existing:
         return existing
-    with ExitStack() as stack:
-        for member in by_key.values():
-            stack.enter_context(crash_marker(runtime.environment.store, member.marker_key))
+
+    # If a driver crashes or hangs here, the markers stay on disk. The next process finds them, and
+    # tries these devices in a child process first.
+    with ExitStack() as markers:
+        for member in member_by_device.values():
+            markers.enter_context(crash_marker(runtime.environment.store, member.marker_key))
         return process.context_over(devices, name)
 
 
 def _fault_if_busy(error: cl.Error, member: Member) -> Fault | None:
-    """Return a fault if a context was refused because another process holds or fills the device."""
+    """Return a fault if the device refused a context because another process holds or fills it.
+
+    Returns None for any other error. It also returns None if this process has a context on the
+    device already, because the refusal then need not be due to another process.
+    """
     is_busy = kind_of_error(error.code, Stage.CONTEXT) is FaultKind.BUSY
     if not is_busy or process.has_context_on(member.key):
         return None

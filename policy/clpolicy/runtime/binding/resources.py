@@ -1,4 +1,17 @@
-"""The one owner of all that a `Roles` holds."""
+"""Make and keep all that one `Roles` holds: leases, queues, programs and bindings.
+
+`binder.py` asks `Resources` for bindings, and `roles.py` tells it whether a change went through.
+
+* A *member* is a role on one of its devices.
+* A *start* is one call of `bind_roles` or of `Roles.reload`. It stands for one reading of the
+  policy and of its programs' files.
+* A *library* holds the programs of one member, built with that member's settings.
+* A *lease* is a claim on a card against other processes. Choosing devices only *reserves* the
+  leases that the choice needs, beside those that are held already. So a change that fails can be
+  rolled back without having given up a card.
+
+Every bind imports this module. Leases and programs are imported only by a policy that has them.
+"""
 
 from __future__ import annotations
 
@@ -21,50 +34,68 @@ if TYPE_CHECKING:
 
 
 class Resources:
-    """Leases, queues, lanes, and the bindings that are made of them.
+    """Owns the leases, the queues and the spare buffers of a `Roles`, and the bindings to them.
 
-    Each is made once and kept, so that switching back to a device creates nothing. Queues and
-    lanes outlast a reload. Bindings belong to one start, which stands for one reading of the
-    policy, so that edited files are built again.
+    Each is made once and kept, so that switching back to a device creates nothing. Queues and spare
+    buffers outlast a reload. Programs and bindings belong to one start, so that a reload builds
+    edited files again.
     """
 
     def __init__(self) -> None:
+        # `member_binding` shows what the keys are made of.
         self._queues: dict[Hashable, tuple[Queues, Spares]] = {}
         self._bindings: dict[tuple[Start, Hashable], Binding] = {}
+        # These two hold functions that make their result at the first call, and then remember it.
+        # Many roles have no program, and so never call them.
         self._libraries: dict[tuple[Start, Hashable], Callable[[], Library]] = {}
         self._programs: dict[Start, Callable[[], Programs]] = {}
         self._lease_holder: LeaseHolder | None = None
 
     @property
     def lease_holder(self) -> LeaseHolder:
+        """The holder that takes the leases of all roles. It is made on first use."""
         if not self._lease_holder:
             from ..leases.holder import LeaseHolder  # Most policies take no lease.
 
             self._lease_holder = LeaseHolder()
         return self._lease_holder
 
-    def member(
+    def member_binding(
         self, start: Start, decision: Decision, name: str, member: Member, shared: SharedContext
     ) -> Binding:
-        """Return a role's binding on one device. Raises pyopencl's errors and `BuildError`."""
+        """Return the binding of the role ``name`` on one device, in the context ``shared``.
+
+        Raises pyopencl's error if a queue cannot be made, and `BuildError` if a program that the
+        role lists cannot be built.
+        """
         role = decision.roles[name]
-        device = shared.devices[start.runtime.device(member.key).handle]
-        place = name, shared, device.int_ptr, role.queues
-        settings = _identity(member.settings)
-        key = start, (place, settings, member.rule)
-        if key in self._bindings:
-            return self._bindings[key]
+        handle = start.runtime.device(member.key).handle
+        device = shared.devices[handle]
 
-        if place not in self._queues:
+        # Each key holds just what its object depends on. For example, other settings need other
+        # programs, but can go on using the same queues.
+        queues_key = (name, shared, device.int_ptr, role.queues)
+        settings_key = _settings_key(member.settings)
+        library_key = (start, (queues_key, settings_key))
+        binding_key = (start, (queues_key, settings_key, member.rule))
+        if binding_key in self._bindings:
+            return self._bindings[binding_key]
+
+        if queues_key not in self._queues:
+            # If the driver crashes or hangs here, the marker stays and warns the next process.
             with crash_marker(start.runtime.environment.store, member.marker_key):
-                self._queues[place] = Queues(shared.context, device, role.queues), Spares()
-        queues, spares = self._queues[place]
+                self._queues[queues_key] = Queues(shared.context, device, role.queues), Spares()
+        queues, spares = self._queues[queues_key]
 
-        # Both of these are made on first use, since many roles have no program.
-        programs = self._programs.setdefault(start, cache(partial(_programs, start, decision)))
-        make_library = partial(_library, start, programs, role.programs, member, shared)
-        library = self._libraries.setdefault((start, (place, settings)), cache(make_library))
-        self._bindings[key] = Binding(
+        read_programs = partial(_read_programs, start, decision)
+        programs = self._programs.setdefault(start, cache(read_programs))
+        make_library = partial(_make_library, start, programs, role.programs, member, shared)
+        library = self._libraries.setdefault(library_key, cache(make_library))
+        # Making the library builds the listed programs. That is done now, so that a device on which
+        # they fail is not bound.
+        variant_paths = library().paths if role.programs else {}
+
+        binding = Binding(
             name=name,
             rule=member.rule,
             settings=member.settings,
@@ -72,19 +103,21 @@ class Resources:
             context=shared.context,
             queue=queues[0],
             queues=queues,
-            variants=MappingProxyType(library().paths if role.programs else {}),
+            variants=MappingProxyType(variant_paths),
             _facts=member.facts,
             _shared=shared,
             _library=library,
             _spares=spares,
         )
-        return self._bindings[key]
+        self._bindings[binding_key] = binding
+        return binding
 
-    def joined(self, start: Start, members: Sequence[Binding]) -> Binding:
-        """Return the binding of a role whose devices have these bindings."""
+    def role_binding(self, start: Start, members: Sequence[Binding]) -> Binding:
+        """Return the binding of a whole role, given the bindings of its members, best first."""
         if len(members) == 1:
             return members[0]
-        key = start, tuple(members)
+
+        key = (start, tuple(members))
         if key not in self._bindings:
             from .settings import common_settings  # Most roles have one device.
 
@@ -99,12 +132,21 @@ class Resources:
             self._lease_holder.keep()
 
     def roll_back(self, start: Start | None) -> None:
-        """Give back leases that were only reserved, and what belongs to any other start."""
+        """Give back the leases that are only reserved, and forget what other starts have made.
+
+        ``start`` is the start that is in force, or None if the first bind has failed. This is also
+        called after a change that was committed. It then forgets the start before a reload.
+        """
         if self._lease_holder:
             self._lease_holder.abandon()
-        self._programs = {key: it for key, it in self._programs.items() if key is start}
-        self._libraries = {key: it for key, it in self._libraries.items() if key[0] is start}
-        self._bindings = {key: it for key, it in self._bindings.items() if key[0] is start}
+
+        for other_start in list(self._programs):
+            if other_start is not start:
+                del self._programs[other_start]
+        for table in (self._libraries, self._bindings):
+            for other_start, rest_of_key in list(table):
+                if other_start is not start:
+                    del table[other_start, rest_of_key]
 
     def close(self) -> None:
         """Finish the queues, free spare buffers, and end the leases. Bindings stay usable."""
@@ -113,24 +155,29 @@ class Resources:
                 queues.finish()
                 spares.free()
         finally:
+            # Other processes may be waiting, so the leases end even if a queue has failed.
             if self._lease_holder:
                 self._lease_holder.keep(roles=())
 
 
-def _programs(start: Start, decision: Decision) -> Programs:
+def _read_programs(start: Start, decision: Decision) -> Programs:
+    """Return the variants of the policy's programs, with their files as ``start`` saw them."""
     from ..programs.library import programs_as_observed
 
-    listed = {name for role in decision.roles.values() for name in role.programs}
+    listed: set[str] = set()
+    for role in decision.roles.values():
+        listed.update(role.programs)
     return programs_as_observed(decision.programs, listed, start.disk)
 
 
-def _library(
+def _make_library(
     start: Start,
     programs: Callable[[], Programs],
     listed: Sequence[str],
     member: Member,
     shared: SharedContext,
 ) -> Library:
+    """Return the member's library, with the ``listed`` programs built. Raises `BuildError`."""
     from ...facts.table import Facts
     from ..programs.building import Target
     from ..programs.library import Library
@@ -140,15 +187,18 @@ def _library(
     return Library(programs(), member.mismatches, listed, target, member.settings)
 
 
-def _identity(value: object) -> Hashable:
+def _settings_key(value: object) -> Hashable:
     """Return a key that two settings share only if one can stand for the other.
 
-    A `repr` may leave things out, so other objects count by their address too. The binding that
-    is kept under the key keeps them alive.
+    The values cannot be keys themselves: some are not hashable, and ``==`` takes 1 and 1.0 for the
+    same, although a compiler does not.
     """
     if isinstance(value, Mapping):
-        return type(value), tuple(map(_identity, value.items()))
+        return type(value), tuple(map(_settings_key, value.items()))
     if isinstance(value, list | tuple):
-        return type(value), tuple(map(_identity, value))
-    is_scalar = value is None or type(value) in (bool, int, float, str)
-    return repr(value) if is_scalar else (id(value), repr(value))
+        return type(value), tuple(map(_settings_key, value))
+    if value is None or type(value) in (bool, int, float, str):
+        return repr(value)
+    # The `repr` of another object may leave things out, so its address counts too. No other object
+    # can take over that address, because the binding that is kept under the key keeps it alive.
+    return id(value), repr(value)

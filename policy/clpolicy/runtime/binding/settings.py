@@ -1,8 +1,21 @@
-"""The settings of a role with several members.
+"""Merge the settings of a role that has several devices.
 
-A rule or a quirk can give one member other settings than the rest, and that member's kernels are
-built with them. A program that sized a launch by the first member's value would then compute
-wrongly on the others. So the role gives only the settings on which all members agree.
+*Settings* are values that a policy hands to the program and to its kernels' build options. A
+*member* is a role on one of its devices. A rule or a quirk can give one member other settings than
+the rest, and that member's kernels are built with them. A program that sized a launch by the first
+member's value would then compute wrongly on the other members.
+
+So the role gives only the settings on which all members agree. Any other setting is *disputed*, and
+reading it raises `PolicyError`:
+
+>>> settings = common_settings("compute", [{"tile": 8, "fast": True}, {"tile": 32, "fast": True}])
+>>> settings["fast"]
+True
+>>> settings["tile"]  # doctest: +ELLIPSIS
+Traceback (most recent call last):
+clpolicy.errors.PolicyError: the devices of role `compute` differ in the setting `tile`. ...
+
+`resources.py` imports this module only for a role with several devices, which most binds lack.
 """
 
 from __future__ import annotations
@@ -18,19 +31,30 @@ from ...text import quote
 Settings = Mapping[str, Any]
 
 
-def common_settings(role: str, of_members: Sequence[Settings]) -> Settings:
-    """Return the role's settings, given those of each of its members."""
+def common_settings(role: str, members_settings: Sequence[Settings]) -> Settings:
+    """Return the role's settings, given the settings of each of its members.
+
+    A setting is disputed if its values differ, or if some member lacks it.
+    """
     merged: dict[str, Any] = {}
-    for settings in of_members:
+    for settings in members_settings:
         merged.update(settings)
+
+    has_dispute = False
     for name in merged:
-        values = [comparable(each[name], exact_keys=True) for each in of_members if name in each]
-        is_set_on_all = len(values) == len(of_members)
+        values = []
+        for settings in members_settings:
+            if name in settings:
+                values.append(comparable(settings[name], exact_keys=True))
+
+        is_set_on_all = len(values) == len(members_settings)
         if not is_set_on_all or len(set(values)) > 1:
             merged[name] = _Disputed(role, is_set_on_all)
-    if any(isinstance(value, _Disputed) for value in merged.values()):
+            has_dispute = True
+
+    if has_dispute:
         return _PartlyDisputed(merged)
-    return of_members[0]
+    return members_settings[0]
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,12 +62,14 @@ class _Disputed:
     """Stands in for the value of a setting on which the members of a role differ."""
 
     role: str
+    # If some member lacks the setting, even ``name in settings`` has no single answer.
     is_set_on_all: bool
 
     def __repr__(self) -> str:
         return "<differs between members>"
 
     def refusal(self, name: object) -> PolicyError:
+        """Return the error for an attempt to read this setting, which is called ``name``."""
         return PolicyError(
             f"the devices of role {quote(self.role)} differ in the setting {quote(str(name))}. "
             "In the `work` of `map`, read it from `lane.member.settings`. Elsewhere, read it from "
@@ -52,9 +78,10 @@ class _Disputed:
 
 
 class _PartlyDisputed(FrozenDict):
-    """Settings that raise `PolicyError` wherever a disputed one would be read.
+    """Settings that raise `PolicyError` wherever a disputed setting would be read.
 
-    The methods of `dict` bypass `__getitem__`, so each one that gives values is replaced.
+    The methods of `dict` bypass `__getitem__`. So each method that gives values is replaced by one
+    that goes through `__getitem__`.
     """
 
     def __getitem__(self, name: str) -> Any:
@@ -70,8 +97,8 @@ class _PartlyDisputed(FrozenDict):
         return super().__contains__(name)
 
     def __iter__(self) -> Iterator[str]:
-        # Python's own copying, as in `dict(settings)` and `**settings`, uses `__getitem__` only
-        # for a class that has this method.
+        # This override only needs to exist. Python's own copying, as in `dict(settings)` and
+        # `**settings`, uses `__getitem__` only for a class that has replaced this method.
         return super().__iter__()
 
     def get(self, name: str, default: Any = None) -> Any:

@@ -1,8 +1,18 @@
 """One start of a program's roles: what it has observed, and the decision that is stored for that.
 
-A *warm* start finds a stored decision, and binds it. It never imports the *engine*, which is the
-code that reads policies and ranks devices, unless the program later asks for more than bindings.
-Any other start has the engine choose, in `placing.py`, and stores a decision for the next.
+A *start* is one call of `bind_roles` or of `Roles.reload`. `api.py` and `placing.py` make a `Start`
+once they have listed the devices.
+
+* A *decision* says, as plain data, which devices each role gets.
+* The *observation* is everything that the decision may depend on: the caller's request, the listed
+  devices, and the answers to *questions*. A question asks for an input that becomes known only on
+  the way, such as the content of a file. The `Observer` asks the questions and keeps the answers.
+* The *engine* is the code that reads policies and ranks devices.
+
+A decision is stored with its questions and a hash of its observation. A *warm* start asks those
+questions again, arrives at the same hash, and binds the stored decision. It never imports the
+engine, unless the program later asks for more than bindings. Any other start has the engine choose,
+in `placing.py`, and stores a decision for the next start.
 """
 
 from __future__ import annotations
@@ -20,36 +30,47 @@ from ..observing.stored_decisions import StoredDecision
 
 if TYPE_CHECKING:
     from ...documents.disk import Disk
+    from ..observing.observer import Question
     from .resources import Resources
 
 
 class Start:
-    """One call of `bind_roles` or of `reload`, once the devices are listed."""
+    """One call of `bind_roles` or of `Roles.reload`, once the devices are listed.
+
+    ``runtime`` holds the listed devices and the environment. ``timeout`` is the number of seconds
+    that a bind may wait for leases, or None for no limit.
+    """
 
     def __init__(
         self, request: Request, runtime: Runtime, observer: Observer, timeout: float | None
     ) -> None:
         self.runtime = runtime
         self.observer = observer
-        self.timeout = timeout  # of a wait for leases
-        plain = plain_copy(request)
-        self.observation = Observation(plain or request, observe_machine(runtime), observer.answers)
-        self._is_plain = plain is not None
+        self.timeout = timeout
+
+        # The observation gets a copy, which the caller cannot change afterwards. There is no such
+        # copy of a request that holds more than plain data, such as one of pyopencl's devices.
+        plain_request = plain_copy(request)
+        self._is_plain = plain_request is not None
+        machine = observe_machine(runtime)
+        self.observation = Observation(plain_request or request, machine, observer.answers)
 
     @cached_property
     def disk(self) -> Disk:
-        """The files as this start has observed them."""
+        """The files as this start has observed them, even if they have changed since."""
         from ..observing.observed_disk import ObservedDisk
 
         return ObservedDisk(self.observer, self.runtime.environment.store)
 
     @property
     def can_be_stored(self) -> bool:
+        """Whether a hash of the observation stands for all that this start's choice depends on."""
         return self._is_plain and not self.observer.has_other_inputs
 
     @cached_property
     def _stored(self) -> StoredDecision:
-        given = self.observation.request, self.observation.machine
+        """The cache's entry for this request on these devices. It may be empty or out of date."""
+        given = (self.observation.request, self.observation.machine)
         return StoredDecision(self.runtime.environment.store, given)
 
     def recall(self, resources: Resources) -> Decision | None:
@@ -59,39 +80,65 @@ class Start:
         """
         if not self.can_be_stored:
             return None
+
         questions = self._stored.questions
-        of_leases = next((each for each in questions if each[0] == OCCUPANCY), None)
-        if not of_leases:
-            return self._decision_if_current()
+        for question in questions:
+            if question[0] == OCCUPANCY:
+                return self._recall_and_reserve(questions, question, resources)
+        return self._decision_if_current()
+
+    def _recall_and_reserve(
+        self, questions: list[Question], lease_question: Question, resources: Resources
+    ) -> Decision | None:
+        """Do what `recall` does, for a decision that depends on other processes' leases.
+
+        ``lease_question`` is the one of ``questions`` that asks for those leases. Processes take
+        turns at the table of leases. Asking and reserving within one turn keeps the other processes
+        from choosing the same card in between.
+        """
         from ...evaluation.occupancy import Reservation
         from ..leases.devices import shared_devices
 
-        # Other jobs wait during this one's turn at the table, so all else is observed before it.
+        # Other processes wait during this one's turn, so ask all other questions before the turn.
         for question in questions:
-            if question != of_leases:
+            if question != lease_question:
                 self.observer.peek(question)
+
         try:
-            shared = shared_devices(dict(of_leases[1:]), self.runtime.environment)
+            # After its topic, the question lists each device's id with the keys of its leases.
+            lease_keys_by_id = dict(lease_question[1:])
+            shared = shared_devices(lease_keys_by_id, self.runtime.environment)
             with shared.table.turn(deadline_after(self.timeout)):
                 decision = self._decision_if_current()
                 if not decision:
                     return None
+
                 wanted = Reservation(decision.leased, decision.used)
-                return decision if resources.lease_holder.reserve(shared, wanted) else None
-        except PolicyError:  # The policy may no longer take leases. If it does, the engine raises.
+                if not resources.lease_holder.reserve(shared, wanted):
+                    return None
+                return decision
+        except PolicyError:
+            # The table cannot be used. That need not be an error, since the policy may have been
+            # edited to take no leases. If it still takes them, the engine raises the error again.
             return None
 
     def _decision_if_current(self) -> Decision | None:
-        """Return the stored decision if each of its questions still has the same answer."""
+        """Return the stored decision if each of its questions has the same answer, or else None."""
         data = self._stored.recall(self.observer)
-        return decision_from(data) if data else None
+        if not data:
+            return None
+        return decision_from(data)
 
     def remember(self, decision: Decision) -> None:
-        """Store the decision that `decide` has made of this start's observation."""
-        # JSON would change a setting such as {1: a}, and the next start must get the very same.
+        """Store the decision that the engine has made of this start's observation alone.
+
+        The next start must get the very same decision. So nothing is stored if JSON cannot hold a
+        setting, or would change one, as it turns the key of ``{1: "a"}`` into a text.
+        """
         try:
             as_recalled = decision_from(json.loads(json.dumps(decision)))
         except TypeError:
             return
+
         if are_identical(as_recalled, decision):
             self._stored.remember(self.observation.answers, decision)
