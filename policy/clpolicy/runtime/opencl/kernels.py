@@ -1,10 +1,11 @@
-"""Refusing to launch a kernel on a buffer of another context.
+"""Refuse to launch a kernel on a buffer of another context.
 
 A buffer belongs to the context that it was made in. OpenCL does not require a driver to check
 that, and most drivers do not: they accept the buffer, and then crash or compute with other data.
 
-`Binding.kernel` gives a `CheckedKernel`. Inside the `work` of `map` and `tune`, `watching.py`
-makes the same check for every kernel.
+The kernels that users get from `Binding.kernel` are of the class `CheckedKernel`. `map` and `tune`
+call a function of the user's, named ``work``. Inside that function `watching.py` tests the buffers
+of every kernel, whoever made the kernel.
 """
 
 from __future__ import annotations
@@ -19,15 +20,16 @@ from ...errors import PolicyError
 from ...text import quote
 from .process import state
 
-# pyopencl generates and caches Python code for each new kernel, which threads must not do at once.
+# Hold this lock while making a kernel. pyopencl generates and caches Python code for each new
+# kernel, and two threads must not do that at once.
 making_kernels = threading.Lock()
 
 
 class CheckedKernel(cl.Kernel):
     """A kernel that raises `PolicyError` when it is given a buffer of another context.
 
-    The check adds a few microseconds to a launch. So it is left out while all roles of the process
-    have had one and the same context, since none of their arrays can then be in the wrong one.
+    The test adds a few microseconds to a launch. So the test is left out as long as all roles of
+    the process have had the same context, since none of their arrays can then be in a wrong one.
     """
 
     def __call__(self, *arguments: Any, **keywords: Any) -> cl.Event:
@@ -47,13 +49,14 @@ class CheckedKernel(cl.Kernel):
 
 
 def refuse_foreign_buffers(kernel: cl.Kernel, arguments: Iterable[object]) -> None:
-    """Raise `PolicyError` if any of a kernel's arguments lies in another context than it."""
+    """Raise `PolicyError` if a buffer among the ``arguments`` is not of the kernel's context."""
     context = kernel.get_info(cl.kernel_info.CONTEXT)
     for argument in arguments:
-        # The kernels of pyopencl's arithmetic are given whole Arrays.
+        # pyopencl's arithmetic passes a whole `Array` to its kernels, and not the array's buffer.
         memory = getattr(argument, "base_data", argument)
         if not isinstance(memory, cl.MemoryObjectHolder):
             continue
+
         if memory.get_info(cl.mem_info.CONTEXT) != context:
             raise PolicyError(
                 f"the kernel {quote(kernel.function_name)} was given a buffer of another context, "

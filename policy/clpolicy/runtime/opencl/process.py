@@ -1,8 +1,12 @@
-"""What lasts as long as the process: whether OpenCL has started, and the contexts.
+"""Hold what lasts as long as the process: whether OpenCL has started, and the contexts.
 
-The rule for a fork: a child that is forked before OpenCL has started begins afresh. One that is
-forked after it inherits drivers whose threads are gone, so every call that would reach a driver
-raises.
+OpenCL has *started* once the loader has loaded the drivers, which it does only once in a process.
+`drivers/startup.py` starts it, and notes that in `state`. Binding gets its contexts here, so that
+all bindings of the same devices share one context, and can use each other's arrays.
+
+A process that is forked before OpenCL has started begins afresh. A process that is forked after
+that inherits drivers whose threads are gone, and would hang in them. So there every call of ours
+that would reach a driver raises instead; see `refuse_if_forked`.
 """
 
 from __future__ import annotations
@@ -30,35 +34,53 @@ class SharedContext:
 
     def __init__(self, context: cl.Context, devices: Sequence[cl.Device]) -> None:
         self.context = context
-        self.devices = {device.int_ptr: device for device in devices}  # by handle
-        self.programs: dict[Hashable, Any] = {}  # filled and read by `programs/building.py`
+        # These are pyopencl's objects for the context's devices, by handle.
+        self.devices = {device.int_ptr: device for device in devices}
+        # `programs/building.py` keeps the built programs here, and builds under the lock.
+        self.programs: dict[Hashable, Any] = {}
         self.build_lock = threading.Lock()
-        self.arguments_lock = threading.RLock()  # see `watching.Watch`
+        # A thread holds this lock from setting a kernel's arguments until it has launched the
+        # kernel. See `Watch` in `watching.py`.
+        self.arguments_lock = threading.RLock()
 
 
 class _State:
-    """The one instance is `state`."""
+    """What this process has done with OpenCL. The one instance is `state`."""
 
     def __init__(self) -> None:
-        self.has_started = self.is_forked_too_late = False
+        self.has_started = False
+        self.is_forked_too_late = False  # This is true if OpenCL started before a fork made us.
+        # Drivers read the environment once, as OpenCL starts. These are the variables of that time.
         self.variables_at_start: Mapping[str, str] | None = None
-        self.unlisted_platforms: set[int] = set()  # which the loader was not asked for
-        self.handles: dict[str, int] = {}  # of the devices that were listed here, by key
-        self._make_locks()
-        # Contexts are never freed, so that a notebook cell that is run again keeps its arrays.
+
+        # These are the handles of the platforms whose drivers we have loaded directly. The loader
+        # does not list them, and so pyopencl does not either.
+        self.unlisted_platforms: set[int] = set()
+        # These are the handles of the devices that this process has listed, by `Device.key`.
+        self.handles: dict[str, int] = {}
+
+        # These are the contexts that clpolicy has made, by name and by the handles of the devices.
+        # They are never freed, so that a notebook cell that is run again keeps its arrays.
         self.contexts: dict[tuple[str | None, frozenset[int]], SharedContext] = {}
+        # These are the contexts that the application has made and passed in, by handle.
         self.application_contexts: WeakValueDictionary[int, SharedContext] = WeakValueDictionary()
         # This holds the handle of each context that has ever been in either of the two above.
         self.context_handles: set[int] = set()
 
+        self._make_locks()
+
     def after_fork(self) -> None:
+        """Set the state up in a process that has just been forked."""
         self.is_forked_too_late |= self.has_started
-        self._make_locks()  # a thread that held one does not exist here
+        # A thread that held a lock at the fork does not exist here, and would never release it.
+        self._make_locks()
 
     def _make_locks(self) -> None:
+        # This lock is held while the drivers are tried and OpenCL is started.
         self.start_lock = threading.RLock()
         # A driver sets its devices up when they are first listed. PoCL dies if two threads do that.
         self.listing_lock = threading.Lock()
+        # This lock guards the contexts above.
         self.context_lock = threading.Lock()
 
 
@@ -68,33 +90,47 @@ if hasattr(os, "register_at_fork"):
 
 
 def refuse_if_forked() -> None:
+    """Raise `PolicyError` if this process was forked after OpenCL had started."""
     if state.is_forked_too_late:
         raise PolicyError(_FORKED)
 
 
 def existing_context(devices: Sequence[Device], name: str | None) -> SharedContext | None:
-    return state.contexts.get((name, frozenset(device.handle for device in devices)))
+    """Return the context that `context_over` has made for these arguments, or None if none yet."""
+    handles = frozenset(device.handle for device in devices)
+    return state.contexts.get((name, handles))
 
 
 def context_over(devices: Sequence[Device], name: str | None) -> SharedContext:
-    """Return the process's context of this name over these devices of one platform."""
+    """Return the process's context over these devices, and make it if this is the first call.
+
+    The devices must be of one platform. Each ``name`` gets a context of its own, even over the same
+    devices. Raises pyopencl's errors if the driver refuses the context.
+    """
     import pyopencl as cl
 
     with state.context_lock:
-        if shared := existing_context(devices, name):
+        shared = existing_context(devices, name)
+        if shared:
             return shared
+
         platform = cl.Platform.from_int_ptr(devices[0].platform_handle)
         listed = {device.int_ptr: device for device in platform.get_devices()}
-        own = [listed[handle] for handle in dict.fromkeys(device.handle for device in devices)]
+        distinct_handles = dict.fromkeys(device.handle for device in devices)
+        members = [listed[handle] for handle in distinct_handles]
         properties: list[Any] = [(cl.context_properties.PLATFORM, platform)]
-        shared = SharedContext(cl.Context(own, properties), own)
+        shared = SharedContext(cl.Context(members, properties), members)
+
         state.contexts[name, frozenset(shared.devices)] = shared
         state.context_handles.add(shared.context.int_ptr)
         return shared
 
 
 def application_context(context: cl.Context) -> SharedContext:
-    """Wrap the application's own context. It is held weakly, so it dies with its last roles."""
+    """Return the one `SharedContext` for a context that the application has made itself.
+
+    The result is held only weakly here, so it is freed with the last roles that are bound to it.
+    """
     with state.context_lock:
         state.context_handles.add(context.int_ptr)
         new = SharedContext(context, context.devices)
@@ -102,7 +138,10 @@ def application_context(context: cl.Context) -> SharedContext:
 
 
 def has_context_on(key: str) -> bool:
-    """Return True if this process has a context that clpolicy knows of, on the device of a key."""
+    """Return True if this process has a context on the device with this `Device.key`.
+
+    Only the contexts that clpolicy has made or has been given count. It knows of no others.
+    """
     with state.context_lock:
         contexts = [*state.contexts.values(), *state.application_contexts.values()]
     return any(state.handles.get(key) in context.devices for context in contexts)

@@ -1,4 +1,12 @@
-"""A context and a queue on one device through the C API, for code that runs without pyopencl."""
+"""Build and run kernels on one device through OpenCL's C interface.
+
+A *session* is a context and a queue on one device, with all that has been made in that context. The
+child process that tries a device works through a session, because it does without pyopencl, which
+is slow to import. See `drivers/child.py` and `drivers/benchmark.py`.
+
+Programs, kernels and buffers are plain handles here. Every call waits until its work is done, so
+there are no events.
+"""
 
 from __future__ import annotations
 
@@ -11,32 +19,55 @@ from typing import Any
 from .capi import Api, DriverError
 from .devices import Device
 
-_BUILD_LOG = 0x1183
-_KERNEL_ARGUMENTS = 0x1191
-_READ_WRITE, _ALLOC_HOST_PTR = 1 << 0, 1 << 4
-_MAP_READ_WRITE = 3
+# These are OpenCL's constants, named without their prefix.
+_PROGRAM_BUILD_LOG = 0x1183
+_KERNEL_NUM_ARGS = 0x1191
+_MEM_READ_WRITE = 1 << 0
+_MEM_ALLOC_HOST_PTR = 1 << 4
+_MAP_READ_AND_WRITE = 3
+_BLOCKING = 1
+
+# A function that enqueues a command ends with three arguments: the number of events to wait for,
+# those events, and a place for the command's own event.
 _NO_EVENTS = 0, None, None
 
 
 class Session(ExitStack):
-    """Its methods raise `DriverError`. Leaving the `with` block releases what it made."""
+    """A context and a queue on one device. Leaving the `with` block releases all that was made.
+
+    Making a session, and each of its methods, raises `DriverError` if the driver returns an error.
+    """
 
     def __init__(self, api: Api, device: Device) -> None:
         super().__init__()
-        self._api, self._listed, self._device = api, device, c_void_p(device.handle)
-        # No property names the platform, because ocl-icd refuses one that it has not loaded itself.
-        self._context = self._own(
-            "Context", api.create("clCreateContext", None, 1, byref(self._device), None, None)
-        )
+        self._api = api
+        self._device = device
+        self._device_handle = c_void_p(device.handle)
+        self._context = self._make_context()
+        self._queue = self._make_queue()
+
+    def _make_context(self) -> c_void_p:
+        # No property names the platform, because the loader ocl-icd refuses a platform that it has
+        # not loaded itself.
+        properties = None
+        devices = byref(self._device_handle)
+        context = self._api.create("clCreateContext", properties, 1, devices, None, None)
+        return self._release_later("Context", context)
+
+    def _make_queue(self) -> c_void_p:
         # pyopencl picks between the two functions in the same way.
-        if device.answers["PLATFORM_VERSION"].startswith("OpenCL 1."):
-            queue = api.create("clCreateCommandQueue", self._context, self._device, c_uint64(0))
+        if self._device.answers["PLATFORM_VERSION"].startswith("OpenCL 1."):
+            function = "clCreateCommandQueue"
+            properties = c_uint64(0)
         else:
             function = "clCreateCommandQueueWithProperties"
-            queue = api.create(function, self._context, self._device, None)
-        self._queue = self._own("CommandQueue", queue)
+            properties = None
+        queue = self._api.create(function, self._context, self._device_handle, properties)
+        return self._release_later("CommandQueue", queue)
 
-    def _own(self, kind: str, handle: c_void_p) -> c_void_p:
+    def _release_later(self, kind: str, handle: c_void_p) -> c_void_p:
+        """Have ``clRelease{kind}`` called on the handle when the session ends, and return it."""
+
         def release() -> None:
             with suppress(DriverError):
                 self._api.call(f"clRelease{kind}", handle)
@@ -45,66 +76,114 @@ class Session(ExitStack):
         return handle
 
     def from_source(self, code: bytes) -> c_void_p:
-        source = byref(c_char_p(code))
-        return self._program("clCreateProgramWithSource", 1, source, None)
+        """Return a program, not yet built, of OpenCL C source."""
+        sources = byref(c_char_p(code))
+        program = self._api.create("clCreateProgramWithSource", self._context, 1, sources, None)
+        return self._release_later("Program", program)
 
     def from_spirv(self, code: bytes) -> c_void_p:
-        context = self._context.value or 0
-        return self._own("Program", self._api.program_from_il(self._listed, context, code))
+        """Return a program, not yet built, of SPIR-V."""
+        program = self._api.program_from_il(self._device, self._context.value or 0, code)
+        return self._release_later("Program", program)
 
     def from_binary(self, code: bytes) -> c_void_p:
-        one_each = byref(self._device), byref(c_size_t(len(code))), byref(c_char_p(code))
-        return self._program("clCreateProgramWithBinary", 1, *one_each, None)
-
-    def _program(self, function: str, *arguments: Any) -> c_void_p:
-        return self._own("Program", self._api.create(function, self._context, *arguments))
+        """Return a program, not yet built, of a binary in the driver's own format."""
+        # OpenCL takes three arrays, with one element for each device.
+        devices = byref(self._device_handle)
+        lengths = byref(c_size_t(len(code)))
+        binaries = byref(c_char_p(code))
+        program = self._api.create(
+            "clCreateProgramWithBinary", self._context, 1, devices, lengths, binaries, None
+        )
+        return self._release_later("Program", program)
 
     def build(self, program: c_void_p, options: str = "") -> list[c_void_p]:
-        """Build the program and return its kernels. The error of a failed build holds the log."""
-        words = options.encode(errors="surrogateescape")
+        """Build a program, and return its kernels. A program with no kernel counts as an error.
+
+        If the build fails, the `DriverError` holds the build log.
+        """
+        devices = byref(self._device_handle)
+        encoded_options = options.encode(errors="surrogateescape")
         try:
-            self._api.call("clBuildProgram", program, 1, byref(self._device), words, None, None)
+            self._api.call("clBuildProgram", program, 1, devices, encoded_options, None, None)
         except DriverError as error:
             with suppress(DriverError):
-                subject = program.value, self._device.value
-                log = self._api.info("clGetProgramBuildInfo", _BUILD_LOG, *subject)
-                error.log = log.partition(b"\0")[0].decode(errors="replace")
+                error.log = self._build_log(program)
             raise
+
         kernels = self._api.handles("clCreateKernelsInProgram", program)
         if not kernels:
             raise DriverError("it builds to a program with no kernel")
-        return [self._own("Kernel", c_void_p(kernel)) for kernel in kernels]
+        return [self._release_later("Kernel", c_void_p(kernel)) for kernel in kernels]
+
+    def _build_log(self, program: c_void_p) -> str:
+        log = self._api.info(
+            "clGetProgramBuildInfo", _PROGRAM_BUILD_LOG, program.value, self._device_handle.value
+        )
+        return log.partition(b"\0")[0].decode(errors="replace")
 
     def require_one_argument(self, kernel: c_void_p) -> None:
-        answer = self._api.info("clGetKernelInfo", _KERNEL_ARGUMENTS, kernel.value)
-        if (count := int.from_bytes(answer, sys.byteorder)) != 1:
+        """Raise `DriverError` unless the kernel takes exactly one argument."""
+        answer = self._api.info("clGetKernelInfo", _KERNEL_NUM_ARGS, kernel.value)
+        count = int.from_bytes(answer, sys.byteorder)
+        if count != 1:
             raise DriverError(f"the kernel must have one argument, not {count}")
 
-    def buffer(self, size: int, flags: int = _READ_WRITE) -> c_void_p:
-        arguments = self._context, c_uint64(flags), c_size_t(size), None
-        return self._own("MemObject", self._api.create("clCreateBuffer", *arguments))
+    def buffer(self, size: int, flags: int = _MEM_READ_WRITE) -> c_void_p:
+        """Return a new buffer of ``size`` bytes."""
+        buffer = self._api.create(
+            "clCreateBuffer", self._context, c_uint64(flags), c_size_t(size), None
+        )
+        return self._release_later("MemObject", buffer)
 
-    def pinned(self, size: int) -> c_void_p:
-        """Return the address of host memory that the driver can copy at full speed."""
-        buffer, whole = self.buffer(size, _ALLOC_HOST_PTR), (c_size_t(0), c_size_t(size))
-        arguments = self._queue, buffer, 1, c_uint64(_MAP_READ_WRITE), *whole, *_NO_EVENTS
-        return self._api.create("clEnqueueMapBuffer", *arguments)
+    def page_locked_memory(self, size: int) -> c_void_p:
+        """Return the address of ``size`` bytes on the host that the driver copies at full speed."""
+        buffer = self.buffer(size, _MEM_ALLOC_HOST_PTR)
+        access = c_uint64(_MAP_READ_AND_WRITE)
+        offset = c_size_t(0)
+        return self._api.create(
+            "clEnqueueMapBuffer",
+            self._queue,
+            buffer,
+            _BLOCKING,
+            access,
+            offset,
+            c_size_t(size),
+            *_NO_EVENTS,
+        )
 
     def write(self, buffer: c_void_p, host: Any, size: int) -> None:
+        """Copy ``size`` bytes to the buffer from ``host``, an address or a ctypes array."""
         self._transfer("clEnqueueWriteBuffer", buffer, host, size)
 
     def read(self, buffer: c_void_p, host: Any, size: int) -> None:
+        """Copy ``size`` bytes from the buffer to ``host``, an address or a ctypes array."""
         self._transfer("clEnqueueReadBuffer", buffer, host, size)
 
     def _transfer(self, function: str, buffer: c_void_p, host: Any, size: int) -> None:
-        whole = c_size_t(0), c_size_t(size)
-        self._api.call(function, self._queue, buffer, 1, *whole, host, *_NO_EVENTS)
+        offset = c_size_t(0)
+        self._api.call(
+            function, self._queue, buffer, _BLOCKING, offset, c_size_t(size), host, *_NO_EVENTS
+        )
 
-    def launch(self, kernel: c_void_p, items: int, *arguments: Any) -> None:
-        """Run the kernel to its end. The arguments are ctypes values."""
+    def launch(self, kernel: c_void_p, work_items: int, *arguments: Any) -> None:
+        """Run a kernel in one dimension, and wait for its end. The arguments are ctypes values."""
         for index, argument in enumerate(arguments):
             size = c_size_t(ctypes.sizeof(argument))
             self._api.call("clSetKernelArg", kernel, index, size, byref(argument))
-        extent = 1, None, byref(c_size_t(items)), None
-        self._api.call("clEnqueueNDRangeKernel", self._queue, kernel, *extent, *_NO_EVENTS)
+
+        dimensions = 1
+        offset = None
+        global_size = byref(c_size_t(work_items))
+        local_size = None  # The driver chooses the size of a work-group.
+        self._api.call(
+            "clEnqueueNDRangeKernel",
+            self._queue,
+            kernel,
+            dimensions,
+            offset,
+            global_size,
+            local_size,
+            *_NO_EVENTS,
+        )
         self._api.call("clFinish", self._queue)
