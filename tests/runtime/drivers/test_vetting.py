@@ -2,8 +2,8 @@
 
 import pytest
 
-from clpolicy.runtime.drivers.jobs import Result
 from clpolicy.runtime.drivers.records import Host, Installation
+from clpolicy.runtime.drivers.tasks import TaskResult
 from clpolicy.runtime.drivers.vetting import FirstSurvey, Surveyed, Vetted, vet
 from clpolicy.runtime.observing.observer import CRASHES, VERDICT, Answers
 from clpolicy.runtime.opencl.faults import Fault, FaultKind, Stage
@@ -21,7 +21,7 @@ INSTALLATION = Installation(
     setting="",
     host=Host(),
 )
-OK, CRASH = Result(), Result((Fault(FaultKind.CRASH, Stage.LOADING),))
+OK, CRASH = TaskResult(), TaskResult((Fault(FaultKind.CRASH, Stage.LOADING),))
 
 
 class World(Answers):

@@ -1,4 +1,16 @@
-"""Each driver's health, found out afresh, with the likely fix for each fault."""
+"""Examine each driver afresh for `clpolicy doctor`, and find the likely fix for each fault.
+
+Binding tries no more than it must, and trusts its *verdicts*, which are the stored results of
+earlier tries. The doctor trusts none. It has each driver *surveyed* alone, which means that a child
+process loads the driver, lists its devices and makes a context on each. It then runs the *health
+check*, a small kernel, on every device. The results replace the old verdicts, so binding goes by
+what the doctor has found.
+
+A driver's fault is often only the symptom of a *missing GPU*, one that the system shows and OpenCL
+does not list. The diagnosis of that GPU then has the better fix, and the report defers to it.
+
+`cli/doctor.py` prints the report, and `fixes.py` words the advice.
+"""
 
 from __future__ import annotations
 
@@ -21,69 +33,78 @@ from ..system.program import why_no_child_here
 from .facts import identified
 from .fixes import fix_for_driver, fix_for_empty_platform
 from .gpu_search import gpu_behind, is_lost_by
-from .jobs import Result
 from .live import LiveMachine, observe_live_machine, with_missing
-from .problems import Layers, Problem
+from .problems import OpenCLLayers, Problem
 from .records import Runtime, WorkingDrivers, observe_host
 from .surveys import start_survey
+from .tasks import TaskResult
 from .trials import Trial, Trials
 from .vetter import Vetter
 
-# The package's name is from pyopencl's manual.
-_NOT_APPLES = (
+# The name of conda's package is from pyopencl's manual.
+_FIX_FOR_APPLES_DRIVER = (
     "this loader does not list Apple's driver: with conda, install `ocl_icd_wrapper_apple`; "
     "or take pyopencl from PyPI"
 )
-Kernel = Literal["correct", "failed", "not run"]
+
+HealthOutcome = Literal["correct", "failed", "not run"]
+"""How a device did in the health check. The report prints these words, also as JSON."""
 
 
 class DriverHealth(NamedTuple):
-    """One driver in the doctor's report."""
+    """One driver's entry in the doctor's report."""
 
-    driver: Driver
-    loads: bool
-    devices: list[tuple[Device, Kernel]]  # each with the outcome of its health check
+    driver: Driver  # The loader and the OpenCL layers can have an entry too, as a driver does.
+    loads: bool  # This is false if the driver's library could not even be loaded.
+    devices: list[tuple[Device, HealthOutcome]]
     problem: Problem | None
-    fix: str | None  # also for a healthy driver that shows no device
-    spared: Mapping[str, str] = {}  # by key, who has leased each device that was left alone
+    fix: str | None  # A driver with no problem has a fix too, if it is known why it has no device.
+    # A device that another process has leased is not tried. This says who holds it, by its key.
+    spared: Mapping[str, str] = {}
 
 
 class Examination(NamedTuple):
     """The doctor's report."""
 
-    machine: Machine  # as binding would list it, with its missing GPUs
+    machine: Machine  # This is the machine as binding would list it, with its missing GPUs.
     drivers: list[DriverHealth]
-    failed: frozenset[str] = frozenset()  # the ids of the devices that fail the health check
+    failed: frozenset[str] = frozenset()  # These are the ids of the devices that have failed.
 
 
 def examine(environment: Environment) -> Examination:
-    """Try every driver and every device, and renew the verdicts that binding goes by."""
-    if why := why_no_child_here():
-        raise PolicyError(f"drivers cannot be tried: {why}")
-    environment = environment._replace(why_no_child=None)  # whatever CLPOLICY_ISOLATION says
+    """Try every driver and every device, and renew the verdicts that binding goes by.
+
+    Raises `PolicyError` if no child process can be started.
+    """
+    why_no_child = why_no_child_here()
+    if why_no_child:
+        raise PolicyError(f"drivers cannot be tried: {why_no_child}")
+    # The doctor uses children even if CLPOLICY_ISOLATION has turned them off for binding.
+    environment = environment._replace(why_no_child=None)
+
     with Vetter(environment, is_for_the_doctor=True) as vetter:
         working = vetter.finish()
-    listings = {driver: vetter.listings[settings] for driver, settings in vetter.alone.items()}
-    runtime = Runtime(environment, working, _together(vetter, working, environment))
+    runtime = Runtime(environment, working, _listing_of_a_bind(vetter, working, environment))
     observer = Observer(environment)
-    live = observer.complete(partial(with_missing, observe_live_machine(runtime, observer)))
+    live = observe_live_machine(runtime, observer)
+    live = observer.complete(partial(with_missing, live))
 
-    found = []
-    for driver, listing in listings.items():
-        problem = next((p for p in working.problems if p.subject == driver), None)
-        found.append(_beside(live.machine.missing, _examine(driver, listing, problem, runtime)))
-    for problem in working.problems:
-        if isinstance(problem.subject, Layers):
-            layers = Driver("OpenCL's layers", problem.subject)
-            found.append(DriverHealth(layers, True, [], problem, problem.fix))
-    return _examination(live, found + _of_the_loader(runtime))
+    entries = []
+    for driver, settings in vetter.settings_alone.items():
+        problem = _problem_with(driver, working)
+        health = _examine_driver(driver, vetter.listings[settings], problem, runtime)
+        entries.append(_defer_to_missing_gpus(health, live.machine.missing))
+    entries += _entries_for_the_layers(working)
+    entries += _entries_for_the_loader(runtime)
+    return Examination(live.machine, entries, _ids_of_failed_devices(entries, live))
 
 
-def _together(
+def _listing_of_a_bind(
     vetter: Vetter, working: WorkingDrivers, environment: Environment
 ) -> Sequence[Platform]:
-    """Return the platforms as a bind would list them."""
-    if working.why_not_isolated:  # A child would load the broken drivers too.
+    """Return the platforms that the working drivers list together, as a bind would see them."""
+    # If the broken drivers cannot be kept out, a child that lists would load them too.
+    if working.why_not_isolated:
         return ()
     if working.settings in vetter.listings:
         return vetter.listings[working.settings]
@@ -91,69 +112,138 @@ def _together(
         return lister.listing()
 
 
-def _examination(live: LiveMachine, drivers: list[DriverHealth]) -> Examination:
-    keys = {device.key for d in drivers for device, kernel in d.devices if kernel == "failed"}
-    failed = frozenset(id for id, device in live.devices.items() if device.key in keys)
-    return Examination(live.machine, drivers, failed)
+def _problem_with(driver: Driver, working: WorkingDrivers) -> Problem | None:
+    """Return the problem that the surveys have found with a driver, or None if they found none."""
+    for problem in working.problems:
+        if problem.subject == driver:
+            return problem
+    return None
 
 
-def _beside(missing: Sequence[MissingGpu], health: DriverHealth) -> DriverHealth:
-    """Let a missing GPU's fix stand for its driver's. A closed card is no driver's fault."""
-    if not health.problem:
-        is_explained = any(is_lost_by(gpu, health.driver) for gpu in missing)
-        return health._replace(fix=None) if is_explained else health
-    if not (gpu := gpu_behind(health.problem, missing)):
-        return health
-    if all(fault.is_only_an_error for fault in health.problem.cause):
-        is_to_blame = gpu.cause is Cause.UNKNOWN
-        return health._replace(
-            loads=True, problem=health.problem if is_to_blame else None, fix=None
-        )
-    return health._replace(fix=gpu.fix)
-
-
-def _of_the_loader(runtime: Runtime) -> list[DriverHealth]:
-    """Let the loader stand for the platforms and faults of no known driver, such as Apple's."""
-    loader, listing = Driver(loader_library(), loader_library()), runtime.listing
-    problem = next((p for p in runtime.working.problems if p.subject == loader), None)
-    unclaimed = [platform for platform in listing if not (platform.drivers or platform.library)]
-    health = _examine(loader, unclaimed, problem, runtime)
-    if not problem and lacks_apples_driver(platform.name for platform in listing):
-        return [health._replace(fix=_NOT_APPLES)]
-    return [health] if unclaimed or problem else []
-
-
-def _examine(
+def _examine_driver(
     driver: Driver, listing: Sequence[Platform], problem: Problem | None, runtime: Runtime
 ) -> DriverHealth:
+    """Run the health check on a driver's devices, and return the driver's entry.
+
+    ``listing`` and ``problem`` are what the survey of this driver has found.
+    """
     devices = devices_in(listing)
-    results = {fault.device: Result((fault,)) for fault in (problem.cause if problem else ())}
-    found = identified(listing, observe_host(runtime.environment))
-    keys = {device.key: device.lease_keys for _, device in found}
-    spared = leased_by_others(keys, runtime.environment)
-    to_check = [
-        d for d in devices if d.can_compile and d.key not in results and d.key not in spared
-    ]
-    checked = Trials(runtime).run(list(map(Trial, to_check)), ignore_kept=True)
-    for device, result in zip(to_check, checked, strict=True):
-        results[device.key] = result
+    spared = _holders_by_key(listing, runtime.environment)
+
+    # A device on which the survey has failed counts as failed, and is not tried again.
+    results: dict[str | None, TaskResult] = {}
+    if problem:
+        for fault in problem.cause:
+            results[fault.device] = TaskResult((fault,))
+
+    trials = []
+    for device in devices:
+        if device.can_compile and device.key not in results and device.key not in spared:
+            trials.append(Trial(device))
+
+    for trial, result in zip(trials, Trials(runtime).run(trials, ignore_kept=True), strict=True):
+        results[trial.device.key] = result
         if result.fault:
-            problem = problem or Problem(driver, (), shortage=result.shortage)
+            problem = problem or Problem(driver, cause=(), shortage=result.shortage)
             problem = problem._replace(
-                cause=(*problem.cause, result.fault), devices=(*problem.devices, device)
+                cause=(*problem.cause, result.fault), devices=(*problem.devices, trial.device)
             )
 
-    kernels = [(device, _kernel(results.get(device.key))) for device in devices]
+    outcomes = [(device, _outcome(results.get(device.key))) for device in devices]
+    loads = True
+    fix = None
     if problem:
         loads = bool(listing) or all(fault.stage is not Stage.LOADING for fault in problem.cause)
         fix = fix_for_driver(driver, problem, runtime.environment.of_the_drivers)
-        return DriverHealth(driver, loads, kernels, problem, fix, spared)
-    environ = runtime.environment.real
-    fixes = (fix_for_empty_platform(platform.name, environ) for platform in listing if not devices)
-    return DriverHealth(driver, True, kernels, None, next(filter(None, fixes), None), spared)
+    elif not devices:
+        fix = _fix_for_having_no_device(listing, runtime.environment)
+    return DriverHealth(driver, loads, outcomes, problem, fix, spared)
 
 
-def _kernel(result: Result | None) -> Kernel:
+def _holders_by_key(listing: Sequence[Platform], environment: Environment) -> Mapping[str, str]:
+    """Say who holds each listed device that another process has leased, by the device's key."""
+    found = identified(listing, observe_host(environment))
+    lease_keys = {device.key: device.lease_keys for _, device in found}
+    return leased_by_others(lease_keys, environment)
+
+
+def _outcome(result: TaskResult | None) -> HealthOutcome:
     if result is None or result.why_untried:
         return "not run"
-    return "failed" if result.fault else "correct"
+    if result.fault:
+        return "failed"
+    return "correct"
+
+
+def _fix_for_having_no_device(listing: Sequence[Platform], environment: Environment) -> str | None:
+    """Return the first fix that is known for any of these empty platforms, or None."""
+    for platform in listing:
+        fix = fix_for_empty_platform(platform.name, environment.real)
+        if fix:
+            return fix
+    return None
+
+
+def _defer_to_missing_gpus(health: DriverHealth, missing: Sequence[MissingGpu]) -> DriverHealth:
+    """Change a driver's entry where a missing GPU explains it, so that the advice is consistent."""
+    if not health.problem:
+        # The driver lists nothing, and the GPU's own entry in the report says what to do.
+        if any(is_lost_by(gpu, health.driver) for gpu in missing):
+            return health._replace(fix=None)
+        return health
+
+    gpu = gpu_behind(health.problem, missing)
+    if not gpu:
+        return health
+    if not all(fault.is_only_an_error for fault in health.problem.cause):
+        return health._replace(fix=gpu.fix)
+
+    # The driver has only returned an error, as some do where they cannot reach their card. That is
+    # no fault of the driver, unless the diagnosis has found no other cause.
+    health = health._replace(loads=True, fix=None)
+    if gpu.cause is Cause.UNKNOWN:
+        return health
+    return health._replace(problem=None)
+
+
+def _entries_for_the_layers(working: WorkingDrivers) -> list[DriverHealth]:
+    """Return an entry for the OpenCL layers if they have a problem, and otherwise no entry."""
+    entries = []
+    for problem in working.problems:
+        if isinstance(problem.subject, OpenCLLayers):
+            layers = Driver(file="OpenCL's layers", library=problem.subject)
+            entries.append(
+                DriverHealth(layers, loads=True, devices=[], problem=problem, fix=problem.fix)
+            )
+    return entries
+
+
+def _entries_for_the_loader(runtime: Runtime) -> list[DriverHealth]:
+    """Return an entry for any platforms and faults that belong to no known driver.
+
+    The entry bears the loader's name. On macOS, Apple's driver appears in this way. The list is
+    empty if there is nothing to report.
+    """
+    loader = Driver(loader_library(), loader_library())
+    problem = _problem_with(loader, runtime.working)
+    unclaimed = []
+    for platform in runtime.listing:
+        if not platform.drivers and not platform.library:
+            unclaimed.append(platform)
+    health = _examine_driver(loader, unclaimed, problem, runtime)
+
+    if not problem and lacks_apples_driver(platform.name for platform in runtime.listing):
+        return [health._replace(fix=_FIX_FOR_APPLES_DRIVER)]
+    if unclaimed or problem:
+        return [health]
+    return []
+
+
+def _ids_of_failed_devices(entries: Sequence[DriverHealth], live: LiveMachine) -> frozenset[str]:
+    """Return the ids that the failed devices have on the whole machine."""
+    failed_keys = set()
+    for health in entries:
+        for device, outcome in health.devices:
+            if outcome == "failed":
+                failed_keys.add(device.key)
+    return frozenset(id for id, device in live.devices.items() if device.key in failed_keys)

@@ -1,4 +1,11 @@
-"""What `doctor` advises for a driver that fails or lists nothing, with no missing GPU to blame."""
+"""Word the advice of `clpolicy doctor` for a driver that fails, or that lists no device.
+
+A *fix* is one sentence that tells the user what to try. `doctor.py` asks for one here, and replaces
+it if the driver's trouble explains a GPU that is missing, since `diagnosis/` then knows better.
+
+These fixes look at the live system, for example to see where the dynamic linker finds a library.
+That is why they stand apart from `problems.py`, which is pure.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +15,8 @@ from pathlib import Path
 from ...diagnosis.installing import reinstall_in_words
 from ...diagnosis.shadows import fix_for_an_old_library, try_without
 from ...facts.vendors import POCL_PLATFORM
-from ..opencl.faults import FaultKind, Stage
+from ..opencl.devices import Device
+from ..opencl.faults import Fault, FaultKind, Stage
 from ..opencl.loader import Driver
 from ..store import is_writable, user_cache_folder
 from ..system.host import missing_link_tool
@@ -17,11 +25,19 @@ from ..system.place import read_place
 from ..system.root import Root
 from .problems import Problem, fix_for_device
 
+# An editor may leave these around the name in an .icd file: a byte-order mark, blanks, and the
+# carriage return of a Windows line end. The loader takes them for a part of the name.
+_STRAY_CHARACTERS = "\ufeff \t\r"
+
 
 def fix_for_driver(driver: Driver, problem: Problem, environ: Mapping[str, str]) -> str:
-    """Return the fix for the last of a driver's faults."""
-    fault, place = problem.cause[-1], read_place(environ, Root())
-    if driver.library != driver.library.strip("\ufeff \t\r"):
+    """Return the fix for the last of a driver's faults. The surest causes are tested first."""
+    fault = problem.cause[-1]
+    # The place is what this program runs in. If that is a package in which the user can change no
+    # file, `unless_packaged` advises asking the package's publisher instead.
+    place = read_place(environ, Root())
+
+    if driver.library != driver.library.strip(_STRAY_CHARACTERS):
         fix = "the .icd file must hold just the library's name: no spaces, no Windows line end"
         return place.unless_packaged(fix, driver.file)
     if problem.shortage:
@@ -29,23 +45,36 @@ def fix_for_driver(driver: Driver, problem: Problem, environ: Mapping[str, str])
     if fault.kind is FaultKind.OLD_LIBRARY:
         return fix_for_an_old_library(fault.detail, environ, place)
     if fault.kind is FaultKind.MISSING_LIBRARY:
-        fix = f"install the package that provides {fault.detail}, or {_removal(driver)}"
+        fix = f"install the package that provides {fault.detail}, or {_how_to_unregister(driver)}"
         return place.unless_packaged(fix, driver.file)
     if problem.drivers:
         return place.unless_packaged("these drivers clash in one process: keep one of them")
-    device = next((device for device in problem.devices if device.key == fault.device), None)
-    if for_the_device := fix_for_device(fault, device, missing_link_tool()):
-        return for_the_device
 
-    fix = f"{reinstall_in_words('the driver', place)} and reboot, or {_removal(driver)}"
+    devices_fix = fix_for_device(fault, _device_of(fault, problem), missing_link_tool())
+    if devices_fix:
+        return devices_fix
+
+    # The cause is not known. But a driver that fails as it loads may have been given another
+    # program's copy of a library, in place of the system's.
+    fix = f"{reinstall_in_words('the driver', place)} and reboot, or {_how_to_unregister(driver)}"
     library = file_of(driver.library, linker_folders(environ))
-    copies = shadowing_copies(library, environ) if library and fault.stage is Stage.LOADING else []
-    if copies:
-        fix = f"{try_without(list(map(str, copies)))}. If it still fails, {fix}"
+    if library and fault.stage is Stage.LOADING:
+        copies = [str(copy) for copy in shadowing_copies(library, environ)]
+        if copies:
+            fix = f"{try_without(copies)}. If it still fails, {fix}"
     return place.unless_packaged(fix, driver.file)
 
 
-def _removal(driver: Driver) -> str:
+def _device_of(fault: Fault, problem: Problem) -> Device | None:
+    """Return the device on which one of a problem's faults happened, or None if it was on none."""
+    for device in problem.devices:
+        if device.key == fault.device:
+            return device
+    return None
+
+
+def _how_to_unregister(driver: Driver) -> str:
+    """Say how to keep the loader from loading a driver. The report has just named its file."""
     if driver.file == driver.library:
         return "unset the variable that names it"
     if driver.file.startswith("HKLM\\"):
@@ -54,11 +83,12 @@ def _removal(driver: Driver) -> str:
 
 
 def fix_for_empty_platform(name: str, environ: Mapping[str, str]) -> str | None:
-    """Say why a platform that is otherwise healthy may show no device."""
+    """Say why a healthy platform of this name shows no device. Returns None if that is unknown."""
     if name == "rusticl" and not environ.get("RUSTICL_ENABLE"):
         return (
             "rusticl shows no device until it is enabled: set RUSTICL_ENABLE to radeonsi, iris, ..."
         )
+
     cache = Path(environ.get("POCL_CACHE_DIR") or user_cache_folder("pocl")).absolute()
     if name == POCL_PLATFORM and not is_writable(cache):
         return f"PoCL needs a cache, and cannot write {cache}: set POCL_CACHE_DIR to another folder"

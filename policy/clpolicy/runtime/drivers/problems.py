@@ -1,4 +1,16 @@
-"""What is wrong with a driver or a device, and the likely fix where the cause can be told."""
+"""Say what is wrong with a driver or a device, and how to fix it where the cause can be told.
+
+A *fault* is one thing that went wrong in a driver, such as a crash while it made a context; see
+`opencl/faults.py`. A *problem* puts faults together with their subject, which is a driver, a
+device, or the installed OpenCL layers. Vetting finds the problems of drivers and layers, and the
+health check finds those of devices.
+
+A problem stays a record until it is shown to the user, and nothing is decided on its words:
+
+    >>> crash = Fault(FaultKind.CRASH, Stage.LOADING, detail="Aborted")
+    >>> print(Problem(Driver("old.icd", "libold.so"), (crash,)))
+    the driver old.icd (libold.so) crashed (Aborted) while loading; it is not used
+"""
 
 from __future__ import annotations
 
@@ -11,51 +23,74 @@ from ..opencl.faults import Fault, FaultKind, Stage
 from ..opencl.loader import Driver
 
 
-class Layers(str):
-    """What names the layers, as the subject of a problem."""
+class OpenCLLayers(str):
+    """The installed OpenCL layers, as the subject of a problem.
+
+    An OpenCL layer is a library that the loader puts between a program and the drivers. Layers are
+    only tried all together. So this text lists all the files, and the variable, that name them.
+    """
 
 
 class Problem(NamedTuple):
-    """What went wrong with a driver, a device or the layers."""
+    """What went wrong with a driver, a device or the OpenCL layers."""
 
-    subject: Driver | Device | Layers
+    subject: Driver | Device | OpenCLLayers
     cause: tuple[Fault, ...]
     fix: str | None = None
 
-    # The evidence.
-    drivers: tuple[Driver, ...] = ()  # a device's own, or those with which a driver clashes
-    devices: tuple[Device, ...] = ()  # those of a driver's that failed
-    shortage: str | None = None  # what the host lacked, such as disk space
+    # For a device, these are the drivers that show it. For a driver that works alone, these are the
+    # drivers with which it clashes in one process.
+    drivers: tuple[Driver, ...] = ()
+    devices: tuple[Device, ...] = ()  # For a driver, these are the devices on which it has failed.
+    shortage: str | None = None  # The host lacked this, such as disk space, and may be to blame.
 
-    is_used: bool = False  # whether a driver is loaded all the same
+    is_used: bool = False  # A driver may be loaded all the same, as for its other devices.
 
     @property
     def is_busy(self) -> bool:
+        """Whether nothing is wrong except that a device was busy or full."""
         return all(fault.kind is FaultKind.BUSY for fault in self.cause)
 
     @property
     def description(self) -> str:
         """What happened, in words that follow the subject's name."""
-        text = "; ".join(dict.fromkeys(map(str, self.cause)))
+        # Several devices of one driver may have failed in the same words, which are said once.
+        distinct_faults = dict.fromkeys(str(fault) for fault in self.cause)
+        text = "; ".join(distinct_faults)
+
         files = ", ".join(driver.file for driver in self.drivers)
         if files and isinstance(self.subject, Device):
             text += f" (driver {files})"
         elif files:
             text += f", when loaded with {files}"
-        return f"{text}, perhaps only because {self.shortage}" if self.shortage else text
+
+        if self.shortage:
+            text += f", perhaps only because {self.shortage}"
+        return text
 
     def __str__(self) -> str:
-        if isinstance(self.subject, Device):  # which the reader has just been told of
-            return f"it {self.description}" + (f"; {self.fix}" if self.fix else "")
-        subject = f"the driver {self.subject}"
-        if isinstance(self.subject, Layers):
-            subject = f"a layer of {self.subject}"
-        return f"{subject} {self.description}{'' if self.is_used else '; it is not used'}"
+        # A device's problem is shown right after the device's name, so "it" is enough.
+        if isinstance(self.subject, Device):
+            text = f"it {self.description}"
+            if self.fix:
+                text += f"; {self.fix}"
+            return text
+
+        if isinstance(self.subject, OpenCLLayers):
+            text = f"a layer of {self.subject} {self.description}"
+        else:
+            text = f"the driver {self.subject} {self.description}"
+        if not self.is_used:
+            text += "; it is not used"
+        return text
 
 
-def fix_for_device(fault: Fault, device: Device | None, missing: str | None) -> str | None:
-    """Return advice only where the cause can be told. ``missing`` is `missing_link_tool()`."""
-    is_pocl = device is not None and device.platform_name == POCL_PLATFORM
+def fix_for_device(fault: Fault, device: Device | None, missing_tool: str | None) -> str | None:
+    """Return advice for a device's fault, or None if the cause cannot be told.
+
+    ``device`` is None for a fault of a whole driver. ``missing_tool`` is what `missing_link_tool`
+    returns: a program that PoCL needs and that is not on the PATH, if there is one.
+    """
     if fault.kind is FaultKind.HANG:
         return "if it is only slow, raise CLPOLICY_DRIVER_TIMEOUT"
     if fault.kind is FaultKind.BUSY:
@@ -64,15 +99,26 @@ def fix_for_device(fault: Fault, device: Device | None, missing: str | None) -> 
         return "the driver's installation may be broken: a queue needs its own compiler to work"
     if fault.stage is Stage.CONTEXT and not fault.is_fatal:
         return "check that no other process holds the device, and that you may use it"
+
+    if device is not None and device.platform_name == POCL_PLATFORM:
+        return _fix_for_pocl(fault, missing_tool)
+    return None
+
+
+def _fix_for_pocl(fault: Fault, missing_tool: str | None) -> str | None:
+    """Return advice for the two known faults of PoCL, or None for any other fault."""
     intels_driver = "clpolicy's extra `intel-cpu`"
-    if is_frozen():
+    if is_frozen():  # The user of a frozen program cannot install an extra.
         intels_driver = "Intel's CPU Runtime for OpenCL Applications"
-    # A compiler gives no code for this, only its log.
-    if is_pocl and "unknown target CPU" in fault.log:
+
+    # No error code stands for this fault. Only the compiler's log tells of it.
+    if "unknown target CPU" in fault.log:
         return f"this PoCL is too old for this CPU: install {intels_driver}"
-    if is_pocl and fault.stage is Stage.RUNNING and missing:
+
+    # PoCL links a kernel only at its first launch, so the build itself succeeds without a linker.
+    if fault.stage is Stage.RUNNING and missing_tool:
         return (
             "PoCL links each kernel with `ld` and gcc's libraries, and there is no "
-            f"`{missing}` on the PATH: install binutils and gcc, or {intels_driver}"
+            f"`{missing_tool}` on the PATH: install binutils and gcc, or {intels_driver}"
         )
     return None

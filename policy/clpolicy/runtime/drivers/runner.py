@@ -1,4 +1,20 @@
-"""Running a job in a child process, and surviving whatever the drivers do to it."""
+"""Run a task in a child process, and survive whatever the drivers do to that process.
+
+A *task* is what the child is asked to do, such as a *survey*, which loads drivers and lists their
+devices. `surveys.py` and `trials.py` make a `Child` for each task. The child announces each *stage*
+of its work, such as loading or building, in an *event*; see `protocol.py`. If the child then dies,
+or sends nothing for too long, this module records a crash or a hang in that stage.
+
+Each child has a thread that reads its output, so that several children can work while the caller
+does something else. That output holds three kinds of line:
+
+* The events go into a queue, which the caller's thread empties whenever it waits for the child.
+* The dynamic linker's trace tells which libraries the child has loaded or looked for. A result is
+  stored as a *verdict*, which holds only as long as those files stay the same.
+* All else is what the drivers have printed. The last lines may explain a crash, so they are kept.
+
+This module is slow to import, and a start that finds its verdicts does not need it.
+"""
 
 from __future__ import annotations
 
@@ -21,15 +37,6 @@ from ..opencl.loader import loader_library
 from ..system import processes
 from ..system.host import has_tight_limits
 from ..system.icd import LINKER_LINE, LINKER_TRACE, possible_files
-from .jobs import (
-    BUILD_TIMEOUT_FACTOR,
-    DeviceJob,
-    Job,
-    NoChildError,
-    Result,
-    StrainedHostError,
-    Survey,
-)
 from .protocol import (
     Ended,
     Entered,
@@ -43,35 +50,54 @@ from .protocol import (
     decode,
 )
 from .spawning import child_command, spawn
+from .tasks import (
+    BUILD_TIMEOUT_FACTOR,
+    DeviceTask,
+    NoChildError,
+    StrainedHostError,
+    Survey,
+    Task,
+    TaskResult,
+)
 
 OnFigure = Callable[[str], None]
-"""Is called with the name of each figure that a benchmark has measured."""
+"""A function that is called with the name of each fact that a benchmark has measured."""
 
-NextDevice = Callable[[Sequence[Platform]], Iterator[str]]
-"""Is given a survey's listing, and yields the key of each device that is to get a context."""
+DevicesToTry = Callable[[Sequence[Platform]], Iterator[str]]
+"""A function that takes a survey's listing, and yields the key of each device to get a context."""
 
-_LEAST_START_SECONDS = 10  # the timeout is for drivers, not for Python's own start
+# The user's timeout is meant for drivers, and may be too short for Python's own start.
+_LEAST_START_SECONDS = 10
+# These stages may take `BUILD_TIMEOUT_FACTOR` times the timeout.
 _LONG_STAGES = (Stage.BUILDING, Stage.LOADING_PROGRAM, Stage.MEASURING)
-_TICK_SECONDS = 0.1
-_STRAINS = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
-_LONGEST_LINE = 2**26
-_KEPT_LINES, _KEPT_CHARACTERS = 50, 500
+_TICK_SECONDS = 0.1  # A thread that waits for a child looks at the clock this often.
+_SECONDS_TO_DIE = 2  # After killing a child, wait at most this long for its output to end.
+
+# These errors in starting a process mean that the host is short of something for now.
+_ERRORS_OF_A_STRAINED_HOST = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
+
+_TOKEN_BYTES = 8
+_LONGEST_LINE = 2**26  # A driver may print without end, and must not fill this process's memory.
+_KEPT_LINES = 50  # Of what the drivers print, this many lines are kept,
+_KEPT_BYTES_PER_LINE = 1000  # and each line is cut to this length.
+_CHARACTERS_IN_A_RESULT = 500  # A survey's result holds this much of the end of those lines.
 
 
 class _Transcript:
-    """What the events of one job have said so far."""
+    """What the events of one task have said so far."""
 
     def __init__(self, on_figure: OnFigure | None) -> None:
-        self.step = Entered(Stage.LOADING, None)  # the last that was entered
+        self.last_entered = Entered(Stage.LOADING, device=None)
         self.faults: list[Fault] = []
         self.listing: tuple[Platform, ...] = ()
         self._figures: dict[str, float] = {}
         self._on_figure = on_figure
 
     def add(self, event: Event) -> None:
+        """Take note of an event. The events that are about the process itself are ignored."""
         match event:
             case Entered():
-                self.step = event
+                self.last_entered = event
             case Fault():
                 self.faults.append(event)
             case Listed():
@@ -81,26 +107,39 @@ class _Transcript:
                 if self._on_figure:
                     self._on_figure(event.fact)
 
-    def result(self, device: str | None) -> Result:
-        """Return the result of a survey, or of a job on the device with this key."""
+    def result(self, device: str | None) -> TaskResult:
+        """Return the result of a task on the device with this key, or of a survey for None."""
         if device is None:
-            return Result(tuple(self.faults), listing=self.listing)
-        if self.step.device != device:
-            what = self.faults[0] if self.faults else "does not find the device"
-            return Result(why_untried=f"a child process {what}")
-        return Result(tuple(f for f in self.faults if f.device == device), figures=self._figures)
+            return TaskResult(tuple(self.faults), listing=self.listing)
+
+        # If the child never reached the device, whatever went wrong is not that device's fault.
+        if self.last_entered.device != device:
+            if self.faults:
+                return TaskResult(why_untried=f"a child process {self.faults[0]}")
+            return TaskResult(why_untried="a child process does not find the device")
+
+        own_faults = tuple(fault for fault in self.faults if fault.device == device)
+        return TaskResult(own_faults, figures=self._figures)
 
 
 class _Clock:
-    """Counts only the time in which this process has run: a job may be suspended for hours."""
+    """A clock that stands still while this process is suspended.
+
+    A user's job may be suspended for hours, and that time must not count as a driver's hang. A
+    thread that waits reads the clock at every tick. So a much longer gap between two readings means
+    that the process did not run, and such a gap counts as only two ticks.
+    """
 
     def __init__(self) -> None:
-        self._seconds, self._looked_at = 0.0, time.monotonic()
+        self._seconds = 0.0
+        self._last_reading = time.monotonic()
 
     def now(self) -> float:
-        """Whoever waits must call this at least every `_TICK_SECONDS`."""
-        before, self._looked_at = self._looked_at, time.monotonic()
-        self._seconds += min(self._looked_at - before, 2 * _TICK_SECONDS)
+        """Return the seconds so far. Whoever waits must call this every `_TICK_SECONDS`."""
+        previous_reading = self._last_reading
+        self._last_reading = time.monotonic()
+        gap = self._last_reading - previous_reading
+        self._seconds += min(gap, 2 * _TICK_SECONDS)
         return self._seconds
 
 
@@ -108,143 +147,200 @@ _clock = _Clock()
 
 
 class Child:
-    """A child process at work on one job. `close` ends it, with whatever it started.
+    """A child process at work on one task. Call `result` or `close` to end it.
 
-    A survey makes the contexts that `contexts` names, while the caller does other work. With no
-    such function, it stays to be asked through `try_context`, and may be given a `spare` process.
+    The child gets the variables ``environ``, and takes its platforms from ``source``. Each stage
+    may last ``timeout`` seconds. Every task but a survey needs a ``device``.
+
+    A survey makes a context on each device that ``devices_to_try`` yields, and then ends. Without
+    that function the survey is a *lister*: it lists the devices, and then stays idle, to be asked
+    through `try_context`. A lister may be given a ``spare`` process, which is already running.
+
+    Making a child raises `StrainedHostError` if the host lacks the resources for now, and
+    `NoChildError` if no process can be started for another reason.
     """
 
     def __init__(
         self,
-        job: Job,
+        task: Task,
         environ: Mapping[str, str],
         timeout: float,
         *,
         source: PlatformSource = THE_LOADER,
         device: Device | None = None,
-        contexts: NextDevice | None = None,
+        devices_to_try: DevicesToTry | None = None,
         on_figure: OnFigure | None = None,
         spare: processes.ChildProcess | None = None,
     ) -> None:
-        token, key = os.urandom(8).hex().encode(), device.key if device else None
-        self._order = Order(job, key, loader_library(), QUERIES, token, source, dict(environ))
-        self._transcript, self._timeout = _Transcript(on_figure), timeout
+        self._order = Order(
+            task=task,
+            device=device.key if device else None,
+            loader=loader_library(),
+            queries=QUERIES,
+            token=os.urandom(_TOKEN_BYTES).hex().encode(),
+            source=source,
+            environ=dict(environ),
+        )
+        self._timeout = timeout
+        self._devices_to_try = devices_to_try
+        self._drivers_of_the_device = device.drivers if device else ()
+
+        # The reading thread fills these four.
         self._events = SimpleQueue[Event]()
-        self._output = deque[bytes](maxlen=_KEPT_LINES)
-        self._loaded: set[str] = set()  # the libraries that the child has loaded
-        self._sought: set[str] = set()  # the paths where it has looked for one
-        self._device_drivers = device.drivers if device else ()
-        self._worker: int | None = None
+        self._printed_lines = deque[bytes](maxlen=_KEPT_LINES)
+        self._loaded_files: set[str] = set()  # The child has loaded these libraries.
+        self._sought_files: set[str] = set()  # The child has looked for a library at these paths.
+
+        # The caller's thread fills these four, as it takes the events from the queue.
+        self._transcript = _Transcript(on_figure)
+        self._worker_pid: int | None = None  # This is None until the child has sent `Started`.
         self._end: Ended | None = None
-        self._contexts, self._is_idle = contexts, False
-        # The trace tells what a verdict depends on. It slows loading, and a lister leaves none.
-        is_a_lister = isinstance(job, Survey) and not contexts
-        environ = environ if is_a_lister else {**environ, **LINKER_TRACE}
-        try:
-            self._process = spare or spawn(environ)
-        except OSError as error:
-            lack = f"no child process could be started: {error}"
-            raise (StrainedHostError if error.errno in _STRAINS else NoChildError)(lack) from error
+        self._is_idle = False
+
+        # The linker's trace tells which files a verdict depends on. It slows loading down, so a
+        # lister does without it, since a lister leaves no verdict.
+        is_a_lister = isinstance(task, Survey) and not devices_to_try
+        if not is_a_lister:
+            environ = {**environ, **LINKER_TRACE}
+        self._process = spare or _start_process(environ)
         self._process.is_taken = True
+
         self._reader = threading.Thread(target=self._converse, daemon=True)
         try:
             self._reader.start()
-        except RuntimeError as error:
+        except RuntimeError as error:  # The system allows no more threads.
             self._process.kill()
             raise StrainedHostError(str(error)) from error
         self._last_heard = self._now()
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether this is a lister that is still running, and is ready for `try_context`."""
+        return self._is_idle and self._reader.is_alive()
+
     def wait(self, silence: float | None = None) -> bool:
-        """Wait until it ends or is idle. Returns False once a step has taken longer than it may."""
+        """Wait until the child ends or becomes idle, and then return True.
+
+        Returns False, and leaves the child running, once it has sent no event for ``silence``
+        seconds. By default that is as long as its present stage may take.
+        """
         while self._end is None and not self._is_idle:
-            left = (silence or self._patience()) - (self._now() - self._last_heard)
+            allowed_seconds = silence or self._allowed_seconds()
+            seconds_left = allowed_seconds - (self._now() - self._last_heard)
             try:
-                self._hear(self._events.get(timeout=min(max(left, 0), _TICK_SECONDS)))
+                event = self._events.get(timeout=min(max(seconds_left, 0), _TICK_SECONDS))
             except Empty:
-                if processes.is_stopped(self._worker or self._process.pid):
+                if processes.is_stopped(self._pid):  # A suspended child does not hang.
                     self._last_heard = self._now()
-                elif left <= 0:
+                elif seconds_left <= 0:
                     return False
+            else:
+                self._hear(event)
         return True
 
     def listing(self) -> Sequence[Platform]:
-        """Return what a survey lists, and leave it running if it has survived that."""
-        return self._transcript.listing if self.wait() and self._is_idle else self.result().listing
+        """Wait for a lister's listing, and leave the lister running if it has survived.
 
-    @property
-    def is_idle(self) -> bool:
-        return self._is_idle and self._reader.is_alive()
+        The listing is empty if the lister died or hung before it sent one. Raises as `result` does.
+        """
+        if self.wait() and self._is_idle:
+            return self._transcript.listing
+        return self.result().listing
 
     def try_context(self, device: Device) -> Fault | None:
-        """Have an idle survey make a context and a queue on one of its devices."""
-        known, self._is_idle, self._last_heard = len(self._transcript.faults), False, self._now()
-        self._send(device.key)
-        faults = self._transcript.faults if self.wait() and self._is_idle else self.result().faults
-        return next(iter(faults[known:]), None)
+        """Have an idle lister make a context and a queue on one of its devices.
 
-    def result(self) -> Result:
-        """Wait for the job's end or its timeout, and end the child. Raises `NoChildError`."""
+        Returns what went wrong, or None if nothing did.
+        """
+        earlier_faults = len(self._transcript.faults)
+        self._is_idle = False
+        self._last_heard = self._now()
+        self._send(device.key)
+
+        has_survived = self.wait() and self._is_idle
+        faults = self._transcript.faults if has_survived else self.result().faults
+        new_faults = faults[earlier_faults:]
+        return new_faults[0] if new_faults else None
+
+    def result(self) -> TaskResult:
+        """Wait until the task ends or times out, end the child, and return how the task went.
+
+        A crash or a hang is a fault in the result. If the child never got as far as to call a
+        driver, this raises `StrainedHostError` or `NoChildError`, as making the child does.
+        """
         try:
             self.wait()
         finally:
             self.close()
-        if self._worker is None:
-            lack = f"{child_command()[0]} does not start as a child process"
-            was_killed = not self._end or processes.was_killed(self._end.status or 0)
-            raise (StrainedHostError if was_killed or has_tight_limits() else NoChildError)(lack)
-        status = self._end.status if self._end else None
-        if self._end is None:
-            self._add_death(FaultKind.HANG, f"{self._patience():g} s")
-        elif status is not None and (crash := processes.crash_of(status)):
-            self._add_death(FaultKind.CRASH, crash)
-        elif status is not None:
-            self._add_death(FaultKind.EXIT, str(status))
+        if self._worker_pid is None:
+            raise self._error_of_a_failed_start()
+
+        self._record_any_death()
         result = self._transcript.result(self._order.device)
-        if not self._loaded:  # Only glibc's linker tells what it loads.
-            named = [*self._device_drivers, *(p.library for p in result.listing if p.library)]
-            self._loaded.update(file for name in named for file in possible_files(name, {}))
-        return result._replace(
-            printed=self._printed()[-_KEPT_CHARACTERS:] if self._order.device is None else "",
-            # A fault may also come of a library that is missing.
-            files=frozenset(self._loaded | self._sought if result.faults else self._loaded),
-            hung_after=None if self._end else self._timeout,
-            was_killed=processes.was_killed(status or 0),
-        )
+        result = result._replace(files=self._files_behind(result))
+        if self._order.device is None:
+            result = result._replace(printed=self._printed()[-_CHARACTERS_IN_A_RESULT:])
+
+        if self._end is None:
+            return result._replace(hung_after=self._timeout)
+        return result._replace(was_killed=processes.was_killed(self._end.status or 0))
 
     def close(self) -> None:
-        if self._reader.is_alive():  # else the child is gone, and its pid may be another's
+        """End the child, and any process that it has started. A second call does no harm."""
+        # Once the reading thread has ended, the child is gone, and its pid may be another's.
+        if self._reader.is_alive():
             self._process.kill()
-            self._reader.join(timeout=2)  # a driver can be stuck in the kernel, beyond any signal
+            # The wait has a limit, because a driver can be stuck in the kernel, beyond any signal.
+            self._reader.join(timeout=_SECONDS_TO_DIE)
+
+    # Talking to the child.
 
     def _converse(self) -> None:
-        """Send the order and read the child's lines. This runs in a thread of its own."""
+        """Send the order, and read the child's output to its end. This has a thread of its own."""
         self._send(self._order)
-        linker_line, keys = re.compile(LINKER_LINE), iter(list[str]())
+        linker_line = re.compile(LINKER_LINE)
+        keys_to_try: Iterator[str] = iter(())
+
         with suppress(OSError), self._process.stdin, self._process.stdout as stdout:
             while line := stdout.readline(_LONGEST_LINE):
                 event = decode(line, self._order.token)
-                if isinstance(event, Listed) and self._contexts:
-                    keys = self._contexts(event.platforms)
-                if isinstance(event, Idle) and self._contexts:
-                    self._send(next(keys, None))
-                elif event is not None:
+                if event is None:
+                    self._keep_output(line, linker_line)
+                elif isinstance(event, Idle) and self._devices_to_try:
+                    # This thread answers, so that the survey goes on while the caller is elsewhere.
+                    # After the last key it sends None, which ends the survey.
+                    self._send(next(keys_to_try, None))
+                else:
+                    if isinstance(event, Listed) and self._devices_to_try:
+                        keys_to_try = self._devices_to_try(event.platforms)
                     self._events.put(event)
-                elif linker := linker_line.match(line):
-                    if linker["path"]:
-                        files = self._loaded if linker["loaded"] else self._sought
-                        files.add(os.fsdecode(linker["path"]))
-                elif line.strip():
-                    self._output.append(line[:1000])
+
+        # A child that has died may have sent no `Ended`. If it has sent one, this one is not read.
         self._events.put(Ended(self._process.wait()))
 
+    def _keep_output(self, line: bytes, linker_line: re.Pattern[bytes]) -> None:
+        """Take note of a line that is no event: the linker's trace, or what a driver printed."""
+        trace = linker_line.match(line)
+        if not trace:
+            if line.strip():
+                self._printed_lines.append(line[:_KEPT_BYTES_PER_LINE])
+        elif trace["path"]:
+            path = os.fsdecode(trace["path"])
+            if trace["loaded"]:
+                self._loaded_files.add(path)
+            else:
+                self._sought_files.add(path)
+
     def _send(self, message: Order | str | None) -> None:
-        with suppress(OSError, ValueError):  # it has died, which its events tell
+        # Sending fails if the child has died. That needs no report, since the events tell of it.
+        with suppress(OSError, ValueError):
             self._process.stdin.write(pickle.dumps(message))
             self._process.stdin.flush()
 
     def _hear(self, event: Event) -> None:
+        """Take note of an event in the caller's thread, and start the timeout again."""
         if isinstance(event, Started):
-            self._worker = event.pid
+            self._worker_pid = event.pid
         elif isinstance(event, Ended):
             self._end = event
         elif isinstance(event, Idle):
@@ -253,28 +349,92 @@ class Child:
             self._transcript.add(event)
         self._last_heard = self._now()
 
-    def _add_death(self, kind: FaultKind, detail: str) -> None:
-        self._transcript.add(Fault(kind, *self._transcript.step, detail, self._printed()))
+    # Making the result.
+
+    def _error_of_a_failed_start(self) -> StrainedHostError | NoChildError:
+        """Return the error for a process that ended or hung before it had sent `Started`."""
+        message = f"{child_command()[0]} does not start as a child process"
+        was_killed = self._end is None or processes.was_killed(self._end.status or 0)
+        if was_killed or has_tight_limits():
+            return StrainedHostError(message)
+        return NoChildError(message)
+
+    def _record_any_death(self) -> None:
+        """Blame the last stage if the child has hung, or has ended before its task was done."""
+        if self._end is None:
+            self._record_death(FaultKind.HANG, f"{self._allowed_seconds():g} s")
+        elif self._end.status is not None:
+            crash = processes.crash_of(self._end.status)
+            if crash:
+                self._record_death(FaultKind.CRASH, crash)
+            else:
+                self._record_death(FaultKind.EXIT, str(self._end.status))
+
+    def _record_death(self, kind: FaultKind, detail: str) -> None:
+        entered = self._transcript.last_entered
+        self._transcript.add(Fault(kind, entered.stage, entered.device, detail, self._printed()))
+
+    def _files_behind(self, result: TaskResult) -> frozenset[str]:
+        """Return the files that the result depends on. If one changes, the result may change."""
+        # Only glibc's linker tells what it loads. Elsewhere the drivers' own files have to do.
+        if not self._loaded_files:
+            libraries = list(self._drivers_of_the_device)
+            libraries += [platform.library for platform in result.listing if platform.library]
+            for library in libraries:
+                self._loaded_files.update(possible_files(library, {}))
+
+        # A fault may come of a missing library, and then installing that library cures the fault.
+        if result.faults:
+            return frozenset(self._loaded_files | self._sought_files)
+        return frozenset(self._loaded_files)
 
     def _printed(self) -> str:
-        return b"".join(self._output.copy()).decode(errors="replace")
+        """Return the last lines that the drivers have printed."""
+        lines = self._printed_lines.copy()  # The reading thread may still be adding lines.
+        return b"".join(lines).decode(errors="replace")
 
-    def _patience(self) -> float:
-        if self._worker is None:
+    # Keeping time.
+
+    @property
+    def _pid(self) -> int:
+        """The process that calls the drivers, or the one that we started until that is known."""
+        return self._worker_pid or self._process.pid
+
+    def _allowed_seconds(self) -> float:
+        """Return how long the child may be silent in its present stage."""
+        if self._worker_pid is None:
             return max(self._timeout, _LEAST_START_SECONDS)
-        is_long = self._transcript.step.stage in _LONG_STAGES
-        return self._timeout * (BUILD_TIMEOUT_FACTOR if is_long else 1)
+        if self._transcript.last_entered.stage in _LONG_STAGES:
+            return self._timeout * BUILD_TIMEOUT_FACTOR
+        return self._timeout
 
     def _now(self) -> float:
-        """Return the time, less what the child spent waiting for a processor: that is no hang."""
-        waited = processes.seconds_without_a_processor(self._worker or self._process.pid)
+        """Return the time, less what the child has spent in waiting for a processor.
+
+        On a crowded host a healthy child can wait for long, and that must not count as a hang.
+        """
+        waited = processes.seconds_without_a_processor(self._pid)
         return _clock.now() - waited
 
 
-def run_here(job: DeviceJob, device: Device, on_figure: OnFigure | None = None) -> Result:
-    """Do a job in this process, with no protection."""
-    from .child import on_device
+def _start_process(environ: Mapping[str, str]) -> processes.ChildProcess:
+    """Start a child's process. Raises `StrainedHostError` or `NoChildError`, as `Child` does."""
+    try:
+        return spawn(environ)
+    except OSError as error:
+        message = f"no child process could be started: {error}"
+        if error.errno in _ERRORS_OF_A_STRAINED_HOST:
+            raise StrainedHostError(message) from error
+        raise NoChildError(message) from error
+
+
+def run_here(task: DeviceTask, device: Device, on_figure: OnFigure | None = None) -> TaskResult:
+    """Do a task in this process, with no protection from a crash or a hang, and with no timeout.
+
+    This process must have listed the device itself, because the device's handle is used.
+    """
+    from .child import do_on_device
 
     transcript = _Transcript(on_figure)
-    on_device(Api(loader_library()), device, job, Reporter(transcript.add))
+    do_on_device(Api(loader_library()), device, task, Reporter(transcript.add))
     return transcript.result(device.key)

@@ -1,9 +1,14 @@
-"""Starting the Python that will run `child.py`. It then waits for an order on its standard input.
+"""Start the child process in which drivers are tried.
+
+The child is a bare Python that runs `child.py`. Once it has started, it waits on its standard input
+for an *order*, which says what it is to do. `runner.py` sends the order and reads the answers.
 
 That Python takes as long to start as `clpolicy run` takes to find out what to order. So `run`
-starts a *spare* child before it imports anything else, and this module imports next to nothing.
+starts a *spare* child before it imports anything else. For that reason this module stands apart
+from `runner.py`, and imports next to nothing.
 
-A frozen program has no Python to start, and serves as its own child; see `system/program.py`.
+A *frozen* program is one that a tool such as PyInstaller has packed with a Python of its own. It
+has no Python to start, and so its own executable serves as the child; see `system/program.py`.
 """
 
 from __future__ import annotations
@@ -17,6 +22,7 @@ from ...delivery import is_frozen
 from ..system import program
 from ..system.processes import ChildProcess
 
+# The child's Python runs this code. Its one argument is the folder that holds our package.
 _BOOTSTRAP = (
     "import sys; sys.path.append(sys.argv[1]);"
     "from clpolicy.runtime.drivers.child import main; main()"
@@ -24,11 +30,23 @@ _BOOTSTRAP = (
 
 
 def freeze_support() -> None:
-    """Let a frozen program try the drivers in child processes. Call it before all else.
+    """Protect a frozen program from broken drivers. Call this first in the main script.
 
-    The program's own executable is the child. There this call does the child's job, and never
-    returns. It does nothing in a program that is not frozen, and PyInstaller's builds make the call
-    by themselves.
+    clpolicy tries the drivers in a child process, so that a driver's crash or hang cannot take your
+    program down. A program that has been frozen into an executable, for example with cx_Freeze, has
+    no ``python`` to start. So clpolicy starts the program's own executable as the child, and this
+    call takes over there. Make the call before you read the command line, and before slow imports::
+
+        import clpolicy
+
+        clpolicy.freeze_support()
+
+    In such a child the call never returns, so none of the code after it runs. In the program itself
+    it returns at once. In a program that is not frozen it does nothing.
+
+    A frozen program that does not make the call can still bind its roles, but it loads the drivers
+    untried, and its devices get no health check. A program that is built with PyInstaller needs no
+    call, because clpolicy's hook for PyInstaller makes it.
     """
     if not is_frozen():
         return
@@ -40,33 +58,38 @@ def freeze_support() -> None:
 
 
 def spawn(environ: Mapping[str, str]) -> ChildProcess:
-    """Start a child. Raises `OSError`."""
+    """Start a child with these variables. Raises `OSError` if the system refuses."""
     if is_frozen():
         environ = program.environ_of_a_frozen_child(environ)
     return ChildProcess(child_command(), environ)
 
 
 def child_command() -> list[str]:
-    """Return the command that starts a child, where `why_no_child_here` has no objection."""
+    """Return the command that starts a child. Call it only if `why_no_child_here` gives None."""
     if is_frozen():
         return [program.frozen_executable(), program.CHILD_OPTION]
+
     python = program.interpreter()
     assert python
-    packages = str(Path(__file__).parents[3])
-    return [python, "-I", "-S", "-B", "-c", _BOOTSTRAP, packages]
+    folder_of_the_package = str(Path(__file__).parents[3])
+    # Under these options Python ignores its variables and the current folder (-I), does not look
+    # at the installed packages (-S), and writes no bytecode (-B).
+    return [python, "-I", "-S", "-B", "-c", _BOOTSTRAP, folder_of_the_package]
 
 
 @contextmanager
 def spare_child(environ: Mapping[str, str]) -> Iterator[ChildProcess | None]:
-    """Give a child that has no order yet, or None if there may be no use for one.
+    """Start a child that has no order yet, and end it after the block unless it has been taken.
 
-    If nobody has taken it over when the block ends, it is ended. Any trouble in starting it is left
-    for the start of a real child to report.
+    Gives None if no child can be started. That is not reported here, because the later start of a
+    regular child will meet the same trouble, and report it. Also gives None if
+    ``CLPOLICY_ISOLATION`` is set to anything, since there may then be no use for a child.
     """
     spare = None
     if not program.why_no_child_here() and "CLPOLICY_ISOLATION" not in environ:
         with suppress(OSError, ValueError):
             spare = spawn(environ)
+
     try:
         yield spare
     finally:
