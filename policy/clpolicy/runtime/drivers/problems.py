@@ -96,7 +96,7 @@ def fix_for_device(fault: Fault, device: Device | None, missing_tool: str | None
     if fault.kind is FaultKind.BUSY:
         return "check that no other process holds the device or fills its memory"
     if fault.kind is FaultKind.NO_QUEUE:
-        return "the driver's installation may be broken: a queue needs its own compiler to work"
+        return "the driver's installation may be broken: it needs its compiler to make a queue"
     if fault.stage is Stage.CONTEXT and not fault.is_fatal:
         return "check that no other process holds the device, and that you may use it"
 

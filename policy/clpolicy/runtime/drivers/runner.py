@@ -422,7 +422,9 @@ def _start_process(environ: Mapping[str, str]) -> processes.ChildProcess:
     try:
         return spawn(environ)
     except OSError as error:
-        message = f"no child process could be started: {error}"
+        message = f"no child process could be started: {error.strerror or error}"
+        if error.filename:
+            message += f": {error.filename}"
         if error.errno in _ERRORS_OF_A_STRAINED_HOST:
             raise StrainedHostError(message) from error
         raise NoChildError(message) from error

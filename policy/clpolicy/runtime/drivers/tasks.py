@@ -50,7 +50,9 @@ class StrainedHostError(PolicyError):
         super().__init__(lack)
 
     def __str__(self) -> str:
-        advice = "try again, raise `ulimit`, or do without with CLPOLICY_ISOLATION=off"
+        advice = (
+            "try again, raise `ulimit`, or set CLPOLICY_ISOLATION=off to load the drivers untried"
+        )
         return f"the drivers cannot be tried: {self.lack}; {advice}"
 
 
