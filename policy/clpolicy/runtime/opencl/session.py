@@ -44,7 +44,12 @@ class Session(ExitStack):
         self._device = device
         self._device_handle = c_void_p(device.handle)
         self._context = self._make_context()
-        self._queue = self._make_queue()
+        try:
+            self._queue = self._make_queue()
+        except DriverError:
+            # The caller's `with` block never begins, so nothing else would release the context.
+            self.close()
+            raise
 
     def _make_context(self) -> c_void_p:
         # No property names the platform, because the loader ocl-icd refuses a platform that it has
