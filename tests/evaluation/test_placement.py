@@ -5,7 +5,7 @@ import pytest
 
 from clpolicy import NoDeviceError, PolicyError, PolicyWarning, evaluate, load_policy
 from clpolicy.evaluation import search
-from clpolicy.evaluation.ranking import Pool, rank
+from clpolicy.evaluation.ranking import DevicesToRank, rank
 from clpolicy.evaluation.space import SearchState, Space
 from tests.helpers import cpu, gpu, machine_of, names, plan_of, policy_of
 
@@ -160,11 +160,11 @@ def test_counting_hardware_alone_decides_whether_exclusive_roles_fit():
         wishes = {f"r{n}": rng.sample(ids, rng.randint(2, 3)) for n in range(7)}
         roles = {name: {"exclusive": True, "require": {"id": own}} for name, own in wishes.items()}
         policy = load_policy(policy_of(roles))
-        pool = Pool(machine.devices, {id: [] for id in ids}, frozenset(), {}, None)
-        options = {name: rank(role, pool, None).options for name, role in policy.roles.items()}
+        to_rank = DevicesToRank(machine.devices, {id: [] for id in ids}, frozenset(), {}, None)
+        options = {name: rank(role, to_rank, None).options for name, role in policy.roles.items()}
         space = Space(list(policy.roles.values()), options)
         state = SearchState(space.start.open, [1] * len(roles))
-        fits = search.Search(space)._enough_hardware(state, list(range(len(roles))))
+        fits = search.Search(space)._has_enough_cards(state, list(range(len(roles))))
         assert fits == has_a_matching(wishes) == evaluate(policy, machine).ok, wishes
         outcomes.add(fits)
     assert outcomes == {True, False}

@@ -1,8 +1,24 @@
-"""One policy on one machine."""
+"""Evaluate one policy on one machine, to find out which devices each role gets.
+
+`evaluate` is the public way in. The runtime and the commands use an `Evaluator` directly, because
+they place the same roles many times as they learn more about the devices.
+
+An evaluation ranks the devices for each role, takes away those that the role must do without for
+now, places all roles together, and then builds a `Plan` that explains the result. These terms are
+used below:
+
+* An *option* is a device that a role can use, under one of its rules. A role's *ranking* holds its
+  options, best first.
+* A *selector* names devices, as ``gpu:1`` does. A *pin* is a selector that takes the place of a
+  role's rules. A *saved choice* is a selector in ``prefer=``, which only puts its devices first.
+* A *lease* reserves a card for one job. A device is *taken* if another job has leased it, if its
+  memory is full, or if it refuses a context for now.
+* A *missing GPU* is one that the system shows and OpenCL does not list.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,17 +27,15 @@ from ..facts.table import Facts
 from ..language.conditions import both
 from ..language.layers import with_only
 from ..language.loading import Source, policy_in_force
-from ..language.model import Policy, rule_label
+from ..language.model import Policy
 from ..language.names import with_names_resolved
 from ..language.selection import Selection
 from ..language.selectors import Selector
 from ..machines.machine import ExcludedDevices, HostState, Machine
-from ..machines.missing_gpu import MissingGpu
-from ..text import printable, quote, series
+from . import remarks
 from .arguments import checked_arguments
 from .candidates import Rejection, RolePlan
 from .corrections import with_corrections
-from .denials import undecided_denials
 from .hypothetical import Contest
 from .leasing import LeaseLimits, as_if_idle, lease_limits, limits_memory
 from .occupancy import UNOCCUPIED, Occupancy
@@ -36,8 +50,9 @@ from .overrides import (
 )
 from .placement import NO_CHANGES, Changes, Demands, place
 from .plan import Plan
-from .ranking import Option, Pool, Ranking, barred_for_all, rank
+from .ranking import DevicesToRank, Option, Ranking, barred_for_all, rank, why_left_out
 from .reasons import Explainer
+from .role_help import UserLimits, roles_asking_too_much
 
 
 def evaluate(
@@ -52,9 +67,37 @@ def evaluate(
     devices: Selector | None = None,
     prefer: Mapping[str, Selector | None] | None = None,
 ) -> Plan:
-    """Work out what each role would get. Reads only the `environ` given, and needs no driver.
+    """Work out which devices each role of a policy would get on a machine, and return the `Plan`.
 
-    A role without a device is no error here: see `plan.ok`.
+    This needs no OpenCL driver and builds nothing, so it can answer for a machine that you do not
+    have::
+
+        plan = evaluate("policy.yaml", load_machine("hybrid-laptop"))
+        if plan.ok:
+            print(plan["compute"].chosen[0].facts.name)
+        else:
+            print(plan.explain())
+
+    ``policy`` is a `Policy`, or anything that `load_policy` takes. ``machine`` comes from
+    `load_machine` or `probe_machine`.
+
+    The other arguments steer the choice, as those of `bind_roles` do. A *selector* names devices,
+    as ``"gpu:1"``, ``"RTX 4060"`` and ``{"vendor": "amd"}`` do.
+
+    * ``environ`` holds the environment variables to obey, such as ``CLPOLICY_DEVICES``. The real
+      environment is never read, and neither is a site's file.
+    * ``pins`` maps roles to selectors. Such a role takes only the devices that its selector names,
+      in place of following its rules.
+    * ``local_rank`` is the number of the process on its host, for roles with ``spread: true``.
+    * ``require`` maps roles to conditions or selectors, which add to the roles' own ``require``.
+    * ``only`` lists the roles that are to get devices. The others are left without.
+    * ``devices`` is a selector outside which no role sees a device.
+    * ``prefer`` maps roles to selectors whose devices go first, if the role can use them. It suits
+      a choice that a user has saved, since a device that is gone causes no error.
+
+    A role without a device is no error here, so test `Plan.ok`. Raises `InvalidPolicyError` if the
+    policy is invalid, and `PolicyError` if an argument or a variable is. Issues a `PolicyWarning`
+    for what has less effect than it seems to, such as a variable that names no role.
     """
     environ = environ or {}
     arguments = checked_arguments(
@@ -62,6 +105,7 @@ def evaluate(
     )
     in_force = with_only(policy_in_force(policy, environ), arguments.only)
     overrides = read_overrides(in_force, environ, arguments)
+
     plan = Evaluator(in_force, machine, overrides).run().plan
     for message in plan.warnings:
         warn(message)
@@ -69,29 +113,50 @@ def evaluate(
 
 
 class Outcome(NamedTuple):
-    """A plan, with what binding needs to carry it out."""
+    """A plan, with what the runtime needs in order to carry it out."""
 
     plan: Plan
+    # The options that each role has taken. Unlike the plan, this also has those of a role that
+    # `only=` leaves out, and that was placed just so that another role could follow it.
     chosen: Mapping[str, Sequence[Option]]
-    awaited: frozenset[str]  # the ids to queue for, if waiting would help; see `LeaseLimits`
-    cards_wanted: int
-    contest: Contest
+    awaited: frozenset[str]  # The ids to queue for. It is empty unless waiting would help.
+    cards_wanted: int  # How many of the awaited cards the roles need at once.
+    contest: Contest  # Tells whether a missing GPU could have won a role.
 
     def to_bind(self, role: str) -> Sequence[Option]:
         """Return the role's options, or none if it was placed only for another role to follow."""
-        return self.chosen[role] if self.plan[role].chosen else ()
+        if not self.plan[role].chosen:
+            return ()
+        return self.chosen[role]
 
     @property
     def lacks_a_gpu(self) -> bool:
-        """Whether a GPU that OpenCL does not list, if there is one, could have won a role."""
+        """Whether a missing GPU, if there is one, could have won a role."""
         roles = self.plan.policy.roles.values()
         return any(self.contest.might_win(None, role, self.chosen[role.name]) for role in roles)
 
 
-class Evaluator:
-    """Keeps what does not change between the placements of a running program.
+class _Placed(NamedTuple):
+    """One placement and all that went into it, from which the plan is then built."""
 
-    With `is_building`, the caller builds the roles' programs, and strikes off where none fits.
+    machine: Machine  # With what other jobs are doing now.
+    pins: Mapping[str, Selection]  # With those that `Roles.switch` has set.
+    demands: Demands
+    rankings: Mapping[str, Ranking]  # Less the devices that the roles must do without for now.
+    limits: LeaseLimits
+    untuned: ExcludedDevices  # For each role that tuning moves, all devices but the fastest.
+    chosen: Mapping[str, Sequence[Option]]
+    warnings: Sequence[str]  # Those of the placement itself.
+
+
+class Evaluator:
+    """Places a policy's roles on a machine, as often as asked.
+
+    It resolves the selectors and ranks the devices once, since neither changes between the
+    placements of a running program. Raises PolicyError if a selector is wrong on this machine.
+
+    With ``is_building``, no device is rejected for lack of a fitting variant of a program. The
+    caller then builds the roles' programs, and strikes off a device on which no variant builds.
     """
 
     def __init__(
@@ -101,158 +166,140 @@ class Evaluator:
         overrides: Overrides = NO_OVERRIDES,
         is_building: bool = False,
     ) -> None:
-        self.machine, self.overrides, self._is_building = machine, overrides, is_building
-        self.corrected = corrected = with_corrections(policy, machine)
-        self._required = {r: select(policy, s, corrected) for r, s in overrides.required.items()}
-        policy = with_names_resolved(policy, corrected.whole)
+        self.machine = machine
+        self.overrides = overrides
+        self._is_building = is_building
+        # The machine with the policy's corrections, on which all conditions are tested.
+        self.corrected = with_corrections(policy, machine)
+
+        self._required: dict[str, Selection] = {}
+        for role, selector in overrides.required.items():
+            self._required[role] = select(policy, selector, self.corrected)
+        policy = with_names_resolved(policy, self.corrected.whole)
         self._roles_as_written = policy.roles
-        self.policy = policy = _requiring(policy, self._required)
-        self._visible = [visible_by(policy, each, corrected) for each in overrides.visible]
-        self.pins = {r: pin_of(policy, r, pin, corrected) for r, pin in overrides.pins.items()}
-        self.preferred = {
-            role: select(policy, saved, corrected, may_be_stale=True)
-            for role, saved in overrides.preferred.items()
-        }
-        # PYOPENCL_CTX counts platforms and devices, which only some machines have.
+        self.policy = _with_requirements(policy, self._required)
+
+        self._visible: list[Selection] = []
+        for selector in overrides.visible:
+            self._visible.append(visible_by(self.policy, selector, self.corrected))
+        self.pins: dict[str, Selection] = {}
+        for role, selector in overrides.pins.items():
+            self.pins[role] = pin_of(self.policy, role, selector, self.corrected)
+        self.preferred: dict[str, Selection] = {}  # The saved choices.
+        for role, selector in overrides.preferred.items():
+            self.preferred[role] = select(self.policy, selector, self.corrected, may_be_stale=True)
+
+        # PYOPENCL_CTX counts platforms and devices as pyopencl lists them. Only the live machine
+        # and a report have such a listing, so the variable is ignored on any other.
         self._pyopencl_ctx = None if machine.listing is None else overrides.pyopencl_ctx
         self._favoured = frozenset[str]()
         if self._pyopencl_ctx:
-            self._favoured = named_to_pyopencl(self._pyopencl_ctx, corrected)
-        self._pool = self._pool_of(corrected.devices)
-        self._rankings = self._rank(self._pool, self.pins, policy.roles)
-        # Ranks must agree on their devices, whatever is leased as each of them starts.
-        self._avoiders = [
-            n for n, role in policy.roles.items() if role.least_used or not role.spread
-        ]
+            self._favoured = named_to_pyopencl(self._pyopencl_ctx, self.corrected)
+
+        self._to_rank = self._prepare_to_rank(self.corrected.devices)
+        self._rankings = self._rank(self.policy.roles, self._to_rank, self.pins)
+
+        # In a tie, these roles take the card that other jobs use least. A role with `spread: true`
+        # does not. Its ranks count through the ranking, so they must all see one order, whatever
+        # is leased as each of them starts.
+        self._roles_avoiding_others = []
+        for name, written in self.policy.roles.items():
+            if written.least_used or not written.spread:
+                self._roles_avoiding_others.append(name)
 
     @property
     def has_ties(self) -> bool:
-        """Whether another's lease could change the choice of a role that takes none."""
-        return any(self._rankings[name].has_equal_hardware for name in self._avoiders)
+        """Whether another job's lease could change the choice of a role that takes no lease."""
+        return any(self._rankings[name].has_equal_hardware for name in self._roles_avoiding_others)
 
     def run(self, changes: Changes = NO_CHANGES, occupancy: Occupancy = UNOCCUPIED) -> Outcome:
-        policy, machine = self.policy, self._as_found(occupancy)
-        changes = changes.excluding(machine.state.excluded)
+        """Place the roles, and explain the result. This changes nothing in the evaluator.
+
+        ``changes`` is what has happened in a running program, and ``occupancy`` is what other jobs
+        are doing. A role without a device is no error. Raises PolicyError only if the roles
+        constrain each other in too many ways to search.
+        """
+        placed = self._place(changes, occupancy)
+        contest = Contest(self.corrected.devices, self.policy.deny, self._visible, placed.pins)
+        plan = self._plan(placed, contest)
+        limits = placed.limits
+        return Outcome(plan, placed.chosen, limits.awaited, limits.cards_wanted, contest)
+
+    # Ranking and placing.
+
+    def _prepare_to_rank(self, devices: Sequence[Facts]) -> DevicesToRank:
+        barred = barred_for_all(self.policy, self.corrected, devices, self._visible)
+        programs = None if self._is_building else self.policy.programs
+        return DevicesToRank(devices, barred, self._favoured, self.preferred, programs)
+
+    def _rank(
+        self, roles: Iterable[str], to_rank: DevicesToRank, pins: Mapping[str, Selection]
+    ) -> dict[str, Ranking]:
+        return {name: rank(self.policy.roles[name], to_rank, pins.get(name)) for name in roles}
+
+    def _place(self, changes: Changes, occupancy: Occupancy) -> _Placed:
+        """Bring the rankings up to date, and place the roles by them."""
+        machine = self._machine_under(occupancy)
+        changes = changes.excluding(machine.state.excluded)  # A report replays its exclusions.
         pins = self.pins | dict(changes.pins)
-        pinned = {role for role, pin in pins.items() if not pin.is_off}
-        # A role that `tune` has moved stays there as any other does, so only the move is forced.
-        moving = {role: t.id for role, t in changes.tuned.items() if role not in changes.staying}
-        demands = Demands(
-            frozenset({*pinned, *moving}), self.overrides.local_rank, changes, machine.state.users
-        )
-        untuned = {
-            role: {d.id: f"tune chose {id}" for d in machine.devices if d.id != id}
-            for role, id in moving.items()
-        }
-        rankings = self._rankings | self._rank(self._pool, pins, changes.pins)
+        untuned = _devices_that_tuning_rules_out(changes, machine)
+
+        must_be_placed = set(untuned)
+        for role, pin in pins.items():
+            if not pin.is_off:
+                must_be_placed.add(role)
+        local_rank = self.overrides.local_rank
+        demands = Demands(frozenset(must_be_placed), local_rank, changes, machine.state.users)
+
+        # Only the roles that `Roles.switch` has pinned need to be ranked anew.
+        rankings = self._rankings | self._rank(changes.pins, self._to_rank, pins)
         rankings = _without(rankings, changes.excluded, untuned)
         for role, tuning in changes.tuned.items():
             rankings[role] = rankings[role].with_settings(tuning.id, tuning.settings)
-
         rankings = self._beside_other_jobs(rankings, machine.state)
+
         limits = LeaseLimits()
-        if occupancy.taken or policy.may_wait:
+        if occupancy.taken or self.policy.may_wait:
             limits = self._lease_limits(rankings, pins, untuned, occupancy, demands)
             rankings = _without(rankings, limits.held, limits.worse)
 
-        chosen, warnings = place(list(policy.roles.values()), _options(rankings), demands)
-        notes = (*self.overrides.notes, *self._favour_notes(), *self._idle_notes())
-        saved = self._saved_choices(rankings)
-        saved_notes = {
-            role: _note_of(self.preferred[role], role, ids, role in pins)
-            for role, ids in saved.items()
-        }
-        pin_notes = {role: f"{pin.origin} {pin.verb} {role}" for role, pin in pins.items()}
-        explainer, role_plans = (
-            Explainer(policy, chosen, demands, [r for r in saved if saved[r]]),
-            {},
+        chosen, warnings = place(list(self.policy.roles.values()), _options_in(rankings), demands)
+        return _Placed(machine, pins, demands, rankings, limits, untuned, chosen, warnings)
+
+    def _machine_under(self, occupancy: Occupancy) -> Machine:
+        """Return the machine with what other jobs are doing, and with the notes on its state."""
+        machine = self.machine
+        taken = occupancy.taken
+
+        # A report has no live occupancy. It keeps the state that it has recorded.
+        state = machine.state._replace(
+            users=occupancy.users or machine.state.users,
+            leased=tuple(taken) or machine.state.leased,
+            pool=occupancy.pool or machine.state.pool,
         )
-        for name, written in policy.roles.items():
-            own = [each[name] for each in (pin_notes, saved_notes) if name in each]
-            own += ["tune chose it"] if name in changes.tuned else []
-            is_required = not written.optional or name in demands.pinned
-            role_plan = explainer.role_plan(written, rankings[name], is_required)
-            role_plans[name] = replace(role_plan, overrides=(*own, *notes), is_pinned=name in pins)
-        for name, off in self.overrides.left_out.items():
-            if name not in changes.pins and not (name in pins and pins[name].is_off):
-                role_plans[name] = self._as_left_out(role_plans, name, off.origin)
-                pin_notes[name] = f"{off.origin} leaves out {name}"
-        tuning_notes = (note for tuning in changes.tuned.values() for note in tuning.notes)
-        warnings = [
-            *self.overrides.warnings,
-            *self._favour_warnings(),
-            *self._selector_warnings(pins, rankings, chosen),
-            *warnings,
-        ]
-        contest = Contest(self.corrected.devices, policy.deny, self._visible, pins)
-        unplaced = [policy.roles[n] for n, r in role_plans.items() if r.required and not r.chosen]
-        plan = Plan(
-            role_plans,
-            policy,
-            replace(machine, notes=(*_differences(machine, role_plans), *machine.notes)),
-            (*notes, *pin_notes.values(), *saved_notes.values(), *tuning_notes),
-            (*warnings, *self._cautions(chosen)),
-            missed=self._missed(contest, chosen),
-            needs_a_cpu_driver=any(map(contest.might_a_cpu_serve, unplaced)),
-            asking_too_much=self._asking_too_much([r.name for r in unplaced if r.help], pins),
-            naming_nothing=tuple(
-                selection.origin
-                for selection in (*self._visible, *pins.values())
-                if not selection.is_off and not selection.among(self.corrected.devices)
-            ),
-            excluded=changes.excluding(limits.held).excluded,
-            why_no_wait=limits.why_in_vain,
-            passed_over={**{role: ids for role, ids in limits.worse.items() if ids}, **untuned},
+        notes = (
+            *machine.notes,
+            *self.overrides.hints,
+            *remarks.taken_notes(taken),
+            *remarks.unchecked_notes(self.policy, machine),
         )
-        return Outcome(plan, chosen, limits.awaited, limits.cards_wanted, contest)
-
-    def _asking_too_much(
-        self, unplaced: Sequence[str], pins: Mapping[str, Selection]
-    ) -> tuple[str, ...]:
-        """Return those of these roles that have no device because of their own conditions.
-
-        That is so if no device that the user has left the role meets them, or if the role could not
-        be placed even with every device at its disposal. It is not so where the user has left the
-        role no device at all, or where the role only follows another that has none.
-        """
-        if not unplaced:
-            return ()
-        # Place the roles as if no device were broken, denied, leased or left out by a selector.
-        roles, idle = self._roles_as_written, list(map(as_if_idle, self.corrected.devices))
-        pool = self._unbarred(idle)
-        options = {name: rank(role, pool, None).options for name, role in roles.items()}
-        demands = Demands(frozenset(unplaced), self.overrides.local_rank)
-        at_best, _ = place(list(roles.values()), options, demands)
-
-        names = []
-        for name in unplaced:
-            role, pin, left = roles[name], pins.get(name), idle
-            for selection in filter(None, (*self._visible, pin, self._required.get(name))):
-                left = selection.among(left)
-            is_any_suitable = bool(rank(role, self._unbarred(left), pin).options)
-            lacks_its_leader = role.same_device_as and not at_best[role.same_device_as.name]
-            could_be_placed = at_best[name] or lacks_its_leader
-            if left and not (is_any_suitable and could_be_placed):
-                names.append(name)
-        return tuple(names)
-
-    def _unbarred(self, devices: Sequence[Facts]) -> Pool:
-        """Return a pool in which only a role's own conditions rule a device out."""
-        barred: dict[str, list[str]] = {device.id: [] for device in devices}
-        return self._pool._replace(devices=devices, barred=barred, programs=self.policy.programs)
+        return replace(machine, notes=notes, state=state)
 
     def _beside_other_jobs(
         self, rankings: Mapping[str, Ranking], state: HostState
     ) -> dict[str, Ranking]:
-        """Reorder each ranking by what other jobs, and this one's own family, are using."""
+        """Reorder each ranking by what other jobs are using, and what our ancestors have leased."""
         ordered = dict(rankings)
         if state.leased or state.users:
-            for name in self._avoiders:
+            for name in self._roles_avoiding_others:
                 ordered[name] = ordered[name].avoiding(state.leased, state.users)
+
         if state.pool:
             for name in ordered:
-                # Ranks count through the pool, so they must all see it in one order.
-                sharers = state.pool if name in self._avoiders else dict.fromkeys(state.pool, 0)
+                sharers = state.pool
+                if name not in self._roles_avoiding_others:
+                    # Ranks count through the ancestors' cards, so they must all see one order.
+                    sharers = dict.fromkeys(state.pool, 0)
                 ordered[name] = ordered[name].pool_first(sharers)
         return ordered
 
@@ -264,110 +311,173 @@ class Evaluator:
         occupancy: Occupancy,
         demands: Demands,
     ) -> LeaseLimits:
-        roles, taken = self.policy.roles, occupancy.taken
+        """Work out which devices other jobs keep each role from, and which are worth a wait."""
+        roles = self.policy.roles
+        taken = occupancy.taken
+
+        # A taken card may fail a test of `free_memory` only because of its present user. So the
+        # taken cards are ranked again, as they will be once they are idle.
         idle = [as_if_idle(device) for device in self.corrected.devices if device.id in taken]
-        once_idle = self._rank(self._pool_of(idle), pins, roles)
+        once_idle = self._rank(roles, self._prepare_to_rank(idle), pins)
         once_idle = _without(once_idle, demands.changes.excluded, untuned)
+
         limiting = [name for name, role in roles.items() if limits_memory(role, pins.get(name))]
-        now, later = _options(rankings), _options(once_idle)
-        return lease_limits(list(roles.values()), now, later, occupancy, demands, limiting)
+        return lease_limits(
+            roles=list(roles.values()),
+            options=_options_in(rankings),
+            once_idle=_options_in(once_idle),
+            occupancy=occupancy,
+            demands=demands,
+            limiting_memory=limiting,
+        )
+
+    # Building the plan.
+
+    def _plan(self, placed: _Placed, contest: Contest) -> Plan:
+        """Explain a placement: every device's reasons, the notes and warnings, and the advice."""
+        changes = placed.demands.changes
+        saved_ids = self._candidates_in_saved_choices(placed.rankings)
+        notes = self._override_notes(placed, saved_ids)
+        role_plans = self._role_plans(placed, notes, saved_ids)
+
+        for name, off in self.overrides.left_out.items():
+            is_switched_on = name in changes.pins
+            is_off_already = name in placed.pins and placed.pins[name].is_off
+            if not is_switched_on and not is_off_already:
+                role_plans[name] = self._as_left_out(role_plans, name, off.origin)
+                notes.of_pins[name] = remarks.left_out_note(name, off.origin)
+
+        unplaced = []
+        for name, role_plan in role_plans.items():
+            if role_plan.required and not role_plan.chosen:
+                unplaced.append(self.policy.roles[name])
+        with_help = [role.name for role in unplaced if role.help]
+
+        machine = placed.machine
+        machine_notes = (*remarks.differences_from_report(machine, role_plans), *machine.notes)
+        worse = {role: reasons for role, reasons in placed.limits.worse.items() if reasons}
+        return Plan(
+            roles=role_plans,
+            policy=self.policy,
+            machine=replace(machine, notes=machine_notes),
+            notes=notes.of_the_plan(),
+            warnings=self._warnings(placed),
+            missed=contest.missed_gpus(self.machine.missing, self.policy.roles, placed.chosen),
+            needs_a_cpu_driver=any(map(contest.might_a_cpu_serve, unplaced)),
+            asking_too_much=self._asking_too_much(with_help, placed.pins),
+            naming_nothing=self._selectors_naming_nothing(placed.pins),
+            excluded=changes.excluding(placed.limits.held).excluded,
+            passed_over={**worse, **placed.untuned},
+            why_no_wait=placed.limits.why_in_vain,
+        )
+
+    def _candidates_in_saved_choices(self, rankings: Mapping[str, Ranking]) -> dict[str, list[str]]:
+        """Return for each role with a saved choice the ids that it names, and the role can use."""
+        ids_by_role = {}
+        for role, selection in self.preferred.items():
+            candidates = [option.device for option in rankings[role].options]
+            ids_by_role[role] = [device.id for device in selection.among(candidates)]
+        return ids_by_role
+
+    def _override_notes(
+        self, placed: _Placed, saved_ids: Mapping[str, Sequence[str]]
+    ) -> remarks.OverrideNotes:
+        general = (
+            *self.overrides.notes,
+            *remarks.pyopencl_ctx_notes(self._pyopencl_ctx, self._favoured),
+            *remarks.unmatched_term_notes([*self._visible, *self.pins.values()]),
+        )
+        of_pins = {role: remarks.pin_note(role, pin) for role, pin in placed.pins.items()}
+        of_saved_choices = {}
+        for role, ids in saved_ids.items():
+            origin = self.preferred[role].origin
+            is_pinned = role in placed.pins
+            of_saved_choices[role] = remarks.saved_choice_note(role, origin, ids, is_pinned)
+        return remarks.OverrideNotes(
+            general, of_pins, of_saved_choices, placed.demands.changes.tuned
+        )
+
+    def _role_plans(
+        self, placed: _Placed, notes: remarks.OverrideNotes, saved_ids: Mapping[str, Sequence[str]]
+    ) -> dict[str, RolePlan]:
+        with_a_saved_choice = [role for role, ids in saved_ids.items() if ids]
+        explainer = Explainer(self.policy, placed.chosen, placed.demands, with_a_saved_choice)
+
+        role_plans = {}
+        for name, role in self.policy.roles.items():
+            is_required = not role.optional or name in placed.demands.pinned
+            role_plan = explainer.role_plan(role, placed.rankings[name], is_required)
+            is_pinned = name in placed.pins
+            role_plans[name] = replace(
+                role_plan, overrides=notes.of_role(name), is_pinned=is_pinned
+            )
+        return role_plans
 
     def _as_left_out(self, role_plans: Mapping[str, RolePlan], name: str, origin: str) -> RolePlan:
-        """Return the plan of a role that was placed only because another role follows it."""
+        """Return the plan of a role that ``only=`` leaves out, and that another role follows.
+
+        Such a role was placed, so that its follower could take the same device. The plan shows it
+        with no device all the same, since it is not to be bound.
+        """
         own = role_plans[name]
-        kept = (plan for plan in role_plans.values() if plan.name not in self.overrides.left_out)
-        if not own.chosen and any(plan.required and not plan.chosen for plan in kept):
-            return own  # Its reasons are why the role that follows it has no device.
-        reasons = (f"{origin} leaves the role unplaced",)
-        rejected = tuple(Rejection(device, reasons) for device in self.corrected.devices)
-        return RolePlan(name, False, (), (), rejected, own.overrides, is_pinned=True)
+        if not own.chosen:
+            for other in role_plans.values():
+                is_wanted = other.required and other.name not in self.overrides.left_out
+                if is_wanted and not other.chosen:
+                    return own  # Its reasons explain why the role that follows it has no device.
 
-    def _selector_warnings(
-        self,
-        pins: Mapping[str, Selection],
-        rankings: Mapping[str, Ranking],
-        chosen: Mapping[str, Sequence[Option]],
-    ) -> Iterator[str]:
-        """Yield a warning for each term of a selector that does less than it seems to."""
-        for selection in (*self._visible, *self._required.values(), *pins.values()):
-            yield from selection.warnings
-        for role, pin in pins.items():
-            yield from _cards_named_twice(pin, chosen[role], rankings[role].options)
-
-    def _missed(
-        self, contest: Contest, chosen: Mapping[str, Sequence[Option]]
-    ) -> dict[str, tuple[MissingGpu, ...]]:
-        absent, missed = [gpu for gpu in self.machine.missing if not (gpu.used or gpu.denied)], {}
-        for name, role in self.policy.roles.items():
-            if gpus := tuple(gpu for gpu in absent if contest.might_win(gpu, role, chosen[name])):
-                missed[name] = gpus
-        return missed
-
-    def _as_found(self, occupancy: Occupancy) -> Machine:
-        """Return the machine with notes on who holds what, and on checks that were not run."""
-        machine, taken = self.machine, occupancy.taken
-        notes = [*self.overrides.hints, *(f"{id} is {who}" for id, who in taken.items())]
-        unchecked = [d.id for d in machine.devices if d.failed_checks is None]
-        if self.policy.checks and unchecked:
-            notes.append(f"the checks were not run on {series(unchecked)}, and count as passed")
-        state = machine.state._replace(
-            users=occupancy.users or machine.state.users,
-            leased=tuple(taken) or machine.state.leased,
-            pool=occupancy.pool or machine.state.pool,
+        reasons = (why_left_out(origin),)
+        return RolePlan(
+            name,
+            required=False,
+            chosen=(),
+            candidates=(),
+            rejected=tuple(Rejection(device, reasons) for device in self.corrected.devices),
+            overrides=own.overrides,
+            is_pinned=True,
         )
-        return replace(machine, notes=(*machine.notes, *notes), state=state)
 
-    def _saved_choices(self, rankings: Mapping[str, Ranking]) -> dict[str, list[str]]:
-        """Return for each role in `prefer=` the ids that it names among the role's candidates."""
-        return {
-            role: [d.id for d in selection.among([o.device for o in rankings[role].options])]
-            for role, selection in self.preferred.items()
-        }
+    def _warnings(self, placed: _Placed) -> tuple[str, ...]:
+        """Return the warnings of the variables, the selectors, the placement and the denials."""
+        warnings = list(self.overrides.warnings)
+        if self._pyopencl_ctx:
+            rankings = self._rankings.values()
+            warnings += remarks.pyopencl_ctx_warnings(self._pyopencl_ctx, self._favoured, rankings)
 
-    def _idle_notes(self) -> list[str]:
-        """Name the terms that have no effect, where the rest of their selector has."""
-        notes = []
-        for selection in (*self._visible, *self.pins.values()):
-            idle = selection.idle if len(selection.idle) < len(selection.order) else ()
-            if terms := series(map(quote, idle + selection.idle_removals), "or"):
-                notes.append(f"in {selection.origin}, no device is named by {terms}")
-        return notes
+        for selection in (*self._visible, *self._required.values(), *placed.pins.values()):
+            warnings += selection.warnings
+        for role, pin in placed.pins.items():
+            options = placed.rankings[role].options
+            warnings += remarks.cards_named_twice(pin, placed.chosen[role], options)
 
-    def _favour_notes(self) -> list[str]:
-        if not self._favoured:
-            return []
-        return [f"PYOPENCL_CTX={self._pyopencl_ctx} puts {', '.join(sorted(self._favoured))} first"]
+        warnings += placed.warnings
+        warnings += remarks.denial_warnings(self.policy.deny, self.corrected, placed.chosen)
+        return tuple(warnings)
 
-    def _favour_warnings(self) -> list[str]:
-        """Return a warning if no role can take any of the devices that PYOPENCL_CTX names."""
-        options = (option for ranking in self._rankings.values() for option in ranking.options)
-        if not self._pyopencl_ctx or any(option.device.id in self._favoured for option in options):
-            return []
-        if not self._favoured:
-            return [printable(f"PYOPENCL_CTX={self._pyopencl_ctx} names no device, and is ignored")]
-        return [f"PYOPENCL_CTX names {series(sorted(self._favoured))}, which no role can take"]
+    def _asking_too_much(
+        self, unplaced: Sequence[str], pins: Mapping[str, Selection]
+    ) -> tuple[str, ...]:
+        """Return those of these roles whose own conditions leave them with no device."""
+        if not unplaced:
+            return ()
+        # A lack of variants is the policy's own doing, so it counts even if the caller builds.
+        to_rank = self._to_rank._replace(programs=self.policy.programs)
+        limits = UserLimits(self._visible, pins, self._required)
+        return roles_asking_too_much(
+            unplaced, self._roles_as_written, to_rank, limits, self.overrides.local_rank
+        )
 
-    def _cautions(self, chosen: Mapping[str, Sequence[Option]]) -> list[str]:
-        devices = {o.device.id: o.device for options in chosen.values() for o in options}
-        cautions: list[str] = []
-        for id, device in devices.items():
-            cautions += self.machine.cautions.get(id, ())
-            cautions += undecided_denials(self.policy.deny, device, self.corrected)
-        return cautions
-
-    def _pool_of(self, devices: Sequence[Facts]) -> Pool:
-        barred = barred_for_all(self.policy, self.corrected, devices, self._visible)
-        programs = None if self._is_building else self.policy.programs
-        return Pool(devices, barred, self._favoured, self.preferred, programs)
-
-    def _rank(
-        self, pool: Pool, pins: Mapping[str, Selection], roles: Iterable[str]
-    ) -> dict[str, Ranking]:
-        return {name: rank(self.policy.roles[name], pool, pins.get(name)) for name in roles}
+    def _selectors_naming_nothing(self, pins: Mapping[str, Selection]) -> tuple[str, ...]:
+        """Return the pins and the lists of visible devices that match no device, as given."""
+        origins = []
+        for selection in (*self._visible, *pins.values()):
+            if not selection.is_off and not selection.among(self.corrected.devices):
+                origins.append(selection.origin)
+        return tuple(origins)
 
 
-def _requiring(policy: Policy, required: Mapping[str, Selection]) -> Policy:
-    """Return the policy with what the caller's `require=` names added to each role's own."""
+def _with_requirements(policy: Policy, required: Mapping[str, Selection]) -> Policy:
+    """Return the policy with the caller's ``require=`` added to each role's own ``require``."""
     if not required:
         return policy
     roles = dict(policy.roles)
@@ -376,52 +486,29 @@ def _requiring(policy: Policy, required: Mapping[str, Selection]) -> Policy:
     return replace(policy, roles=roles)
 
 
-def _cards_named_twice(
-    pin: Selection, chosen: Sequence[Option], options: Sequence[Option]
-) -> Iterator[str]:
-    """Yield a warning where a later term names a chosen card again, but only by another view."""
-    by_hardware = {option.device.hardware: option for option in chosen}
-    for other in options:
-        taken, place = by_hardware.get(other.device.hardware), other.sort_key.place_in_pin
-        if not taken or place <= taken.sort_key.place_in_pin:
-            continue
-        if not pin.order[place].holds(taken.device):
-            yield printable(
-                f"{pin.origin} names one card twice, as {taken.device.id} and as "
-                f"{other.device.id}; the first of these is used"
-            )
+def _devices_that_tuning_rules_out(changes: Changes, machine: Machine) -> ExcludedDevices:
+    """Return, for each role that `Roles.tune` is moving, a reason against all other devices.
 
-
-def _note_of(preferred: Selection, role: str, ids: Sequence[str], is_pinned: bool) -> str:
-    subject = f"for {role}, {preferred.origin}"
-    if is_pinned:
-        return f"{subject} decides only among the devices of one term of the pin"
-    if not ids:
-        return f"{subject} names no candidate, so the policy decides"
-    return f"{subject} puts {', '.join(dict.fromkeys(ids))} first"
-
-
-def _differences(machine: Machine, roles: Mapping[str, RolePlan]) -> list[str]:
-    """Return a note if the machine is a report, and its own process chose otherwise."""
-    if not machine.recorded:
-        return []
-    names, before = {device.id: device.name for device in machine.devices}, []
-    for role, recorded in machine.recorded.roles.items():
-        if role in roles and recorded != tuple((c.facts.id, c.rule) for c in roles[role].chosen):
-            had = (f"{names.get(id, id)} by {rule_label(rule)}" for id, rule in recorded)
-            before.append(f"{role} had {series(had) or 'no device'}")
-    overrides = "; ".join(machine.recorded.overrides) or "none"
-    note = f"this differs from the report's own plan, where {series(before)}"
-    return [f"{note}. The overrides that it recorded: {overrides}"] if before else []
+    Only the move is forced. Afterwards the role is among those that stay where they are, so a
+    constraint can move it as it can any other role.
+    """
+    ruled_out = {}
+    for role, tuning in changes.tuned.items():
+        if role not in changes.staying:
+            other_ids = [device.id for device in machine.devices if device.id != tuning.id]
+            ruled_out[role] = dict.fromkeys(other_ids, f"tune chose {tuning.id}")
+    return ruled_out
 
 
 def _without(rankings: Mapping[str, Ranking], *exclusions: ExcludedDevices) -> dict[str, Ranking]:
+    """Return the rankings with more devices rejected. A device keeps its first reason."""
     narrowed = dict(rankings)
-    for role, excluded in (item for exclusion in exclusions for item in exclusion.items()):
-        if role in narrowed:
-            narrowed[role] = narrowed[role].without(excluded)
+    for exclusion in exclusions:
+        for role, reasons in exclusion.items():
+            if role in narrowed:
+                narrowed[role] = narrowed[role].without(reasons)
     return narrowed
 
 
-def _options(rankings: Mapping[str, Ranking]) -> dict[str, Sequence[Option]]:
+def _options_in(rankings: Mapping[str, Ranking]) -> dict[str, Sequence[Option]]:
     return {role: ranking.options for role, ranking in rankings.items()}

@@ -1,11 +1,28 @@
-"""A plan for a person: the answer first, and then why each device won or lost."""
+"""Write a plan out for a person: the answer first, and then why each device won or lost.
+
+`explanation` is the text of ``clpolicy explain`` and of `Plan.explain`. `why_no_device` is the text
+of `NoDeviceError`, whose reader may never have seen the policy. The reasons themselves are already
+in the plan, and this module lays them out. A role's section looks like this::
+
+    compute
+      *  gpu-525495  NVIDIA GeForce RTX 4060 Laptop GPU  rule discrete
+         gpu-36399e  Intel(R) Iris(R) Xe Graphics        rule any-gpu
+           not discrete: integrated is true, needs false
+           rule any-gpu comes after rule discrete
+
+* An *entry* is a `Candidate` or a `Rejection`: one device, as one role sees it. It has a *row*,
+  with a star if it is chosen, and its *details* stand below the row.
+* A *block* is a list of lines. Blocks are separated by blank lines.
+* A *missing GPU* is one that the system shows and OpenCL does not list.
+* ``paint`` takes a text and the name of a style, and may colour the text for a terminal.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..delivery import command, is_frozen
 from ..facts.table import FACTS, Facts
@@ -17,8 +34,8 @@ from ..machines.speed import origin_of_speed
 from ..text import WIDTH, Paint, printable, quote, series, unpainted, wrapped
 from .candidates import Candidate, Rejection, RolePlan
 from .corrections import with_corrections
-from .ranking import scored_fact
-from .summaries import devices_of, label_of, misses, rules_of
+from .scoring import scored_fact
+from .summaries import devices_of, label_of, missed_rules, rules_of
 from .variants import expected_variants
 
 if TYPE_CHECKING:
@@ -33,63 +50,71 @@ _CPU_DRIVERS = (
 _CPU_DRIVERS_WITHOUT_PIP = (
     "Intel's CPU Runtime for OpenCL Applications, or on Linux your system's package of PoCL."
 )
-_DETAIL = " " * 7
+
+_DETAIL_INDENT = " " * 7
+_ROW_OVERHEAD = len("  *  ") + 2 * len("  ")  # The star, and the gaps between the three columns.
 
 Loaded = Mapping[tuple[str, str], Mapping[str, Path]]
 """By role and device id, the variant of each program that a running process really loaded."""
 
 
 def explanation(plan: Plan, paint: Paint = unpainted, loaded: Loaded | None = None) -> str:
-    answers = [line for role in plan.values() for line in _answer(plan, role, paint)]
-    sections = {name: _device_lines(plan, role, paint, loaded or {}) for name, role in plan.items()}
-    if len(plan) == 1:  # whose first device is the answer
-        ((name, lines),) = sections.items()
-        role = plan[name]
-        start = [paint(name, "heading")] if role.chosen else answers
-        blocks = [[*start, *lines, *_warnings_of_rules(plan, role, paint)]]
+    """Return the whole explanation of a plan.
+
+    For a device that is not in ``loaded``, it names the variants that would be tried first.
+    """
+    loaded = loaded or {}
+    if len(plan) == 1:
+        blocks = [_only_role_block(plan, paint, loaded)]
     else:
-        blocks = [answers]
-        blocks += [[paint(name, "heading"), *lines] for name, lines in sections.items() if lines]
-    blocks += [missing_lines(gpu, paint) for gpu in plan.machine.missing]
-    return _joined([*blocks, _advice(plan), _remarks(plan, paint)])
+        blocks = _role_blocks(plan, paint, loaded)
+
+    for gpu in plan.machine.missing:
+        blocks.append(missing_lines(gpu, paint))
+    blocks.append(_advice(plan))
+    blocks.append(_remarks(plan, paint))
+    return _joined(blocks)
 
 
 def why_no_device(plan: Plan, names: Sequence[str]) -> str:
     """Tell someone who has never seen the policy that these roles lack a device, and what helps."""
-    roles = series(map(quote, names), "or")
-    helps = dict.fromkeys(filter(None, (_help_of(plan, name) for name in names)))
-    blocks = [[f"There is no device for {roles} on this computer."]]
-    blocks[0] += [line for help in helps for line in wrapped(help, "")]
-    advice = _advice(plan)
-    if plan.why_no_wait:  # The computer does have such a device, so help and advice would mislead.
-        blocks[0], advice = [plan.why_no_wait], []
+    if plan.why_no_wait:
+        # The computer does have such a device, so a role's `help` and our advice would mislead.
+        opening = [plan.why_no_wait]
+        advice = []
+    else:
+        opening = _no_device_lines(plan, names)
+        advice = _advice(plan)
+
+    blocks = [opening]
     for name in names:
-        if lines := _device_lines(plan, plan[name], unpainted, {}):
+        lines = _device_lines(plan, plan[name], unpainted, loaded={})
+        if lines:
             blocks.append([name, *lines])
-    gpus = dict.fromkeys(gpu for name in names for gpu in plan.missed.get(name, ()))
-    return _joined([*blocks, *map(missing_lines, gpus), advice, _remarks(plan, unpainted)])
+
+    missed_gpus: dict[MissingGpu, None] = {}
+    for name in names:
+        missed_gpus |= dict.fromkeys(plan.missed.get(name, ()))
+    blocks += map(missing_lines, missed_gpus)
+    return _joined([*blocks, advice, _remarks(plan, unpainted)])
 
 
 def no_driver(would_a_cpu_serve: bool = True, names_the_doctor: bool = True) -> str:
     """Say that the machine has no device at all, and what its user can do.
 
-    A driver for the CPU is suggested only if ``would_a_cpu_serve``. `doctor` itself turns
+    A driver for the CPU is suggested only if ``would_a_cpu_serve``. ``clpolicy doctor`` turns
     ``names_the_doctor`` off, so that it does not send its reader back to itself.
     """
     text = "No OpenCL device was found. Install your GPU maker's driver"
-    text += f", or one for the CPU:\n{_cpu_drivers()}" if would_a_cpu_serve else "."
+    if would_a_cpu_serve:
+        text += f", or one for the CPU:\n{_cpu_drivers()}"
+    else:
+        text += "."
+
+    # The user of a frozen application has no `clpolicy` command.
     if names_the_doctor and command():
         text += f"\n`{command()} doctor` tells what is wrong with a driver that is installed."
     return text
-
-
-def _cpu_drivers() -> str:
-    return _CPU_DRIVERS_WITHOUT_PIP if is_frozen() else _CPU_DRIVERS
-
-
-def _help_of(plan: Plan, role: str) -> str | None:
-    """Return the author's words on what a role needs, if that is why it has no device."""
-    return plan.policy.roles[role].help if role in plan.asking_too_much else None
 
 
 def missing_lines(gpu: MissingGpu, paint: Paint = unpainted) -> list[str]:
@@ -98,120 +123,219 @@ def missing_lines(gpu: MissingGpu, paint: Paint = unpainted) -> list[str]:
         state = paint("ok", "good") + " under clpolicy, and missing in other programs"
     elif gpu.cause is Cause.HIDDEN:
         state = paint("hidden", "warning")
+    elif gpu.denied:
+        state = paint("missing, and denied by the site", "error")
     else:
-        state = paint("missing, and denied by the site" if gpu.denied else "MISSING", "error")
-    cause = "" if gpu.cause is Cause.HIDDEN else f" [{gpu.cause}]"
-    heading = f"{paint(printable(gpu.label), 'heading')}: {state}{cause}"
+        state = paint("MISSING", "error")
+
+    heading = f"{paint(printable(gpu.label), 'heading')}: {state}"
+    if gpu.cause is not Cause.HIDDEN:
+        heading += f" [{gpu.cause}]"
     return [heading, *wrapped(gpu.evidence, "  why      "), *wrapped(gpu.fix, "  fix      ")]
 
 
-def _joined(blocks: Iterable[Sequence[str]]) -> str:
-    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+# The roles.
 
 
-def _answer(plan: Plan, role: RolePlan, paint: Paint) -> list[str]:
+def _only_role_block(plan: Plan, paint: Paint, loaded: Loaded) -> list[str]:
+    """Explain a policy's only role. Its first row is the answer, so no summary comes before it."""
+    (role,) = plan.values()
+    heading = [paint(role.name, "heading")] if role.chosen else _summary(plan, role, paint)
+    lines = _device_lines(plan, role, paint, loaded)
+    return [*heading, *lines, *_warnings_of_rules(plan, role, paint)]
+
+
+def _role_blocks(plan: Plan, paint: Paint, loaded: Loaded) -> list[list[str]]:
+    """Return a block with the summaries of all roles, and then a block for each role's devices."""
+    summaries = []
+    sections = []
+    for role in plan.values():
+        summaries += _summary(plan, role, paint)
+        lines = _device_lines(plan, role, paint, loaded)
+        if lines:
+            sections.append([paint(role.name, "heading"), *lines])
+    return [summaries, *sections]
+
+
+def _summary(plan: Plan, role: RolePlan, paint: Paint) -> list[str]:
+    """Return the lines that say what one role gets, with its ``help`` or its rules' ``warn``."""
     if not role.chosen:
-        outcome, style = (
-            ("no device", "error") if role.required else ("unplaced, and optional", "faint")
-        )
+        if role.required:
+            outcome = paint("no device", "error")
+        else:
+            outcome = paint("unplaced, and optional", "faint")
+        lines = [f"{paint(role.name, 'heading')}: {outcome}"]
         help = _help_of(plan, role.name)
-        first = f"{paint(role.name, 'heading')}: {paint(outcome, style)}"
-        return [first, *(wrapped(help, "  help: ", "    ") if help else ())]
-    rules = series(filter(None, (_label(plan, role, rule) for rule in rules_of(role))))
-    text = f"{role.name}: {devices_of(role)}" + (f", by {rules}" if rules else "")
-    lines = [paint(line, "heading") for line in wrapped(text, "", "    ")]
+        if help:
+            lines += wrapped(help, "  help: ", "    ")
+        return lines
+
+    text = f"{role.name}: {devices_of(role)}"
+    labels = [_label_of_rule(plan, role, rule) for rule in rules_of(role)]
+    if any(labels):
+        text += f", by {series(filter(None, labels))}"
+    lines = _painted(wrapped(text, "", "    "), paint, "heading")
     return [*lines, *_warnings_of_rules(plan, role, paint)]
+
+
+def _no_device_lines(plan: Plan, names: Sequence[str]) -> list[str]:
+    """Return the sentence that these roles have no device, and each ``help`` that applies, once."""
+    lines = [f"There is no device for {series(map(quote, names), 'or')} on this computer."]
+    for help in dict.fromkeys(_help_of(plan, name) for name in names):
+        if help:
+            lines += wrapped(help, "")
+    return lines
+
+
+def _help_of(plan: Plan, role: str) -> str | None:
+    """Return the author's words on what a role needs, or None unless that need is the trouble."""
+    if role not in plan.asking_too_much:
+        return None
+    return plan.policy.roles[role].help
 
 
 def _warnings_of_rules(plan: Plan, role: RolePlan, paint: Paint) -> list[str]:
     lines = []
     for warning in dict.fromkeys(plan.warning_of_rule(role.name, chosen) for chosen in role.chosen):
         if warning:
-            lines += [paint(line, "warning") for line in wrapped(warning, "  warning: ", "    ")]
+            lines += _painted(wrapped(warning, "  warning: ", "    "), paint, "warning")
     return lines
 
 
-def _label(plan: Plan, role: RolePlan, rule: str) -> str:
-    """Return nothing for the rule of a role that was written with none."""
-    is_written = rule == OVERRIDE or "rules" in plan.policy.roles[role.name].given
-    return rule_label(rule) if is_written else ""
+def _label_of_rule(plan: Plan, role: RolePlan, rule: str) -> str:
+    """Return a rule's name as it is shown, or "" for the implied rule of a role that lists none."""
+    if rule == OVERRIDE or "rules" in plan.policy.roles[role.name].given:
+        return rule_label(rule)
+    return ""
+
+
+# The devices of one role.
+
+
+class _Cells(NamedTuple):
+    """The printable texts in the three columns of an entry's row."""
+
+    id: str
+    name: str
+    rule: str
 
 
 def _device_lines(plan: Plan, role: RolePlan, paint: Paint, loaded: Loaded) -> list[str]:
-    if role.is_pinned and not role.required:  # it is switched off, which the overrides say
+    """Return the row and the details of each device, with the chosen ones first."""
+    # A role that an override has switched off gets no rows, since a note already says why.
+    if role.is_pinned and not role.required:
         return []
-    entries, lines = [*role.chosen, *role.others], []
+
+    entries = [*role.chosen, *role.others]
+    lines = []
     for entry, row in zip(entries, _rows(plan, role, entries), strict=True):
-        lines += row if entry.reasons else [paint(line, "good") for line in row]
+        if entry.reasons:
+            lines += row
+        else:
+            lines += _painted(row, paint, "good")
         for detail in _details(plan, role, entry, loaded):
-            lines += [paint(line, "faint") for line in wrapped(detail, _DETAIL, f"{_DETAIL}  ")]
+            detail_lines = wrapped(detail, _DETAIL_INDENT, f"{_DETAIL_INDENT}  ")
+            lines += _painted(detail_lines, paint, "faint")
     return lines
 
 
 def _rows(
     plan: Plan, role: RolePlan, entries: Sequence[Candidate | Rejection]
 ) -> Iterator[list[str]]:
-    """Yield the line of each device; or the lines, where its name is too long for one."""
-    views = Counter(entry.facts.hardware for entry in entries)
+    """Yield the row of each entry. That is one line, unless the device's name is too long."""
+    table = _table(plan, role, entries)
+    id_width = max((len(cells.id) for cells in table), default=0)
+    longest_name = max((len(cells.name) for cells in table), default=0)
+    rule_width = max((len(cells.rule) for cells in table), default=0)
+    name_width = min(longest_name, WIDTH - _ROW_OVERHEAD - id_width - rule_width)
+
+    for entry, cells in zip(entries, table, strict=True):
+        star = " " if entry.reasons else "*"
+        start = f"  {star}  {cells.id:{id_width}}  "
+        if len(cells.name) <= name_width:
+            yield [f"{start}{cells.name:{name_width}}  {cells.rule}".rstrip()]
+        else:
+            yield wrapped(f"{cells.name}  {cells.rule}", start)
+
+
+def _table(plan: Plan, role: RolePlan, entries: Sequence[Candidate | Rejection]) -> list[_Cells]:
+    drivers_per_card = Counter(entry.facts.hardware for entry in entries)
     table = []
     for entry in entries:
         device = entry.facts
-        # The platform matters only where it tells two views of one card apart.
-        platform = (
-            f" on {device.platform}" if views[device.hardware] > 1 and device.platform else ""
-        )
-        rule = _label(plan, role, entry.rule) if isinstance(entry, Candidate) else ""
-        table.append([printable(text) for text in (device.id, label_of(device) + platform, rule)])
-    ids, names, rules = (max((len(row[i]) for row in table), default=0) for i in range(3))
-    room = WIDTH - len("  *      ") - ids - rules
-    for entry, (id, name, rule) in zip(entries, table, strict=True):
-        start = f"  {' ' if entry.reasons else '*'}  {id:{ids}}  "
-        if len(name) <= room:
-            yield [f"{start}{name:{min(names, room)}}  {rule}".rstrip()]
-        else:
-            yield wrapped(f"{name}  {rule}", start)
+        name = label_of(device)
+        # The platform matters only where several drivers show one card, to tell those apart.
+        if drivers_per_card[device.hardware] > 1 and device.platform:
+            name += f" on {device.platform}"
+
+        rule = ""
+        if isinstance(entry, Candidate):
+            rule = _label_of_rule(plan, role, entry.rule)
+        table.append(_Cells(printable(device.id), printable(name), printable(rule)))
+    return table
 
 
 def _details(
     plan: Plan, role: RolePlan, entry: Candidate | Rejection, loaded: Loaded
 ) -> Iterator[str]:
+    """Yield the texts that stand below an entry's row."""
     if isinstance(entry, Rejection):
         yield from entry.reasons
         return
-    for miss in misses(plan, role.name, entry):
-        if not (miss.is_only_apart and entry.reasons):  # a loser's reasons say that already
-            yield f"not {miss.rule}: {'; '.join(miss.reasons)}"
+
+    has_lost = bool(entry.reasons)
+    for missed in missed_rules(plan, role.name, entry):
+        # A loser's own reasons already tell of a rule that it has lost through `apart_from`.
+        if not (missed.is_only_apart and has_lost):
+            yield f"not {missed.rule}: {'; '.join(missed.reasons)}"
     yield from entry.reasons
-    if entry.lost_on_score or (not entry.reasons and any(c.lost_on_score for c in role.candidates)):
+
+    # The scored facts are shown on both sides of a contest that the score has decided.
+    has_won_on_score = not has_lost and any(other.lost_on_score for other in role.candidates)
+    if entry.lost_on_score or has_won_on_score:
         yield from _scored_facts(plan.policy.roles[role.name], entry.facts)
-    if not entry.reasons:
-        if entry.lease != Lease.OFF.value:
-            yield f"lease: {entry.lease}"
-        yield from (f"quirk: {quirk}" for quirk in entry.quirks)
-        variants = loaded.get((role.name, entry.facts.id))
-        paths = variants or expected_variants(plan.policy, role.name, entry.facts)
-        yield from (f"program {name}: {path.name}" for name, path in paths.items() if path)
+    if has_lost:
+        return
+
+    if entry.lease != Lease.OFF.value:
+        yield f"lease: {entry.lease}"
+    for quirk in entry.quirks:
+        yield f"quirk: {quirk}"
+    really_loaded = loaded.get((role.name, entry.facts.id))
+    variants = really_loaded or expected_variants(plan.policy, role.name, entry.facts)
+    for program, path in variants.items():
+        if path:
+            yield f"program {program}: {path.name}"
 
 
 def _scored_facts(role: Role, device: Facts) -> list[str]:
-    """Give the facts that the role's `prefer` has used, and no others."""
+    """Give the device's value of each fact that the role's ``prefer`` uses, once."""
     lines = []
-    for subject, *_ in role.prefer:
+    for preference in role.prefer:
+        subject = preference.subject
         if not isinstance(subject, str):
             lines += [test.actual(device) for test in tests_in(subject)]
             continue
-        name = scored_fact(subject, device)
-        line = f"{name} is {format_value(FACTS[name], getattr(device, name))}"
-        if name != subject:
+
+        fact = scored_fact(subject, device)
+        line = f"{fact} is {format_value(FACTS[fact], getattr(device, fact))}"
+        if fact != subject:
             line = f"{subject} is unknown, and {line}"
-        lines.append(f"{line} ({origin_of_speed(device)})" if name == "gflops" else line)
+        if fact == "gflops":
+            line += f" ({origin_of_speed(device)})"
+        lines.append(line)
     return list(dict.fromkeys(lines))
 
 
+# The foot of the text.
+
+
 def _advice(plan: Plan) -> list[str]:
+    """Return what the user could install or type so that the roles get devices, if anything."""
     machine = plan.machine
     if not machine.devices and not machine.missing:
         return [no_driver(would_a_cpu_serve=plan.needs_a_cpu_driver or plan.ok)]
+
     lines = []
     if plan.naming_nothing and machine.devices:
         listing = with_corrections(plan.policy, machine).as_counted
@@ -222,18 +346,34 @@ def _advice(plan: Plan) -> list[str]:
     return lines
 
 
+def _cpu_drivers() -> str:
+    """Name the drivers for the CPU that this user can install. A frozen program has no pip."""
+    return _CPU_DRIVERS_WITHOUT_PIP if is_frozen() else _CPU_DRIVERS
+
+
 def _remarks(plan: Plan, paint: Paint) -> list[str]:
+    """Return the overrides, warnings, problems and notes, each behind its label."""
     machine = plan.machine
-    told = set(machine.problems_of(machine.state.unavailable))  # as those devices' reasons
-    remarks = {
+    # The problem of an unavailable device is already shown as that device's reason.
+    already_shown = set(machine.problems_of(machine.state.unavailable))
+    texts_by_label = {
         "override": plan.notes,
         "warning": plan.warnings,
-        "problem": [problem for problem in machine.problems if problem not in told],
+        "problem": [problem for problem in machine.problems if problem not in already_shown],
         "note": machine.notes,
     }
-    return [
-        paint(line, "warning")
-        for label, texts in remarks.items()
-        for text in texts
-        for line in wrapped(text, f"{label}: ", "  ")
-    ]
+
+    lines = []
+    for label, texts in texts_by_label.items():
+        for text in texts:
+            lines += _painted(wrapped(text, f"{label}: ", "  "), paint, "warning")
+    return lines
+
+
+def _painted(lines: Iterable[str], paint: Paint, style: str) -> list[str]:
+    return [paint(line, style) for line in lines]
+
+
+def _joined(blocks: Iterable[Sequence[str]]) -> str:
+    """Join the blocks that are not empty, with a blank line between them."""
+    return "\n\n".join("\n".join(lines) for lines in blocks if lines)

@@ -1,14 +1,20 @@
-"""What a choice learns of the other jobs on a machine, and what it asks of the table of leases.
+"""Record what other jobs are doing with a machine's devices, and what this job reserves.
 
-A device can be *taken* in three ways, and a role that waits does so for any of them:
+The runtime fills these records from the table of leases, which all jobs on a host share, and from
+the cards' memory. `leasing.py` works out what they mean for each role.
 
-* It is *leased* by another process, or promised to one that has waited for longer.
+A *lease* reserves a card for one job. A job without a lease may still be *registered* on a card, so
+that other jobs can count it. A device can be *taken* in three ways, and a role that waits does so
+for any of them:
+
+* It is *leased* by another process, or promised to a process that has waited for longer.
 * It is *occupied*: programs that need not know of clpolicy have filled its memory.
-* It *refuses* a context, as a card does that is full or in exclusive mode.
+* It is *busy*: it refuses a context for now, as a card does that is full or in exclusive mode.
 
 The devices that an ancestor of this process has leased are not taken. They are its *pool*.
 
-These records stand apart from `leasing.py` because a warm start takes leases and evaluates nothing.
+These records stand apart from `leasing.py` for the sake of a *warm start*, which reuses a stored
+decision. It takes leases, but must not import the code that ranks and places.
 """
 
 from __future__ import annotations
@@ -18,17 +24,26 @@ from typing import NamedTuple
 
 from ..frozen import EMPTY
 
-# This is taken off the count of a device that this process is on already, so that it wins a tie.
+# This is subtracted from the number of users of a device that this process is already on, so that
+# the device wins a tie.
 STAYING_BONUS = 0.5
 
-# A desktop and a browser can fill half of a small card, and must not hold the queue up.
+# A desktop and a browser can fill half of a small card, and must not hold up the jobs that wait.
 _LEAST_OCCUPYING_BYTES = 4 * 2**30
 
 OCCUPIED = "occupied: other programs use more than half of the memory"
 
 
 def is_filled(total_memory: int | None, free_memory: int | None) -> bool:
-    """Return True if so much of a card's memory is in use that it counts as occupied."""
+    """Return True if so much of a card's memory is in use that it counts as occupied.
+
+    That takes more than half of the memory, and at least 4 GiB. A card whose figures are unknown
+    is never filled.
+
+    >>> gib = 2**30
+    >>> is_filled(16 * gib, free_memory=7 * gib), is_filled(4 * gib, free_memory=1 * gib)
+    (True, False)
+    """
     if total_memory is None or free_memory is None:
         return False
     used = total_memory - free_memory
@@ -36,21 +51,22 @@ def is_filled(total_memory: int | None, free_memory: int | None) -> bool:
 
 
 class Occupancy(NamedTuple):
-    """What other processes are doing with the devices, by id."""
+    """What other processes are doing with the devices. Devices are known by their ids."""
 
-    # The table of leases tells these.
-    leased: Mapping[str, str] = EMPTY  # who holds it or is due to, in words
-    users: Mapping[str, float] = EMPTY  # how many are registered on it with no lease
-    holds_a_lease: bool = False  # whether this process does, or one of its ancestors
-    pool: Mapping[str, float] = EMPTY  # how many of this process's family hold it
-    used_by_ancestors: Sequence[str] = ()  # the pool, and where one is registered with no lease
-    promised: Sequence[str] = ()  # those of `leased` that nobody holds yet
-    ranks: int = 1  # the number of processes in the launch that this one belongs to
-    held_by_ranks: Sequence[str] = ()  # If it is a rank: what is taken until another rank ends.
+    # These fields come from the table of leases.
+    leased: Mapping[str, str] = EMPTY  # Who holds each leased device or is due to, in words.
+    users: Mapping[str, float] = EMPTY  # How many processes are registered on it with no lease.
+    holds_a_lease: bool = False  # Whether this process does, or one of its ancestors.
+    pool: Mapping[str, float] = EMPTY  # How many processes of this one's family hold each device.
+    # The pool, and the devices on which an ancestor is registered with no lease.
+    used_by_ancestors: Sequence[str] = ()
+    promised: Sequence[str] = ()  # Those of `leased` that are due to a waiter, and not held yet.
+    ranks: int = 1  # The number of processes in this one's launch, as by MPI. Each is a *rank*.
+    held_by_ranks: Sequence[str] = ()  # For a rank: the devices that are taken until a rank ends.
 
-    # The cards themselves tell these.
+    # These fields come from the cards themselves.
     occupied: Sequence[str] = ()
-    refusing: Mapping[str, str] = EMPTY  # the driver's error, in words
+    refusing: Mapping[str, str] = EMPTY  # The driver's error for each busy device, in words.
 
     @property
     def held(self) -> set[str]:
@@ -59,9 +75,11 @@ class Occupancy(NamedTuple):
 
     @property
     def taken(self) -> dict[str, str]:
-        """Why each device is not free, in words that follow "it is"."""
+        """A new dict of why each taken device is not free, in words that follow "it is"."""
         reasons = dict.fromkeys(self.occupied, OCCUPIED)
         reasons |= dict.fromkeys(self.refusing, "busy: no context can be made there")
+        # A holder explains why its card is full or busy, so the holder is named instead. A waiter
+        # to whom the card is only promised does not explain that.
         for id, holder in self.leased.items():
             if id not in reasons or id not in self.promised:
                 reasons[id] = holder
@@ -69,14 +87,18 @@ class Occupancy(NamedTuple):
 
 
 class Reservation(NamedTuple):
-    """The ids that each role leases, and those on which it is only registered."""
+    """The entries that this process's roles need in the table of leases, by role."""
 
-    leased: Mapping[str, Sequence[str]] = EMPTY
-    used: Mapping[str, Sequence[str]] = EMPTY
+    leased: Mapping[str, Sequence[str]] = EMPTY  # The ids that the role leases.
+    used: Mapping[str, Sequence[str]] = EMPTY  # The ids on which the role is registered.
 
     @property
     def leased_ids(self) -> set[str]:
-        return {id for ids in self.leased.values() for id in ids}
+        """The ids that any role leases."""
+        leased_ids: set[str] = set()
+        for ids in self.leased.values():
+            leased_ids.update(ids)
+        return leased_ids
 
 
 UNOCCUPIED = Occupancy()

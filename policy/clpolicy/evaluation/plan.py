@@ -1,4 +1,11 @@
-"""The outcome of an evaluation."""
+"""The `Plan`, which is the public result of evaluating a policy on a machine.
+
+`evaluator.py` builds it. A plan is plain data that holds all that is needed to explain it later,
+even in another process. Only `Plan.ok`, `Plan.explain` and the mapping itself are public.
+
+A *missing GPU* is one that the system shows and OpenCL does not list. An *override* is a variable,
+an argument or a command's option that steers the policy from outside.
+"""
 
 from __future__ import annotations
 
@@ -10,55 +17,98 @@ from ..machines.machine import ExcludedDevices, Machine
 from ..machines.missing_gpu import MissingGpu
 from ..text import printable
 from .candidates import Candidate, RolePlan, device_names
-from .hypothetical import warning_of
+from .hypothetical import missing_gpu_warning
 
 
 @dataclass(frozen=True, repr=False)
 class Plan(Mapping[str, RolePlan]):
-    """For every role of the policy, what it gets and why the other devices lost."""
+    """Which devices each role of a policy gets on one machine, and why the other devices lost.
+
+    You get a plan from `evaluate`, from `Roles.plan` or from `NoDeviceError.plan`. It is a
+    read-only mapping from the name of each role to its `RolePlan`, in the policy's order. A role
+    that gets no device is in the mapping too::
+
+        for name, role in plan.items():
+            print(name, [candidate.facts.name for candidate in role.chosen])
+
+    A plan can be pickled, for another process with the same release of clpolicy. In Jupyter it
+    shows as a table.
+    """
 
     roles: dict[str, RolePlan]
     policy: Policy
-    machine: Machine  # before corrections
-    notes: tuple[str, ...] = ()  # the overrides that took effect
+    # The machine before the policy's corrections, so that a report of it can be replayed.
+    machine: Machine
+    notes: tuple[str, ...] = ()  # These tell of the overrides that took effect.
     warnings: tuple[str, ...] = ()
-    # By role, the missing GPUs that might have won it.
+
+    # The next four fields decide which advice an explanation gives.
+    # For each role, the missing GPUs that might have won it.
     missed: Mapping[str, tuple[MissingGpu, ...]] = field(default_factory=dict)
-    needs_a_cpu_driver: bool = False  # which might serve a required role that has no device
+    # Whether a driver for the CPU might serve a required role that has no device.
+    needs_a_cpu_driver: bool = False
     # The roles whose `help` applies, since their own conditions leave them with no device.
     asking_too_much: tuple[str, ...] = ()
-    naming_nothing: tuple[str, ...] = ()  # the pins and lists of devices that match none here
-    # What roles were kept from: for a fault or another's lease, and though nothing is wrong.
+    # The overrides that limit roles to certain devices, and that match no device here.
+    naming_nothing: tuple[str, ...] = ()
+
+    # The devices that each role was kept from, because of a fault or another job's lease.
     excluded: ExcludedDevices = field(default_factory=dict)
+    # The devices that each role was kept from though nothing is wrong with them, because the role
+    # waits for a better device, or because tuning has found a faster one.
     passed_over: ExcludedDevices = field(default_factory=dict)
-    # For a role that would wait for its devices, this says why it has stopped, or never began.
+    # If a role would wait for its devices, this says why the wait has ended or has never begun.
     why_no_wait: str | None = None
 
     @property
     def missing(self) -> list[str]:
-        """The required roles that have no device."""
+        """The names of the required roles that have no device."""
         return [name for name, role in self.roles.items() if role.required and not role.chosen]
 
     @property
     def ok(self) -> bool:
+        """Whether every required role has its devices.
+
+        An optional role counts as required if a variable or an argument has named its devices.
+        Where this is false, `bind_roles` raises `NoDeviceError`.
+        """
         return not self.missing
 
     def cautions(self, only: str | None = None) -> list[str]:
-        """Return all that binding warns of; with `only`, what concerns a run of that one role."""
+        """Return all that a bind warns of, with no text twice.
+
+        That is the plan's warnings, the missing GPUs that might have won a role, and the ``warn``
+        of each rule that won. With ``only``, the last two are given for that role alone.
+        """
         names = [only] if only else list(self.roles)
-        lost = {name: [gpu for gpu in self.missed.get(name, ()) if gpu.is_lost] for name in names}
-        lost = {name: gpus for name, gpus in lost.items() if gpus}
-        of_rules = (self.warning_of_rule(name, c) for name in names for c in self[name].chosen)
-        cautions = [*self.warnings, warning_of(lost), *of_rules]
+        cautions: list[str | None] = list(self.warnings)
+
+        lost_gpus = {}
+        for name in names:
+            gpus = [gpu for gpu in self.missed.get(name, ()) if gpu.is_lost]
+            if gpus:
+                lost_gpus[name] = gpus
+        cautions.append(missing_gpu_warning(lost_gpus))
+
+        for name in names:
+            for chosen in self[name].chosen:
+                cautions.append(self.warning_of_rule(name, chosen))
         return list(dict.fromkeys(filter(None, cautions)))
 
     def warning_of_rule(self, role: str, chosen: Candidate) -> str | None:
-        rules = self.policy.roles[role].rules
-        return next((printable(r.warn) for r in rules if r.name == chosen.rule and r.warn), None)
+        """Return the ``warn`` of the rule by which a role has a device, or None if it has none."""
+        for rule in self.policy.roles[role].rules:
+            if rule.name == chosen.rule and rule.warn:
+                return printable(rule.warn)
+        return None
 
     def explain(self) -> str:
-        """Return the text that `clpolicy explain` prints."""
-        from .explanation import explanation
+        """Return the text that ``clpolicy explain`` prints.
+
+        It names each role's devices, says why each other device lost, and ends with the variables
+        and arguments that took effect. It is meant for a person to read.
+        """
+        from .explanation import explanation  # A bind that is never explained skips this import.
 
         return explanation(self)
 
@@ -68,7 +118,8 @@ class Plan(Mapping[str, RolePlan]):
         return explanation_html(self)
 
     def __repr__(self) -> str:
-        return f"<Plan {'; '.join(f'{name}: {device_names(role)}' for name, role in self.items())}>"
+        roles = [f"{name}: {device_names(role)}" for name, role in self.items()]
+        return f"<Plan {'; '.join(roles)}>"
 
     def __getitem__(self, role: str) -> RolePlan:
         return self.roles[role]

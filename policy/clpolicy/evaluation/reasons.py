@@ -1,9 +1,25 @@
-"""Why each candidate that was not chosen lost."""
+"""Say why each device that a role could use was not chosen, and build the role's `RolePlan`.
+
+`evaluator.py` calls this once all roles are placed. The search that placed them keeps no record of
+what it tried, so the reasons are worked out afterwards from where the roles ended up.
+
+A *candidate* is a device that a role can use, and an *option* is a candidate under one rule. A
+candidate can lose in two ways, and it gets a reason for each way that applies:
+
+* A *constraint* rules it out, given the devices of the other roles. ``apart_from`` is an example.
+* It loses the *comparison* with the last device that the role has taken. The reason then tells of
+  the first field of `SortKey` in which the two differ.
+
+A *card* is one piece of hardware, which several drivers may show as several devices. A *peer* is a
+candidate as good as the best one but for its score. The *saved choice* is a role's selector in
+``prefer=``. Users read these reasons, so the reasons use none of these terms unexplained.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from ..facts.table import FACTS, Facts, platform_of
 from ..facts.values import format_value
@@ -11,201 +27,313 @@ from ..language.model import Policy, Role
 from ..text import counted, series, shorten
 from .candidates import Candidate, Rejection, RolePlan
 from .placement import Demands
-from .ranking import Option, Ranking
+from .ranking import Option, Ranking, SortKey
 
-_MOST_NAMES = 3
+_MOST_ROLES_NAMED = 3
+_LONGEST_VALUE_SHOWN = 100
+_NO_ROOM_FOR_OTHERS = "taking it would leave no device for another role"
+
+
+class _Judged(NamedTuple):
+    """A candidate under its final rule, with the reasons why it lost. A winner has no reasons."""
+
+    option: Option
+    reasons: tuple[str, ...] = ()
+    lost_on_score: bool = False
+
+    def as_candidate(self) -> Candidate:
+        """Return the public record."""
+        option = self.option
+        return Candidate(
+            facts=option.device,
+            rule=option.rule.name,
+            score=_score_in(option.sort_key),
+            settings=option.rule.settings,
+            reasons=self.reasons,
+            lease=option.lease.value,
+            lost_on_score=self.lost_on_score,
+            quirks=tuple(map(str, option.quirks)),
+            fixed_settings=option.fixed_settings,
+        )
 
 
 class Explainer:
-    """Holds each role's candidates against where all roles ended up."""
+    """Explains one placement, role by role.
+
+    ``chosen`` holds the options that each role has taken, best first. ``with_a_saved_choice`` names
+    the roles whose saved choice names a candidate.
+    """
 
     def __init__(
         self,
         policy: Policy,
         chosen: Mapping[str, Sequence[Option]],
         demands: Demands,
-        preferring: Container[str],
+        with_a_saved_choice: Container[str],
     ) -> None:
-        self._preferring = preferring  # the roles whose saved choice is a candidate
-        self._stays = bool(demands.changes.staying)
-        self._roles, self._chosen = policy.roles, chosen
-        self._users = defaultdict[str, set[str]](set)  # these three by hardware
-        self._owners = defaultdict[str, set[str]](set)
-        self._shunned = defaultdict[tuple[str, str], set[str]](set)
-        self._contexts = defaultdict[str | None, list[str]](list)
+        self._chosen = chosen
+        self._with_a_saved_choice = with_a_saved_choice
+        self._roles_are_staying = bool(demands.changes.staying)
+
+        # The placement is indexed once, so that a policy with many roles is explained quickly.
+        self._roles_on_card = defaultdict[str, set[str]](set)
+        self._exclusive_roles_on_card = defaultdict[str, set[str]](set)
+        # By a card and a role: the roles on that card which keep apart from that role.
+        self._roles_keeping_apart = defaultdict[tuple[str, str], set[str]](set)
+        self._roles_in_context = defaultdict[str | None, list[str]](list)
+        # By a role: the roles that have its device because of `same_device_as`.
         self._followers = defaultdict[str, list[str]](list)
+
         for name, role in policy.roles.items():
             for option in chosen[name]:
-                self._users[option.device.hardware].add(name)
-                self._owners[option.device.hardware].update([name] if role.exclusive else [])
+                card = option.device.hardware
+                self._roles_on_card[card].add(name)
+                if role.exclusive:
+                    self._exclusive_roles_on_card[card].add(name)
                 for other in option.apart_from:
-                    self._shunned[option.device.hardware, other].add(name)
+                    self._roles_keeping_apart[card, other].add(name)
             if chosen[name] and role.context:
-                self._contexts[role.context].append(name)
+                self._roles_in_context[role.context].append(name)
             if chosen[name] and role.same_device_as:
                 self._followers[role.same_device_as.name].append(name)
 
     def role_plan(self, role: Role, ranking: Ranking, required: bool) -> RolePlan:
-        by_device = defaultdict(list)
-        for ranked_option in ranking.options:
-            by_device[ranked_option.device.id].append(ranked_option)
+        """Return what the role gets, with at least one reason against each other device."""
         chosen = {option.device.id: option for option in self._chosen[role.name]}
-        ranked: list[tuple[Option, tuple[str, ...]]] = [(option, ()) for option in chosen.values()]
-        rejected = [Rejection(*rejection) for rejection in ranking.rejected]
-        outscored = set()
-        supply = len({option.device.hardware for option in ranking.options})
-        for id, options in by_device.items():
-            if id in chosen:
-                continue
-            option, passed_over = self._first_rule_that_holds(role, options)
-            if option is None:
-                rejected.append(Rejection(options[0].device, tuple(passed_over)))
-                continue
-            reasons = list(self._constraints(role, option.device))
-            is_worse = chosen and self._chosen[role.name][-1].sort_key < option.sort_key
-            if not reasons or (is_worse and not role.takes_all):
-                reasons.append(self._comparison(role, option, supply))
-                if is_worse and _differ_only_in_score(role, option, self._chosen[role.name][-1]):
-                    outscored.add(id)
-            ranked.append((option, (*passed_over, *reasons)))
+        card_count = len({option.device.hardware for option in ranking.options})
+        options_by_loser = defaultdict(list)
+        for option in ranking.options:
+            if option.device.id not in chosen:
+                options_by_loser[option.device.id].append(option)
 
-        ranked.sort(key=lambda pair: pair[0].sort_key)
-        candidates = tuple(
-            Candidate(
-                o.device,
-                o.rule.name,
-                0.0 - o.sort_key.negated_score,
-                o.rule.settings,
-                why,
-                o.lease.value,
-                o.device.id in outscored,
-                tuple(map(str, o.quirks)),
-                o.fixed_settings,
-            )
-            for o, why in ranked
-        )
+        judged = [_Judged(option) for option in chosen.values()]
+        rejected = [Rejection(device, reasons) for device, reasons in ranking.rejected]
+        for options in options_by_loser.values():
+            final_option, lost_rules = self._first_option_that_holds(options)
+            if final_option is None:
+                reasons = (*lost_rules, *_why_other_rules_fail(role, options))
+                rejected.append(Rejection(options[0].device, reasons))
+            else:
+                judged.append(self._judge_loser(role, final_option, lost_rules, card_count))
+
+        judged.sort(key=lambda each: each.option.sort_key)
         rejected.sort(key=lambda rejection: rejection.facts.id)
+        candidates = tuple(each.as_candidate() for each in judged)
         winners = tuple(candidate for candidate in candidates if not candidate.reasons)
         return RolePlan(role.name, required, winners, candidates, tuple(rejected))
 
-    def _first_rule_that_holds(
-        self, role: Role, options: list[Option]
-    ) -> tuple[Option | None, list[str]]:
-        passed_over: list[str] = []
+    def _first_option_that_holds(self, options: list[Option]) -> tuple[Option | None, list[str]]:
+        """Find the first of one device's options whose rule's ``apart_from`` holds.
+
+        Returns that option, or None if there is none, and a reason for each option before it.
+        """
+        lost_rules: list[str] = []
         for option in options:
-            users = self._users[option.device.hardware]
-            if not (there := {other.name for other in option.rule.apart_from} & users):
-                return option, passed_over
-            passed_over.append(f"{option.rule.label}: apart_from {_names(there)}, placed here")
-        tried = {option.rule.name for option in options}
-        return None, passed_over + [
-            f"{rule.label}: {reason}"
-            for rule in role.rules
-            if rule.name not in tried
-            for reason in rule.match.failures(options[0].device)
-        ]
+            avoided = {other.name for other in option.rule.apart_from}
+            in_the_way = avoided & self._roles_on_card[option.device.hardware]
+            if not in_the_way:
+                return option, lost_rules
+            lost_rules.append(f"{option.rule.label}: apart_from {_names(in_the_way)}, placed here")
+        return None, lost_rules
 
-    def _constraints(self, role: Role, device: Facts) -> Iterator[str]:
-        users = self._users[device.hardware]
-        if role.name in users:
-            twin = next(o for o in self._chosen[role.name] if o.device.hardware == device.hardware)
-            yield f"the same hardware as {twin.device.id}"
-            return
-        for first in self._chosen[role.name][:1]:
-            for fact in role.same:
-                if (theirs := getattr(first.device, fact)) != getattr(device, fact):
-                    value = shorten(format_value(FACTS[fact], theirs), 100)
-                    yield f"same: its {fact} differs from that of {first.device.id}, {value}"
-        if owners := self._owners[device.hardware]:
-            yield f"taken by {_names(owners)}, which is exclusive"
-        elif role.exclusive and users:
-            yield f"this role is exclusive, and it is used by {_names(users)}"
-        if there := {other.name for other in role.apart_from} & users:
-            yield f"apart_from {_names(there)}, placed here"
-        if shunning := self._shunned[device.hardware, role.name]:
-            yield f"needed by {_names(shunning)}, which is apart_from {role.name}"
-        if same := role.same_device_as:
-            if not self._chosen[same.name]:
-                yield f"same_device_as {same.name}, which is unplaced"
-            elif (place := self._chosen[same.name][0].device.id) != device.id:
-                yield f"same_device_as {same.name}, which is on {place}"
-        sharers = [name for name in self._contexts[role.context][:2] if name != role.name]
-        if sharers and platform_of(self._chosen[sharers[0]][0].device) != platform_of(device):
-            yield f"context {role.context} is shared with {sharers[0]}, on another platform"
+    def _judge_loser(
+        self, role: Role, option: Option, lost_rules: list[str], card_count: int
+    ) -> _Judged:
+        """Gather the reasons why the role did not take a candidate."""
+        chosen = self._chosen[role.name]
+        reasons = list(self._broken_constraints(role, option.device))
+        is_worse = bool(chosen) and chosen[-1].sort_key < option.sort_key
 
-    def _comparison(self, role: Role, option: Option, supply: int) -> str:
+        # A worse device is compared even if it breaks a constraint, or the reader would think that
+        # it could win without the constraint. Under `count: all` it could, so there it is not.
+        lost_on_score = False
+        if not reasons or (is_worse and not role.takes_all):
+            reasons.append(self._comparison(role, option, card_count))
+            lost_on_score = is_worse and _is_decided_by_score(role, option, chosen[-1])
+        return _Judged(option, (*lost_rules, *reasons), lost_on_score)
+
+    def _broken_constraints(self, role: Role, device: Facts) -> Iterator[str]:
+        """Yield a reason for each constraint that the role would break by taking the device."""
+        card = device.hardware
+        chosen = self._chosen[role.name]
+        for option in chosen:
+            if option.device.hardware == card:
+                yield f"the same hardware as {option.device.id}"
+                return
+
+        if chosen:
+            yield from _differences_in_same(role, chosen[0].device, device)
+
+        roles_there = self._roles_on_card[card]
+        exclusive_roles = self._exclusive_roles_on_card[card]
+        if exclusive_roles:
+            yield f"taken by {_names(exclusive_roles)}, which is exclusive"
+        elif role.exclusive and roles_there:
+            yield f"this role is exclusive, and it is used by {_names(roles_there)}"
+
+        in_the_way = {other.name for other in role.apart_from} & roles_there
+        if in_the_way:
+            yield f"apart_from {_names(in_the_way)}, placed here"
+        keeping_apart = self._roles_keeping_apart[card, role.name]
+        if keeping_apart:
+            yield f"needed by {_names(keeping_apart)}, which is apart_from {role.name}"
+
+        if role.same_device_as:
+            leader = role.same_device_as.name
+            if not self._chosen[leader]:
+                yield f"same_device_as {leader}, which is unplaced"
+            elif self._chosen[leader][0].device.id != device.id:
+                yield f"same_device_as {leader}, which is on {self._chosen[leader][0].device.id}"
+
+        sharer = self._another_role_in_context(role)
+        if sharer and platform_of(self._chosen[sharer][0].device) != platform_of(device):
+            yield f"context {role.context} is shared with {sharer}, on another platform"
+
+    def _another_role_in_context(self, role: Role) -> str | None:
+        """Return a placed role that shares this role's ``context``, or None if there is none."""
+        for name in self._roles_in_context[role.context]:
+            if name != role.name:
+                return name
+        return None
+
+    def _comparison(self, role: Role, option: Option, card_count: int) -> str:
+        """Say why the role has its present devices, or none, in place of this option."""
         chosen = self._chosen[role.name]
         if not chosen:
-            if role.devices > supply:
-                return f"count is {role.devices}, and the role has {counted(supply, 'candidate')}"
-            if role.devices > 1 and role.same:
-                return f"count is {role.devices}, and too few devices agree in {series(role.same)}"
-            if role.devices > 1:
-                return f"count is {role.devices}, and the constraints leave fewer devices"
-            return "taking it would leave no device for another role"
-        mine, winner = option.sort_key, chosen[-1].sort_key
+            return _why_none_was_taken(role, card_count)
+        last = chosen[-1]
+
         if role.least_used and option.is_peer_of(chosen[0]):
-            return f"spread: least-used finds no more processes on {winner.id}"
+            return f"spread: least-used finds no more processes on {last.device.id}"
         if role.spread and option.is_peer_of(chosen[0]):
-            return f"spread gives this local rank {winner.id}"
+            return f"spread gives this local rank {last.device.id}"
+
+        is_better = option.sort_key < last.sort_key
         is_elsewhere = role.context and platform_of(option.device) != platform_of(chosen[0].device)
-        if is_elsewhere and (mine < winner or role.takes_all):
+        if is_elsewhere and (is_better or role.takes_all):
             return f"context {role.context} has its devices on another platform"
-        if mine < winner:
-            if followers := self._followers[role.name]:
-                return (
-                    f"does not suit {_names(set(followers))}, which is same_device_as {role.name}"
-                )
-            if self._stays:
-                return f"the role stays on {winner.id} until `reload`"
-            return "taking it would leave no device for another role"
-        if mine.outside_the_pool != winner.outside_the_pool:
-            return f"a process that started this one has leased {winner.id}, and not this device"
-        if mine.sharers_in_the_pool != winner.sharers_in_the_pool:
-            return f"fewer processes of this job are on {winner.id}"
-        if mine.place_in_pin != winner.place_in_pin:
-            return f"the pin lists {winner.id} first"
-        if mine.not_favoured != winner.not_favoured:
-            source = "the saved choice" if role.name in self._preferring else "PYOPENCL_CTX"
-            return f"{source} names {winner.id}"
-        if mine.place_in_prefer != winner.place_in_prefer:
-            return f"the saved choice lists {winner.id} first"
-        if mine.emulated != winner.emulated:
-            return "emulated, and real devices go first"
-        if mine.rule != winner.rule:
-            return f"{option.rule.label} comes after {chosen[-1].rule.label}"
-        if mine.abandoned != winner.abandoned:
-            return "its makers have abandoned this driver, and another driver shows the same card"
-        if mine.layered != winner.layered:
-            return "layered, and native drivers go first"
+        if is_better:
+            return self._why_a_better_device_lost(role, last)
+
+        reason = self._difference_above_the_score(role, option, last)
+        if reason:
+            return reason
         if role.takes_all:
             return f"count: all takes only devices of the same type as {chosen[0].device.id}"
-        if mine.negated_score != winner.negated_score:
-            gap = mine.negated_score - winner.negated_score
-            places = 2 if gap > 0.01 else 6 if gap > 9e-7 else 12
-            own, best = (f"{0.0 - s.negated_score:.{places}f}" for s in (mine, winner))
-            return f"scores {own}, against {best}"
-        if mine.leased != winner.leased:
-            return f"ties with {winner.id}, and another process has leased or filled this one"
-        if mine.users != winner.users:
-            return f"ties with {winner.id}, which has fewer other jobs"
-        if mine.superseded != winner.superseded:
-            return f"ties with {winner.id}, and a newer driver shows this hardware too"
-        if mine.negated_gflops != winner.negated_gflops:
-            return f"ties with {winner.id}, which has more gflops"
-        if mine.address != winner.address:
-            return f"ties with {winner.id}, whose PCI address comes first"
-        return f"ties with {winner.id}, whose id sorts first"
+        return _difference_from_the_score_down(option.sort_key, last.sort_key)
+
+    def _why_a_better_device_lost(self, role: Role, winner: Option) -> str:
+        """Give the reason against a device that ranks higher and breaks no constraint by itself."""
+        followers = self._followers[role.name]
+        if followers:
+            return f"does not suit {_names(set(followers))}, which is same_device_as {role.name}"
+        if self._roles_are_staying:
+            return f"the role stays on {winner.device.id} until `reload`"
+        return _NO_ROOM_FOR_OTHERS
+
+    def _difference_above_the_score(self, role: Role, loser: Option, winner: Option) -> str | None:
+        """Word the first field above the score in which two options differ. None means a tie.
+
+        The tests must keep the order of the fields of `SortKey`.
+        """
+        lost = loser.sort_key
+        won = winner.sort_key
+        if lost.outside_the_pool != won.outside_the_pool:
+            return f"a process that started this one has leased {won.id}, and not this device"
+        if lost.sharers_in_the_pool != won.sharers_in_the_pool:
+            return f"fewer processes of this job are on {won.id}"
+        if lost.place_in_pin != won.place_in_pin:
+            return f"the pin lists {won.id} first"
+        if lost.not_favoured != won.not_favoured:
+            if role.name in self._with_a_saved_choice:
+                return f"the saved choice names {won.id}"
+            return f"PYOPENCL_CTX names {won.id}"
+        if lost.place_in_prefer != won.place_in_prefer:
+            return f"the saved choice lists {won.id} first"
+        if lost.emulated != won.emulated:
+            return "emulated, and real devices go first"
+        if lost.rule != won.rule:
+            return f"{loser.rule.label} comes after {winner.rule.label}"
+        if lost.abandoned != won.abandoned:
+            return "its makers have abandoned this driver, and another driver shows the same card"
+        if lost.layered != won.layered:
+            return "layered, and native drivers go first"
+        return None
 
 
-def _differ_only_in_score(role: Role, loser: Option, winner: Option) -> bool:
-    is_spread = role.spread and loser.is_peer_of(winner)
-    is_outscored = loser.sort_key.negated_score != winner.sort_key.negated_score
-    is_level = loser.sort_key.above_the_score == winner.sort_key.above_the_score
-    return is_outscored and is_level and not is_spread
+def _difference_from_the_score_down(lost: SortKey, won: SortKey) -> str:
+    """Word the difference in score, or else what broke the tie, in the order of `SortKey`."""
+    if lost.negated_score != won.negated_score:
+        places = _places_to_show(lost.negated_score - won.negated_score)
+        return f"scores {_score_in(lost):.{places}f}, against {_score_in(won):.{places}f}"
+    if lost.leased != won.leased:
+        return f"ties with {won.id}, and another process has leased or filled this one"
+    if lost.users != won.users:
+        return f"ties with {won.id}, which has fewer other jobs"
+    if lost.superseded != won.superseded:
+        return f"ties with {won.id}, and a newer driver shows this hardware too"
+    if lost.negated_gflops != won.negated_gflops:
+        return f"ties with {won.id}, which has more gflops"
+    if lost.address != won.address:
+        return f"ties with {won.id}, whose PCI address comes first"
+    return f"ties with {won.id}, whose id sorts first"
+
+
+def _places_to_show(gap: float) -> int:
+    """Return enough decimal places that two scores which are ``gap`` apart look different."""
+    if gap > 0.01:
+        return 2
+    if gap > 9e-7:  # Scores are rounded to six places, but for the points of versions.
+        return 6
+    return 12
+
+
+def _score_in(key: SortKey) -> float:
+    return 0.0 - key.negated_score  # A plain minus could give -0.0, which is printed with a sign.
+
+
+def _is_decided_by_score(role: Role, loser: Option, winner: Option) -> bool:
+    if role.spread and loser.is_peer_of(winner):
+        return False  # `spread` chooses among peers whatever their scores.
+    has_another_score = loser.sort_key.negated_score != winner.sort_key.negated_score
+    return has_another_score and loser.sort_key.above_the_score == winner.sort_key.above_the_score
+
+
+def _why_none_was_taken(role: Role, card_count: int) -> str:
+    """Say why a role got no device, though it has candidates on ``card_count`` cards."""
+    if role.devices > card_count:
+        return f"count is {role.devices}, and the role has {counted(card_count, 'candidate')}"
+    if role.devices > 1 and role.same:
+        return f"count is {role.devices}, and too few devices agree in {series(role.same)}"
+    if role.devices > 1:
+        return f"count is {role.devices}, and the constraints leave fewer devices"
+    return _NO_ROOM_FOR_OTHERS
+
+
+def _why_other_rules_fail(role: Role, options: list[Option]) -> Iterator[str]:
+    """Yield the reasons against the rules under which one device has none of its ``options``."""
+    matched = {option.rule.name for option in options}
+    for rule in role.rules:
+        if rule.name not in matched:
+            for failure in rule.match.failures(options[0].device):
+                yield f"{rule.label}: {failure}"
+
+
+def _differences_in_same(role: Role, first: Facts, device: Facts) -> Iterator[str]:
+    """Yield a reason for each fact of ``same`` in which a device differs from the role's first."""
+    for fact in role.same:
+        wanted = getattr(first, fact)
+        if getattr(device, fact) != wanted:
+            value = shorten(format_value(FACTS[fact], wanted), _LONGEST_VALUE_SHOWN)
+            yield f"same: its {fact} differs from that of {first.id}, {value}"
 
 
 def _names(roles: set[str]) -> str:
-    if len(roles) > _MOST_NAMES:
+    """List some roles in alphabetical order, or only count them if they are many.
+
+    >>> _names({"b", "a"}), _names({"d", "c", "b", "a"})
+    ('a and b', 'a and 3 other roles')
+    """
+    if len(roles) > _MOST_ROLES_NAMED:
         return f"{min(roles)} and {len(roles) - 1} other roles"
     return series(sorted(roles))

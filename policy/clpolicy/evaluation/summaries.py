@@ -1,4 +1,12 @@
-"""A plan for a program, for a notebook, and for a log."""
+"""Give a plan in its other forms: JSON for a program, a table for a notebook, a line for a log.
+
+The full text for a person is in `explanation.py`. That module and the table of several machines in
+``clpolicy explain`` also use the short phrases here.
+
+An *entry* is one device as one role sees it: a `Candidate` if the role can use the device, and
+otherwise a `Rejection`. An *override* is a variable, an argument or a command's option that steers
+the policy from outside.
+"""
 
 from __future__ import annotations
 
@@ -16,73 +24,142 @@ from .variants import expected_variants
 if TYPE_CHECKING:
     from .plan import Plan
 
+_LONGEST_REASON_SHOWN = 160
+
 
 def label_of(device: Facts) -> str:
-    """Return a device's name, with its board's where that says more, as it does for `gfx803`."""
-    says_more = device.board and device.board not in device.name
-    return f"{device.name} ({device.board})" if says_more else device.name
+    """Return a device's name, with its board's name where that says more.
+
+    >>> from clpolicy.facts.table import Facts
+    >>> label_of(Facts(name="gfx803", board="Radeon RX 580"))
+    'gfx803 (Radeon RX 580)'
+    """
+    if device.board and device.board not in device.name:
+        return f"{device.name} ({device.board})"
+    return device.name
 
 
 def devices_of(role: RolePlan, name_of: Callable[[Facts], str] = attrgetter("name")) -> str:
-    """Name the role's devices, with equal ones counted."""
-    names = Counter(name_of(chosen.facts) for chosen in role.chosen)
-    return series(name if n == 1 else f"{n} x {name}" for name, n in names.items())
+    """Name the role's devices, with equal ones counted, as in "2 x NVIDIA A100"."""
+    counts = Counter(name_of(chosen.facts) for chosen in role.chosen)
+    phrases = []
+    for name, count in counts.items():
+        phrases.append(name if count == 1 else f"{count} x {name}")
+    return series(phrases)
+
+
+def rules_of(role: RolePlan) -> list[str]:
+    """Return the names of the rules under which the role has its devices, each once."""
+    return list(dict.fromkeys(chosen.rule for chosen in role.chosen))
 
 
 def why_unplaced(plan: Plan, role: RolePlan) -> str:
     """Say in a few words why a role has no device, by the device that came nearest to serving."""
-    if gpus := plan.missed.get(role.name):
-        return f"OpenCL does not list {gpus[0].name}"
+    missed_gpus = plan.missed.get(role.name)
+    if missed_gpus:
+        return f"OpenCL does not list {missed_gpus[0].name}"
     if not role.others:
         return "OpenCL lists none"
 
-    def promise(entry: Candidate | Rejection) -> tuple[bool, bool, float]:
+    def nearness(entry: Candidate | Rejection) -> tuple[bool, bool, float]:
         device = entry.facts
         return isinstance(entry, Candidate), "gpu" in device.type, device.gflops
 
-    nearest = max(role.others, key=promise)
-    return f"{label_of(nearest.facts)}: {shorten('; '.join(nearest.reasons), 160)}"
-
-
-def rules_of(role: RolePlan) -> list[str]:
-    return list(dict.fromkeys(chosen.rule for chosen in role.chosen))
+    nearest = max(role.others, key=nearness)
+    reasons = shorten("; ".join(nearest.reasons), _LONGEST_REASON_SHOWN)
+    return f"{label_of(nearest.facts)}: {reasons}"
 
 
 def log_line(role: RolePlan) -> str:
-    ids, rules = ", ".join(c.facts.id for c in role.chosen), series(map(rule_label, rules_of(role)))
-    outcome = f"{devices_of(role)} ({ids}), by {rules}" if role.chosen else "unplaced"
+    """Return the line that a bind logs for a role: its devices, its rules and its overrides."""
+    outcome = "unplaced"
+    if role.chosen:
+        ids = ", ".join(chosen.facts.id for chosen in role.chosen)
+        rules = series(map(rule_label, rules_of(role)))
+        outcome = f"{devices_of(role)} ({ids}), by {rules}"
     return printable("; ".join([f"{role.name}: {outcome}", *role.overrides]))
+
+
+class MissedRule(NamedTuple):
+    """A rule under which a role cannot use a device."""
+
+    rule: str
+    reasons: list[str]
+    # Whether the device matches the rule, and only the rule's `apart_from` is in the way.
+    is_only_apart: bool = False
+
+
+def missed_rules(plan: Plan, role: str, entry: Candidate | Rejection) -> list[MissedRule]:
+    """Return the role's rules that come before the first rule that holds for the device.
+
+    The list is empty for a role whose rules an override has replaced.
+    """
+    if plan[role].is_pinned:
+        return []
+
+    missed = []
+    for rule in plan.policy.roles[role].rules:
+        if isinstance(entry, Candidate) and rule.name == entry.rule:
+            break
+        failures = rule.match.failures(entry.facts)
+        if failures:
+            missed.append(MissedRule(rule.name, failures))
+            continue
+
+        in_the_way = [
+            other.name for other in rule.apart_from if _uses(plan[other.name], entry.facts)
+        ]
+        if in_the_way:
+            reason = f"apart_from {series(in_the_way)}, placed here"
+            missed.append(MissedRule(rule.name, [reason], is_only_apart=True))
+        elif isinstance(entry, Rejection):
+            break  # This rule holds, so the device was rejected for another reason.
+    return missed
+
+
+def _uses(role: RolePlan, device: Facts) -> bool:
+    """Return True if the role has this device's hardware, under whichever driver."""
+    return any(chosen.facts.hardware == device.hardware for chosen in role.chosen)
 
 
 def explanation_html(plan: Plan) -> str:
     """Return a table of each role's devices, and of why the others lost."""
+    header = ["role", "id", "name", "platform", "rule", "outcome"]
     rows = []
     for role in plan.values():
-        rows += [] if role.chosen else [[role.name, "", "no device", "", "", ""]]
+        if not role.chosen:
+            rows.append([role.name, "", "no device", "", "", ""])
         for entry in (*role.chosen, *role.others):
+            device = entry.facts
             rule = entry.rule if isinstance(entry, Candidate) else ""
-            named = [entry.facts.id, entry.facts.name, entry.facts.platform or ""]
-            rows.append([role.name, *named, rule, "; ".join(entry.reasons) or "chosen"])
-    remarks = *plan.notes, *plan.cautions(), *plan.machine.problems, *plan.machine.notes
-    return html_table(["role", "id", "name", "platform", "rule", "outcome"], rows, remarks)
+            outcome = "; ".join(entry.reasons) or "chosen"
+            rows.append([role.name, device.id, device.name, device.platform or "", rule, outcome])
+
+    remarks = [*plan.notes, *plan.cautions(), *plan.machine.problems, *plan.machine.notes]
+    return html_table(header, rows, remarks)
 
 
 def explanation_data(plan: Plan, with_settings: bool = True) -> dict[str, Any]:
-    """Return the JSON of `clpolicy explain`."""
-    indices = plan.machine.indices_by_id
+    """Return what ``clpolicy explain --format json`` prints. Users' scripts rely on its keys."""
+    machine = plan.machine
+    indices_by_id = machine.indices_by_id  # Each is a text: PLATFORM:DEVICE, as pyopencl counts.
+
     roles = {}
     for name, role in plan.items():
         devices = []
         for chosen in role.chosen:
-            device = _entry(plan, name, chosen) | _as_chosen(plan, name, chosen)
+            data = _entry_data(plan, name, chosen) | _chosen_data(plan, name, chosen)
             if with_settings:
-                device["settings"] = chosen.settings
-            if chosen.facts.id in indices:
-                device["indices"] = [int(index) for index in indices[chosen.facts.id].split(":")]
-            devices.append(device)
-        others = [_entry(plan, name, other) | {"reasons": other.reasons} for other in role.others]
+                data["settings"] = chosen.settings
+            if chosen.facts.id in indices_by_id:
+                data["indices"] = list(map(int, indices_by_id[chosen.facts.id].split(":")))
+            devices.append(data)
+
+        others = []
+        for other in role.others:
+            others.append(_entry_data(plan, name, other) | {"reasons": other.reasons})
         roles[name] = {"devices": devices, "others": others}
-    machine = plan.machine
+
     return {
         "roles": roles,
         "overrides": plan.notes,
@@ -92,49 +169,26 @@ def explanation_data(plan: Plan, with_settings: bool = True) -> dict[str, Any]:
     }
 
 
-def _entry(plan: Plan, role: str, entry: Candidate | Rejection) -> dict[str, Any]:
-    missed = [{"rule": miss.rule, "reasons": miss.reasons} for miss in misses(plan, role, entry)]
+def _entry_data(plan: Plan, role: str, entry: Candidate | Rejection) -> dict[str, Any]:
+    """Return the keys that every device has in the JSON."""
+    missed = []
+    for each in missed_rules(plan, role, entry):
+        missed.append({"rule": each.rule, "reasons": each.reasons})
     device = entry.facts
     return {"id": device.id, "name": device.name, "platform": device.platform, "missed": missed}
 
 
-def _as_chosen(plan: Plan, role: str, chosen: Candidate) -> dict[str, Any]:
-    extras = {
-        "variants": expected_variants(plan.policy, role, chosen.facts),
-        "lease": chosen.lease != Lease.OFF.value and chosen.lease,
-        "quirks": chosen.quirks,
-        "warn": plan.warning_of_rule(role, chosen),
-    }
-    return {"rule": chosen.rule, "score": chosen.score} | {k: v for k, v in extras.items() if v}
-
-
-class Miss(NamedTuple):
-    """A rule that a device did not meet."""
-
-    rule: str
-    reasons: list[str]
-    is_only_apart: bool = False  # it matches, and another role is on it
-
-
-def misses(plan: Plan, role: str, entry: Candidate | Rejection) -> list[Miss]:
-    """Return the rules before the first that holds for the device. A pinned role has none."""
-    own = entry.rule if isinstance(entry, Candidate) else None
-    if plan[role].is_pinned:
-        return []
-    found = []
-    for rule in plan.policy.roles[role].rules:
-        if rule.name == own:
-            break
-        if reasons := rule.match.failures(entry.facts):
-            found.append(Miss(rule.name, reasons))
-            continue
-        there = [
-            other.name
-            for other in rule.apart_from
-            if any(c.facts.hardware == entry.facts.hardware for c in plan[other.name].chosen)
-        ]
-        if there:
-            found.append(Miss(rule.name, [f"apart_from {series(there)}, placed here"], True))
-        elif own is None:
-            break
-    return found
+def _chosen_data(plan: Plan, role: str, chosen: Candidate) -> dict[str, Any]:
+    """Return the further keys of a chosen device. A key with nothing to say is left out."""
+    data: dict[str, Any] = {"rule": chosen.rule, "score": chosen.score}
+    variants = expected_variants(plan.policy, role, chosen.facts)
+    if variants:
+        data["variants"] = variants
+    if chosen.lease != Lease.OFF.value:
+        data["lease"] = chosen.lease
+    if chosen.quirks:
+        data["quirks"] = chosen.quirks
+    warning = plan.warning_of_rule(role, chosen)
+    if warning:
+        data["warn"] = warning
+    return data

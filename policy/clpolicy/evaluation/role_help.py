@@ -1,0 +1,80 @@
+"""Decide whether to show a role's ``help`` to a user for whom the role has no device.
+
+A policy's author writes ``help`` to say what the role needs, as in "Fractal needs double
+precision". That text would mislead if a suitable device is there, but is broken, denied or leased.
+It would also mislead if the user has mistyped the name of a device. So `evaluator.py` asks here
+whether the role is *asking too much*: whether its own conditions are why it has no device.
+
+To find that out, the roles are ranked and placed again on an ideal machine. It has the same
+devices, but all of them work, none is denied, and no other job uses them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..facts.table import Facts
+from ..language.model import Role
+from ..language.selection import Selection
+from .leasing import as_if_idle
+from .placement import Demands, place
+from .ranking import DevicesToRank, rank
+
+
+class UserLimits(NamedTuple):
+    """The selectors by which the user or the calling program has narrowed the roles' choice."""
+
+    visible: Sequence[Selection]  # No role sees a device outside any of these.
+    pins: Mapping[str, Selection]  # By role: the selector that takes the place of its rules.
+    required: Mapping[str, Selection]  # By role: what `require=` adds.
+
+    def devices_left(self, role: str, devices: Sequence[Facts]) -> Sequence[Facts]:
+        """Return the devices that all selectors leave to this role."""
+        for selection in (*self.visible, self.pins.get(role), self.required.get(role)):
+            if selection:
+                devices = selection.among(devices)
+        return devices
+
+
+def roles_asking_too_much(
+    unplaced: Sequence[str],
+    roles: Mapping[str, Role],
+    to_rank: DevicesToRank,
+    limits: UserLimits,
+    local_rank: int,
+) -> tuple[str, ...]:
+    """Return those of the ``unplaced`` roles that have no device because of their own conditions.
+
+    That is so if none of the devices that the user has left to the role meets its conditions. It is
+    also so if the role could not be placed even with every device at its disposal, as when its
+    ``count`` is too high. It is not so if the user has left the role no device at all, or if the
+    role only follows another role that has none.
+
+    ``roles`` are all roles as the policy has them, without what ``require=`` adds.
+    """
+    idle_devices = [as_if_idle(device) for device in to_rank.devices]
+    ideal = _with_nothing_barred(to_rank, idle_devices)
+    options = {name: rank(role, ideal, pin=None).options for name, role in roles.items()}
+    demands = Demands(pinned=frozenset(unplaced), local_rank=local_rank)
+    at_best = place(list(roles.values()), options, demands).chosen
+
+    names = []
+    for name in unplaced:
+        role = roles[name]
+        left = limits.devices_left(name, idle_devices)
+        if not left:
+            continue
+
+        ranking = rank(role, _with_nothing_barred(to_rank, left), limits.pins.get(name))
+        lacks_its_leader = role.same_device_as and not at_best[role.same_device_as.name]
+        cannot_be_placed = not at_best[name] and not lacks_its_leader
+        if not ranking.options or cannot_be_placed:
+            names.append(name)
+    return tuple(names)
+
+
+def _with_nothing_barred(to_rank: DevicesToRank, devices: Sequence[Facts]) -> DevicesToRank:
+    """Return an input for `rank` in which only a role's own conditions rule a device out."""
+    barred: dict[str, list[str]] = {device.id: [] for device in devices}
+    return to_rank._replace(devices=devices, barred=barred)
