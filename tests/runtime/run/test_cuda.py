@@ -1,6 +1,6 @@
 import pytest
 
-from clpolicy.runtime.run.steering import cuda_variables, platform_without_nvidias
+from clpolicy.runtime.run.cuda import cuda_variables, platform_without_nvidias
 from tests.helpers import gpu, machine_of, names, plan_of
 
 UUID = "12345678-0000-4000-8000-00000000000a"
