@@ -2,11 +2,15 @@
 
 import re
 import sys
+from dataclasses import replace
 
 import pytest
 
-from clpolicy import NoDeviceError, PolicyError, evaluate
+from clpolicy import NoDeviceError, PolicyError, evaluate, load_policy
 from clpolicy.delivery import STANDALONE
+from clpolicy.evaluation.occupancy import Occupancy
+from clpolicy.language.rewriting import as_a_job
+from tests.evaluation.test_leasing import WAITS_FOR_A_GPU, evaluator_of
 from tests.helpers import cpu, gpu, machine_of, plan_of, policy_of, unwrapped
 
 HELP = "Get a card with doubles."
@@ -95,3 +99,34 @@ def test_advice_names_only_the_tools_that_its_reader_has(monkeypatch, frozen, ex
     assert ("extra" in text) == (not frozen)
     of_a_cpu = str(NoDeviceError(plan_of("a: {require: {type: cpu}}", GOOD, cpu(available=False))))
     assert ("Install one" in of_a_cpu, "pip" in of_a_cpu) == (True, not frozen)
+
+
+@pytest.mark.parametrize(
+    ("role", "arguments"),
+    [
+        ("{count: 9}", {}),
+        (f"{{count: 9, {WAITS_FOR_A_GPU}}}", {}),
+        ("{}", {"device_option": ("unheard-of", "radeon")}),
+    ],
+)
+def test_the_only_role_of_a_job_is_not_named(role, arguments):
+    policy = as_a_job(load_policy(policy_of(f"unheard-of: {role}")), "unheard-of")
+    text = str(NoDeviceError(evaluator_of(None, policy=policy, **arguments).run().plan))
+    assert ("this job" in text.splitlines()[0], "unheard-of" in text) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "why_no_wait", [None, "The wait timed out: a (a) and b (b) are leased by process 7."]
+)
+def test_the_error_says_once_who_has_each_device(why_no_wait):
+    leased = {"a": "leased by process 7", "b": "leased by process 7", "c": "leased by process 8"}
+    plan = evaluator_of(f"x: {{{WAITS_FOR_A_GPU}}}").run(occupancy=Occupancy(leased)).plan
+    text = str(NoDeviceError(replace(plan, why_no_wait=why_no_wait)))
+    assert (text.count("process 7"), text.count("process 8")) == (1 if why_no_wait else 2, 1)
+    assert "as good as" in text  # The CPU's reason is still there.
+
+
+def test_a_count_that_is_too_high_says_why_two_drivers_do_not_make_two_devices():
+    views = [gpu("card", platform=name, hardware="card") for name in "pq"]
+    assert "counts once" in plan_of("a: {count: 2}", *views).explain()
+    assert "counts once" not in plan_of("a: {count: 2}", views[0]).explain()

@@ -98,7 +98,9 @@ def test_a_replay_that_differs_names_the_reports_overrides():
     )
     assert "differs" not in evaluate(FRACTAL, replay, environ=environ).explain()
     (note,) = evaluate(FRACTAL, replay).machine.notes
-    assert "differs" in note and "CLPOLICY_FRACTAL_ROLE_SOLVE=cpu pins solve" in note
+    assert (
+        "differs" in note and "CLPOLICY_FRACTAL_ROLE_SOLVE=cpu selects the device for solve" in note
+    )
 
 
 def test_a_named_policy_gives_the_variable_that_it_reads():

@@ -64,7 +64,7 @@ def test_a_term_that_must_name_a_device_lists_them_if_it_does_not(options):
         ({"pins": {"x": "!gpu:7"}}, "no device is named by `!gpu:7`"),
         ({"prefer": {"x": "gone"}}, "names no candidate, so the policy decides"),
         ({"prefer": {"x": "cpu"}}, "the saved choice names c"),
-        ({"pins": {"x": "b,a"}}, "the pin lists b first"),
+        ({"pins": {"x": "b,a"}}, "the override lists b first"),
     ],
 )
 def test_the_explanation(options, told):

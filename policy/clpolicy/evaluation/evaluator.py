@@ -387,7 +387,9 @@ class Evaluator:
             *remarks.pyopencl_ctx_notes(self._pyopencl_ctx, self._favoured),
             *remarks.unmatched_term_notes([*self._visible, *self.pins.values()]),
         )
-        of_pins = {role: remarks.pin_note(role, pin) for role, pin in placed.pins.items()}
+        of_pins = {}
+        for role, pin in placed.pins.items():
+            of_pins[role] = remarks.pin_note(role, pin, self.policy)
         of_saved_choices = {}
         for role, ids in saved_ids.items():
             origin = self.preferred[role].origin

@@ -20,7 +20,8 @@ in the plan, and this module lays them out. A role's section looks like this::
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -34,6 +35,7 @@ from ..machines.speed import origin_of_speed
 from ..text import WIDTH, Paint, printable, quote, series, unpainted, wrapped
 from .candidates import Candidate, Rejection, RolePlan
 from .corrections import with_corrections
+from .remarks import is_the_whole_job, taken_notes
 from .scoring import scored_fact
 from .summaries import devices_of, label_of, missed_rules, rules_of
 from .variants import expected_variants
@@ -88,15 +90,22 @@ def why_no_device(plan: Plan, names: Sequence[str]) -> str:
 
     blocks = [opening]
     for name in names:
-        lines = _device_lines(plan, plan[name], unpainted, loaded={})
-        if lines:
-            blocks.append([name, *lines])
+        role = _without_devices_named_in(plan.why_no_wait or "", plan[name])
+        lines = _device_lines(plan, role, unpainted, loaded={})
+        if lines and not is_the_whole_job(name, plan.policy):
+            lines.insert(0, name)
+        blocks.append(lines)
 
     missed_gpus: dict[MissingGpu, None] = {}
     for name in names:
         missed_gpus |= dict.fromkeys(plan.missed.get(name, ()))
     blocks += map(missing_lines, missed_gpus)
-    return _joined([*blocks, advice, _remarks(plan, unpainted)])
+
+    # The machine has a note on each device that is not free. Say each such cause only once.
+    repeated = set()
+    for name in names:
+        repeated.update(taken_notes(plan.excluded.get(name, {})))
+    return _joined([*blocks, advice, _remarks(plan, unpainted, without_notes=repeated)])
 
 
 def no_driver(would_a_cpu_serve: bool = True, names_the_doctor: bool = True) -> str:
@@ -180,11 +189,25 @@ def _summary(plan: Plan, role: RolePlan, paint: Paint) -> list[str]:
 
 def _no_device_lines(plan: Plan, names: Sequence[str]) -> list[str]:
     """Return the sentence that these roles have no device, and each ``help`` that applies, once."""
-    lines = [f"There is no device for {series(map(quote, names), 'or')} on this computer."]
+    subject = series(map(quote, names), "or")
+    if any(is_the_whole_job(name, plan.policy) for name in names):
+        subject = "this job"
+
+    lines = [f"There is no device for {subject} on this computer."]
     for help in dict.fromkeys(_help_of(plan, name) for name in names):
         if help:
             lines += wrapped(help, "")
     return lines
+
+
+def _without_devices_named_in(sentence: str, role: RolePlan) -> RolePlan:
+    """Leave out each rejected device that ``sentence`` already names, with all of its reasons."""
+    rejected = []
+    for rejection in role.rejected:
+        told = (f"({rejection.facts.id})", *rejection.reasons)
+        if not all(text in sentence for text in told):
+            rejected.append(rejection)
+    return replace(role, rejected=tuple(rejected))
 
 
 def _help_of(plan: Plan, role: str) -> str | None:
@@ -351,7 +374,7 @@ def _cpu_drivers() -> str:
     return _CPU_DRIVERS_WITHOUT_PIP if is_frozen() else _CPU_DRIVERS
 
 
-def _remarks(plan: Plan, paint: Paint) -> list[str]:
+def _remarks(plan: Plan, paint: Paint, without_notes: Container[str] = ()) -> list[str]:
     """Return the overrides, warnings, problems and notes, each behind its label."""
     machine = plan.machine
     # The problem of an unavailable device is already shown as that device's reason.
@@ -360,7 +383,7 @@ def _remarks(plan: Plan, paint: Paint) -> list[str]:
         "override": plan.notes,
         "warning": plan.warnings,
         "problem": [problem for problem in machine.problems if problem not in already_shown],
-        "note": machine.notes,
+        "note": [note for note in machine.notes if note not in without_notes],
     }
 
     lines = []

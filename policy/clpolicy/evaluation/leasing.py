@@ -153,7 +153,8 @@ def lease_limits(
         if not worth_a_wait or not any(option.lease is Lease.WAIT for option in wanted[name]):
             continue
 
-        reason = f"the role waits for a device that is as good as {wanted[name][0].device.id}"
+        subject = "this job" if role.is_a_job else "the role"
+        reason = f"{subject} waits for a device that is as good as {wanted[name][0].device.id}"
         worse[name] |= dict.fromkeys(sorted(_ids(patient[name]) - acceptable), reason)
         patient[name] = _without_ids(patient[name], worse[name])
         if not role.optional:  # An optional role never waits. It stays without a device.
@@ -256,8 +257,10 @@ def _why_too_few_cards(roles: Sequence[Role], patient: Options) -> str | None:
 
         best_kind = _kind(options[0])
         alike = {option.device.hardware for option in options if _kind(option) == best_kind}
+        # The user of `clpolicy run` may have given no policy, and then knows of no role.
+        subject = "this job" if role.is_a_job else quote(role.name)
         return (
-            f"Waiting would not help: {quote(role.name)} needs {role.devices} devices of "
+            f"Waiting would not help: {subject} needs {role.devices} devices of "
             f"one type, and can only ever have {len(alike)} here."
         )
     return None

@@ -282,7 +282,7 @@ def rank(role: Role, to_rank: DevicesToRank, pin: Selection | None) -> Ranking:
 
 def why_left_out(origin: str) -> str:
     """Word the reason against every device of a role that ``origin`` has switched off."""
-    return f"{origin} leaves the role unplaced"
+    return f"{origin} leaves the role without a device"
 
 
 def _unmet_requirements(role: Role, device: Facts) -> list[str]:

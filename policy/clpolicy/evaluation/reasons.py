@@ -34,6 +34,13 @@ _LONGEST_VALUE_SHOWN = 100
 _NO_ROOM_FOR_OTHERS = "taking it would leave no device for another role"
 
 
+class _Supply(NamedTuple):
+    """How many candidates a role has. One card under two drivers is two devices."""
+
+    devices: int
+    cards: int
+
+
 class _Judged(NamedTuple):
     """A candidate under its final rule, with the reasons why it lost. A winner has no reasons."""
 
@@ -100,7 +107,10 @@ class Explainer:
     def role_plan(self, role: Role, ranking: Ranking, required: bool) -> RolePlan:
         """Return what the role gets, with at least one reason against each other device."""
         chosen = {option.device.id: option for option in self._chosen[role.name]}
-        card_count = len({option.device.hardware for option in ranking.options})
+        supply = _Supply(
+            devices=len({option.device.id for option in ranking.options}),
+            cards=len({option.device.hardware for option in ranking.options}),
+        )
         options_by_loser = defaultdict(list)
         for option in ranking.options:
             if option.device.id not in chosen:
@@ -114,7 +124,7 @@ class Explainer:
                 reasons = (*lost_rules, *_why_other_rules_fail(role, options))
                 rejected.append(Rejection(options[0].device, reasons))
             else:
-                judged.append(self._judge_loser(role, final_option, lost_rules, card_count))
+                judged.append(self._judge_loser(role, final_option, lost_rules, supply))
 
         judged.sort(key=lambda each: each.option.sort_key)
         rejected.sort(key=lambda rejection: rejection.facts.id)
@@ -137,7 +147,7 @@ class Explainer:
         return None, lost_rules
 
     def _judge_loser(
-        self, role: Role, option: Option, lost_rules: list[str], card_count: int
+        self, role: Role, option: Option, lost_rules: list[str], supply: _Supply
     ) -> _Judged:
         """Gather the reasons why the role did not take a candidate."""
         chosen = self._chosen[role.name]
@@ -148,7 +158,7 @@ class Explainer:
         # it could win without the constraint. Under `count: all` it could, so there it is not.
         lost_on_score = False
         if not reasons or (is_worse and not role.takes_all):
-            reasons.append(self._comparison(role, option, card_count))
+            reasons.append(self._comparison(role, option, supply))
             lost_on_score = is_worse and _is_decided_by_score(role, option, chosen[-1])
         return _Judged(option, (*lost_rules, *reasons), lost_on_score)
 
@@ -181,7 +191,7 @@ class Explainer:
         if role.same_device_as:
             leader = role.same_device_as.name
             if not self._chosen[leader]:
-                yield f"same_device_as {leader}, which is unplaced"
+                yield f"same_device_as {leader}, which has no device"
             elif self._chosen[leader][0].device.id != device.id:
                 yield f"same_device_as {leader}, which is on {self._chosen[leader][0].device.id}"
 
@@ -196,17 +206,17 @@ class Explainer:
                 return name
         return None
 
-    def _comparison(self, role: Role, option: Option, card_count: int) -> str:
+    def _comparison(self, role: Role, option: Option, supply: _Supply) -> str:
         """Say why the role has its present devices, or none, in place of this option."""
         chosen = self._chosen[role.name]
         if not chosen:
-            return _why_none_was_taken(role, card_count)
+            return _why_none_was_taken(role, supply)
         last = chosen[-1]
 
         if role.least_used and option.is_peer_of(chosen[0]):
-            return f"spread: least-used finds no more processes on {last.device.id}"
+            return f"spread: least-used takes {last.device.id}, since this device is no less used"
         if role.spread and option.is_peer_of(chosen[0]):
-            return f"spread gives this local rank {last.device.id}"
+            return f"spread: the local rank of this process selects {last.device.id}"
 
         is_better = option.sort_key < last.sort_key
         is_elsewhere = role.context and platform_of(option.device) != platform_of(chosen[0].device)
@@ -243,7 +253,7 @@ class Explainer:
         if lost.sharers_in_the_pool != won.sharers_in_the_pool:
             return f"fewer processes of this job are on {won.id}"
         if lost.place_in_pin != won.place_in_pin:
-            return f"the pin lists {won.id} first"
+            return f"the override lists {won.id} first"
         if lost.not_favoured != won.not_favoured:
             if role.name in self._with_a_saved_choice:
                 return f"the saved choice names {won.id}"
@@ -257,7 +267,7 @@ class Explainer:
         if lost.abandoned != won.abandoned:
             return "its makers have abandoned this driver, and another driver shows the same card"
         if lost.layered != won.layered:
-            return "layered, and native drivers go first"
+            return "layered over Direct3D or Vulkan, and native drivers go first"
         return None
 
 
@@ -299,10 +309,13 @@ def _is_decided_by_score(role: Role, loser: Option, winner: Option) -> bool:
     return has_another_score and loser.sort_key.above_the_score == winner.sort_key.above_the_score
 
 
-def _why_none_was_taken(role: Role, card_count: int) -> str:
-    """Say why a role got no device, though it has candidates on ``card_count`` cards."""
-    if role.devices > card_count:
-        return f"count is {role.devices}, and the role has {counted(card_count, 'candidate')}"
+def _why_none_was_taken(role: Role, supply: _Supply) -> str:
+    """Say why a role got no device, though it has candidates."""
+    if role.devices > supply.cards:
+        reason = f"count is {role.devices}, and the role has {counted(supply.cards, 'candidate')}"
+        if supply.devices > supply.cards:  # The reader sees more rows than this number.
+            reason += " (hardware under several drivers counts once)"
+        return reason
     if role.devices > 1 and role.same:
         return f"count is {role.devices}, and too few devices agree in {series(role.same)}"
     if role.devices > 1:

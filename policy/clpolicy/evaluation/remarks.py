@@ -53,11 +53,21 @@ class OverrideNotes(NamedTuple):
         return tuple(notes)
 
 
-def pin_note(role: str, pin: Selection) -> str:
+def is_the_whole_job(role: str, policy: Policy) -> bool:
+    """Return True if messages are to call the role "this job", and not by its name.
+
+    That is so for the only role of a policy under ``clpolicy run``. Its name tells the user
+    nothing, and a user who has given no policy has never seen that name.
+    """
+    return len(policy.roles) == 1 and policy.roles[role].is_a_job
+
+
+def pin_note(role: str, pin: Selection, policy: Policy) -> str:
     """Say that a pin is in force for a role."""
     if pin.is_off:
         return left_out_note(role, pin.origin)
-    return f"{pin.origin} pins {role}"
+    subject = "this job" if is_the_whole_job(role, policy) else role
+    return f"{pin.origin} selects the device for {subject}"
 
 
 def left_out_note(role: str, origin: str) -> str:
@@ -69,7 +79,7 @@ def saved_choice_note(role: str, origin: str, ids: Sequence[str], is_pinned: boo
     """Say what a saved choice does. ``ids`` are the devices that it names, and the role can use."""
     subject = f"for {role}, {origin}"
     if is_pinned:
-        return f"{subject} decides only among the devices of one term of the pin"
+        return f"{subject} decides only where another override leaves a choice"
     if not ids:
         return f"{subject} names no candidate, so the policy decides"
     return f"{subject} puts {', '.join(dict.fromkeys(ids))} first"

@@ -61,8 +61,8 @@ class Search:
         self._steps += steps
         if self._steps > MOST_STEPS:
             raise PolicyError(
-                f"placing the roles took more than the limit of {MOST_STEPS:,} steps; "
-                "pin some of them, or use fewer `apart_from`"
+                f"finding devices for the roles took more than the limit of {MOST_STEPS:,} steps; "
+                "name the devices of some roles, or use fewer `apart_from`"
             )
 
     def _best_open_move(self, state: SearchState, role: int) -> Move | None:

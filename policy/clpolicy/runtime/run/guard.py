@@ -41,7 +41,10 @@ def guard(environment: Environment) -> None:
             _warn_of_problems(working)
             _keep_the_broken_out(working, environment)
     except OSError as error:
-        _warn_unguarded(str(error))
+        reason = error.strerror or str(error)  # The error's own text starts with its number.
+        if error.filename:
+            reason = f"{error.filename}: {reason}"
+        _warn_unguarded(reason)
 
 
 def _warn_unguarded(reason: str) -> None:

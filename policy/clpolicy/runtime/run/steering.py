@@ -120,8 +120,11 @@ def variables_to_show_only(
     changes |= _selectors_as_ids(machine, chosen, real)
     changes[RUN_VARIABLE] = _choice_to_hand_down(devices, chooser, holder, changes).as_text()
 
-    # A variable that is not set need not be unset.
-    return {name: value for name, value in changes.items() if value is not None or name in real}
+    needed = {}
+    for name, value in changes.items():
+        if value is not None or name in real:  # A variable that is not set need not be unset.
+            needed[name] = value
+    return needed
 
 
 def variables_to_restore() -> Variables:

@@ -104,7 +104,7 @@ class AnnouncingHolder(LeaseHolder):
             else:
                 ahead.append("a job in another container")
         if len(holders) > _MOST_JOBS_NAMED:
-            ahead.append(counted(len(holders) - _MOST_JOBS_NAMED, "more holder"))
+            ahead.append(counted(len(holders) - _MOST_JOBS_NAMED, "more running job"))
 
         filled_without_a_lease = set(occupancy.occupied).intersection(ids) - occupancy.held
         if filled_without_a_lease:
