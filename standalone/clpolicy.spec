@@ -4,7 +4,10 @@
 #     pyinstaller standalone/clpolicy.spec
 #
 # It is a folder, and not one file, because such a file stays as the parent of a command that `run`
-# starts. Signals would then not reach the command, and each start would unpack it anew.
+# starts. Signals would then not reach the command, and each start would unpack the file anew.
+#
+# PyInstaller runs this file as Python, and defines `Analysis`, `PYZ`, `EXE`, `COLLECT` and
+# `SPECPATH` for it. Each of its lists of files holds tuples of a name, a source and a kind.
 
 import subprocess
 import sys
@@ -13,7 +16,7 @@ from pathlib import Path
 from clpolicy.runtime.opencl.capi import Api
 from clpolicy.runtime.opencl.loader import HIDING_LIBRARY, loader_library
 
-# Only a program that binds needs these. The commands call OpenCL through ctypes.
+# Only a Python program that calls `bind_roles` needs these. The commands use OpenCL through ctypes.
 FOR_BINDING = ["numpy", "pyopencl"]
 
 # A library in the folder hides the system's own from every driver, and may be too old for one. So
@@ -22,10 +25,10 @@ WITH_LIBRARIES = [
     *("ssl", "_ssl", "_hashlib", "bz2", "_bz2", "lzma", "_lzma", "_zstd", "pyexpat", "_uuid"),
     *("readline", "curses", "_curses", "sqlite3", "tkinter"),
 ]
-# Every system that has a driver has these too, in a release that suits the driver.
+# Every system that has a driver has these libraries too, in a release that suits the driver.
 THE_SYSTEMS_OWN = ("libgcc_s.so", "libstdc++.so")
 
-# Our dependencies can use these where they happen to be installed.
+# Our dependencies import these if they happen to be installed, and work without them.
 OPTIONAL = [
     *("IPython", "ipywidgets", "matplotlib", "pandas", "dask", "distributed", "keras", "rich"),
     *("requests", "setuptools", "pkg_resources", "pytest", "unittest", "pydoc", "asyncio"),
@@ -35,11 +38,14 @@ OPTIONAL = [
 # No command needs these files. pyopencl's metadata would even mislead, because a report would take
 # from it the version of a pyopencl that is not in the folder.
 UNUSED_FILES = (
-    *("pyopencl", "jsonschema/benchmarks/"),
-    *(f"clpolicy/runtime/{name}/" for name in ("binding", "mapping")),
+    "pyopencl",
+    "jsonschema/benchmarks/",
+    "clpolicy/runtime/binding/",
+    "clpolicy/runtime/mapping/",
 )
 
-# pyopencl's loader serves as the spare one, for a system that has none. macOS always has one.
+# A loader is the library through which programs reach OpenCL's drivers. The folder gets a copy of
+# pyopencl's loader, as a spare for a system that has none. macOS always has one.
 spare_loader = []
 if sys.platform != "darwin":
     loader = Api(loader_library()).library_of_loader()
@@ -59,16 +65,26 @@ analysis = Analysis(
 
 # PyInstaller's own run-time hooks patch modules such as `inspect`. No command needs that, and the
 # hooks' imports would slow each start.
-scripts = [each for each in analysis.scripts if not each[0].startswith("pyi_rth_")]
+scripts = []
+for name, source, kind in analysis.scripts:
+    if not name.startswith("pyi_rth_"):
+        scripts.append((name, source, kind))
 
 libraries = []
 for name, source, kind in analysis.binaries:
-    # The hiding driver counts as data, so that it is not stripped. `run` names its copy's folder by
-    # the content, so a command then gets the same variables as under an installed clpolicy.
-    if not name.startswith(THE_SYSTEMS_OWN):
-        libraries.append((name, source, "DATA" if name.endswith(HIDING_LIBRARY) else kind))
+    if name.startswith(THE_SYSTEMS_OWN):
+        continue
+    # The driver with which `run` hides devices is marked as data, so that it is not stripped. `run`
+    # copies it to a folder that is named after its content. Since the content stays the same, a
+    # command gets the same variables as under an installed clpolicy.
+    if name.endswith(HIDING_LIBRARY):
+        kind = "DATA"
+    libraries.append((name, source, kind))
 
-files = [each for each in analysis.datas if not Path(each[0]).as_posix().startswith(UNUSED_FILES)]
+files = []
+for name, source, kind in analysis.datas:
+    if not Path(name).as_posix().startswith(UNUSED_FILES):
+        files.append((name, source, kind))
 
 # Stripping is safe only on Linux, where some builds of Python carry 20 MB of symbols.
 options = {"name": "clpolicy", "strip": sys.platform == "linux", "upx": False}

@@ -1,7 +1,32 @@
 """Choose OpenCL devices with a YAML policy.
 
-The names in `__all__` are the public interface, with `clpolicy.dask`. All else is private.
+A *policy* names the *roles* that a program has for its devices, such as ``compute``, and says which
+devices suit each role. `bind_roles` applies a policy to this machine, and gives each role a device
+with its context and its queues::
+
+    from clpolicy import bind_roles
+
+    with bind_roles("policy.yaml") as roles:
+        queue = roles["compute"].queue
+
+To see what a policy would choose on some other machine, use `load_policy`, `load_machine` and
+`evaluate`. These three need no driver.
+
+The public interface is the names in ``__all__``, and the module `clpolicy.dask`. All else is
+private. Importing this package makes no OpenCL call.
 """
+
+# The folders, each of which imports only from those above it. docs/architecture.md has the details.
+#
+#   documents      YAML files as trees that remember where each value stood
+#   facts          the properties of a device that a policy can test
+#   language       reading policies and selectors
+#   machines       reading descriptions of machines, such as the output of clinfo
+#   evaluation     ranking a machine's devices, and giving them to the roles
+#   diagnosis      why the system shows a GPU that OpenCL does not list
+#   verification   the work of `clpolicy lint`, `test` and `diff`
+#   runtime        all that touches OpenCL or the operating system
+#   cli            the `clpolicy` command
 
 from importlib import import_module
 
@@ -36,7 +61,8 @@ if TYPE_CHECKING:
     from .runtime.drivers.spawning import freeze_support as freeze_support
     from .runtime.mapping.lanes import Lane as Lane
 
-# Names load on first use: linting never pays for pyopencl, nor the pytest plugin for anything.
+# A public name's module is imported only when the name is first used. So linting never waits for
+# pyopencl, and the pytest plugin costs nothing in a suite that does not use it.
 _NAMES_BY_MODULE = {
     "documents.findings": ["Finding", "InvalidMachineError", "InvalidPolicyError"],
     "errors": ["BuildError", "PolicyError", "PolicyWarning"],
@@ -56,18 +82,23 @@ _NAMES_BY_MODULE = {
     "runtime.drivers.spawning": ["freeze_support"],
     "runtime.mapping.lanes": ["Lane"],
 }
-_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-__all__ = sorted(_MODULES)
+_MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+__all__ = sorted(_MODULE_BY_NAME)
 
 
 def _load(name: str) -> object:
-    if name not in _MODULES:
+    """Import a public name, and keep it in this module so that Python does not ask for it again."""
+    if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f".{_MODULES[name]}", __name__), name)
-    return globals()[name]
+
+    module = import_module(f".{_MODULE_BY_NAME[name]}", __name__)
+    value = getattr(module, name)
+    globals()[name] = value
+    return value
 
 
-if not TYPE_CHECKING:  # A type checker would otherwise accept any name.
+# A type checker that saw a module's `__getattr__` would accept any name, even a misspelt one.
+if not TYPE_CHECKING:
     __getattr__ = _load
 
 

@@ -1,4 +1,4 @@
-"""`python -m clpolicy`."""
+"""Run the ``clpolicy`` command as ``python -m clpolicy``."""
 
 import sys
 

@@ -1,4 +1,18 @@
-"""A `dask.distributed` plugin that binds a policy on every worker. Needs the extra `dask`."""
+"""Bind a policy on every worker of a Dask cluster.
+
+This module needs the extra ``dask``. Register `RolesPlugin` with the client. A task then asks for a
+role as a Dask resource, and gets the role's device from `worker_roles`::
+
+    from clpolicy.dask import RolesPlugin, worker_roles
+
+    def device_name():
+        return worker_roles()["compute"].facts.name
+
+    client.register_plugin(RolesPlugin("policy.yaml"))
+    future = client.submit(device_name, resources={"compute": 1})
+
+clpolicy must be installed on the scheduler as well as on the workers.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +20,6 @@ import asyncio
 import os
 import pickle
 from collections.abc import Callable
-from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from distributed import Scheduler, Worker, WorkerPlugin, get_worker
@@ -22,103 +35,190 @@ if TYPE_CHECKING:
 
 __all__ = ["RolesPlugin", "worker_roles"]
 
-_RANKS = "clpolicy-local-ranks"
+# A worker's *local rank* is its number among the workers of its host, and decides which of several
+# equal devices it takes. The scheduler keeps the ranks under this key of its metadata.
+_RANKS_KEY = "clpolicy-local-ranks"
+
+# A function that runs on the scheduler. It is given the address by which the scheduler knows the
+# worker that has sent it.
+_SchedulerFunction = Callable[[str, Scheduler], object]
 
 
 class RolesPlugin(WorkerPlugin):
-    """Gives the workers of a host different devices, and advertises their roles as resources.
+    """A worker plugin that binds a policy on every worker, present and future.
 
-    A task asks for a role with `resources={ROLE: 1}`. A worker that lacks a role only goes
-    without that resource. The policy is read here; its programs' files, on each worker.
+    ``source`` is the policy, in any form that `clpolicy.bind_roles` takes. The default is
+    ``policy.yaml`` or ``policy.yml`` in the current folder. The policy is read at once, on the
+    client, so an invalid one raises `clpolicy.InvalidPolicyError` here. Each worker reads its own
+    environment variables and the files of the policy's programs, which must therefore lie at the
+    same paths on the workers.
+
+    The workers of a host get different devices where there are enough, because every role with
+    one device is spread, as by ``spread: true``. A role with ``count`` is not spread.
+
+    Each role that a worker has a device for becomes a resource of that worker, as large as the
+    role's number of devices. A task asks for the role by its name::
+
+        client.register_plugin(RolesPlugin("policy.yaml"))
+        future = client.submit(work, resources={"compute": 1})
+
+    A worker that has no device for a role only goes without that resource, even if the role is
+    required. The exception is a role whose device a variable of the worker names. If that device
+    cannot be used, setting the plugin up on that worker fails.
     """
 
+    #: The name under which Dask registers the plugin, as ``unregister_worker_plugin`` takes it.
     name = "clpolicy"
 
     def __init__(self, source: Source | None = None) -> None:
-        self._policy = policy_in_force(None, {}) if source is None else load_policy(source)
+        if source is None:
+            self._policy = policy_in_force(None, environ={})
+        else:
+            self._policy = load_policy(source)
 
     async def setup(self, worker: Worker) -> None:
+        """Bind the roles, and announce them as resources. Dask calls this on each worker."""
         rank = await _on_scheduler(worker, _claim_rank)
-        roles = worker.extensions[self.name] = await asyncio.to_thread(self._bind, rank)
-        await _set_resources(worker, {name: len(role.members) for name, role in roles.items()})
+        # Binding can take seconds, and the worker's event loop must keep running meanwhile.
+        roles = await asyncio.to_thread(self._bind, rank)
+        worker.extensions[self.name] = roles
+
+        resources = {name: len(binding.members) for name, binding in roles.items()}
+        await _set_resources(worker, resources)
         await _on_scheduler(worker, _offer_waiting_tasks)
 
     async def teardown(self, worker: Worker) -> None:
-        if (roles := worker.extensions.pop(self.name, None)) is not None:
+        """Withdraw the resources, and close the roles. Dask calls this on each worker."""
+        roles = worker.extensions.pop(self.name, None)
+        if roles is not None:
             await _set_resources(worker, dict.fromkeys(roles, 0))
             await asyncio.to_thread(roles.close)
 
     def _bind(self, rank: int) -> Roles:
+        """Bind the roles that this worker can serve, by making each of the others optional."""
+        # This lays the file that the worker's `CLPOLICY_FILE` names over the policy. The variable
+        # is then dropped, or `bind_roles` would lay the file over the rewritten policy again.
         policy = policy_in_force(self._policy, os.environ)
-        environ = {n: v for n, v in os.environ.items() if n != f"{variable_prefix(policy)}FILE"}
-        lacking: set[str] = set()
+        environ = dict(os.environ)
+        environ.pop(f"{variable_prefix(policy)}FILE", None)
+
+        made_optional: set[str] = set()
         while True:
             try:
-                return bind_roles(
-                    for_one_of_many(policy, lacking), environ=environ, local_rank=rank
-                )
+                rewritten = for_one_of_many(policy, made_optional)
+                return bind_roles(rewritten, environ=environ, local_rank=rank)
             except (NoDeviceError, NoVariantError) as error:
-                missing = error.plan.missing if isinstance(error, NoDeviceError) else [error.role]
-                if lacking.issuperset(missing):  # pinned, and so still required
+                unserved = _roles_named_by(error)
+                # A role that a variable pins to a device stays required, even when it is marked
+                # optional. Another round would only fail in the same way.
+                if made_optional.issuperset(unserved):
                     raise
-                lacking.update(missing)
+                made_optional.update(unserved)
 
 
 def worker_roles() -> Roles:
-    """Inside a task: the roles of the worker that runs it."""
+    """Return the `clpolicy.Roles` of the worker that runs the calling task.
+
+    A role that the worker has no device for is absent from the result. So submit the task with the
+    role as a resource, and Dask will run it only on a worker that has the role::
+
+        def work():
+            queue = worker_roles()["compute"].queue
+
+        client.submit(work, resources={"compute": 1})
+
+    Raises `clpolicy.PolicyError` if no `RolesPlugin` is registered. Outside a task, Dask raises
+    ``ValueError``.
+    """
     roles: Roles | None = get_worker().extensions.get(RolesPlugin.name)
     if roles is None:
         raise PolicyError("this worker has no roles; call client.register_plugin(RolesPlugin(...))")
     return roles
 
 
-async def _on_scheduler(worker: Worker, function: Callable[[str, Scheduler], object]) -> Any:
-    """Call the function with the scheduler's key for this worker."""
-    call, arguments = pickle.dumps(_call), pickle.dumps((function, worker.contact_address))
-    reply = await worker.scheduler.run_function(function=call, args=arguments)
+def _roles_named_by(error: NoDeviceError | NoVariantError) -> list[str]:
+    """Return the names of the roles that could not be bound."""
+    if isinstance(error, NoDeviceError):
+        return list(error.plan.missing)
+    return [error.role]
+
+
+async def _set_resources(worker: Worker, resources: dict[str, int]) -> None:
+    """Tell the scheduler how much the worker has of these resources."""
+    # `Worker.set_resources` names the worker by its contact address, which may hold a host name.
+    # The scheduler does not resolve the name in that message, and would not find the worker. So the
+    # contact address is replaced by the scheduler's own for the length of the call.
+    resolved_address = await _on_scheduler(worker, _resolved_address)
+    contact_address = worker.contact_address
+    worker.contact_address = resolved_address
+    try:
+        await worker.set_resources(**resources)
+    finally:
+        worker.contact_address = contact_address
+
+
+async def _on_scheduler(worker: Worker, function: _SchedulerFunction) -> Any:
+    """Run ``function`` on the scheduler, and return its result. Raises PolicyError if it fails."""
+    reply = await worker.scheduler.run_function(
+        function=pickle.dumps(_call_for_worker),
+        args=pickle.dumps((function, worker.contact_address)),
+    )
     if reply["status"] != "OK":
         raise PolicyError(f"the scheduler could not serve the plugin: {reply['exception_text']}")
     return reply["result"]
 
 
-def _call(
-    function: Callable[[str, Scheduler], object], address: str, dask_scheduler: Scheduler
+# The remaining functions run on the scheduler.
+
+
+def _call_for_worker(
+    function: _SchedulerFunction, address: str, dask_scheduler: Scheduler
 ) -> object:
-    """The scheduler has resolved any host name in the address, and the worker has not."""
-    is_known = address in dask_scheduler.workers
-    return function(address if is_known else dask_scheduler.coerce_address(address), dask_scheduler)
+    """Call ``function`` with the address by which the scheduler knows the worker at ``address``.
+
+    Dask passes its scheduler to a parameter that is named ``dask_scheduler``.
+    """
+    # The scheduler has resolved any host name in the address, and the worker has not.
+    if address not in dask_scheduler.workers:
+        address = dask_scheduler.coerce_address(address)
+    return function(address, dask_scheduler)
 
 
-def _own_key(address: str, _scheduler: Scheduler) -> str:
+def _resolved_address(address: str, _scheduler: Scheduler) -> str:
     return address
 
 
-async def _set_resources(worker: Worker, resources: dict[str, int]) -> None:
-    """Dask's own call sends the contact address, and the scheduler does not resolve it there."""
-    key = await _on_scheduler(worker, _own_key)
-    given, worker.contact_address = worker.contact_address, key
-    try:
-        await worker.set_resources(**resources)
-    finally:
-        worker.contact_address = given
+def _offer_waiting_tasks(address: str, scheduler: Scheduler) -> None:
+    """Schedule the tasks that have waited for a resource which this worker has just gained.
+
+    By itself, the scheduler looks at such tasks only when a worker joins. That is too early,
+    because the worker has not bound its roles yet.
+    """
+    worker = scheduler.workers[address]
+    if worker in scheduler.running:
+        runnable = scheduler.bulk_schedule_unrunnable_after_adding_worker(worker)
+        scheduler.transitions(runnable, f"clpolicy-{address}")
 
 
-def _offer_waiting_tasks(address: str, dask_scheduler: Scheduler) -> None:
-    """The scheduler looks at tasks that wait for a resource only as a worker joins: too early."""
-    if (worker := dask_scheduler.workers[address]) in dask_scheduler.running:
-        runnable = dask_scheduler.bulk_schedule_unrunnable_after_adding_worker(worker)
-        dask_scheduler.transitions(runnable, f"clpolicy-{address}")
+def _claim_rank(address: str, scheduler: Scheduler) -> int:
+    """Give the worker the lowest local rank that no living worker of its host has, and return it.
 
+    A worker that has a rank already keeps that rank.
+    """
+    workers = scheduler.workers
+    ranks_by_address = {}
+    taken_on_this_host = set()
+    for other_address, rank in scheduler.get_metadata([_RANKS_KEY], default={}).items():
+        if other_address not in workers:  # That worker has gone, so its rank is free again.
+            continue
+        ranks_by_address[other_address] = rank
+        if workers[other_address].host == workers[address].host:
+            taken_on_this_host.add(rank)
 
-def _claim_rank(address: str, dask_scheduler: Scheduler) -> int:
-    """The lowest number that no living worker of the host has."""
-    workers = dask_scheduler.workers
-    claims = {
-        other: rank
-        for other, rank in dask_scheduler.get_metadata([_RANKS], default={}).items()
-        if other in workers
-    }
-    taken = {rank for other, rank in claims.items() if workers[other].host == workers[address].host}
-    claims.setdefault(address, next(rank for rank in count() if rank not in taken))
-    dask_scheduler.set_metadata([_RANKS], claims)
-    return int(claims[address])
+    lowest_free = 0
+    while lowest_free in taken_on_this_host:
+        lowest_free += 1
+
+    ranks_by_address.setdefault(address, lowest_free)
+    scheduler.set_metadata([_RANKS_KEY], ranks_by_address)
+    return int(ranks_by_address[address])

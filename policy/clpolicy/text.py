@@ -1,4 +1,15 @@
-"""Wording shared by all messages."""
+r"""Put text into shape for a message, and bring names into the form in which they are compared.
+
+Nearly every folder uses this module. Much of what clpolicy shows is *foreign text*, which is text
+that we did not write: a device's name, a value in a policy, a compiler's log. Foreign text can hold
+control characters that would steer a terminal, so it goes through `printable` before it is shown:
+
+    >>> print(quote("red\x1b[31m"))
+    `red\x1b[31m`
+
+Every start imports this module. So the libraries that only some messages need are imported inside
+the functions that use them.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +21,14 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 Paint = Callable[[str, str], str]
-"""Takes a text and the name of a style, and returns the text to show."""
+"""A function that takes a text and the name of a style, such as ``error``, and colours the text."""
 
-
-WIDTH = 100  # of all that is written for a terminal
+WIDTH = 100  # The number of columns of all that is written for a terminal.
 _COLUMN_GAP = "  "
+_ELLIPSIS = "..."
+
+# The quotation marks of many scripts. A value that is pasted from a document may stand in these,
+# and YAML takes all but the first two as part of the value.
 QUOTATION_MARKS = (
     "\"'`\u00ab\u00b4\u00bb\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u2033\u2039\u203a"
     "\u2e42\u300a\u300b\u300c\u300d\u300e\u300f\u301d\u301e\u301f\ufe41\ufe42\ufe43\ufe44"
@@ -22,39 +36,70 @@ QUOTATION_MARKS = (
 )
 # These draw nothing, though Unicode files them as marks or letters.
 _BLANK_GLYPHS = "\u034f\u115f\u1160\u3164\uffa0\ufe0e\ufe0f"
+_INVISIBLE_CATEGORY = "Cf"  # Unicode's format characters, such as the zero-width space.
 
 
 def unpainted(text: str, _style: str) -> str:
+    """Return the text as it is. This is the `Paint` for output that has no colours."""
     return text
 
 
 def printable(text: str) -> str:
-    """Spell out controls, so that foreign text cannot steer a terminal or a CI log."""
-    if "::" in text or "##[" in text:  # how GitHub's workflow commands start
-        text = re.sub(r"^(\s*):(?=:)", r"\1\\x3a", text).replace("##[", "#\\x23[")
+    r"""Spell out the characters by which foreign text could steer a terminal or a CI log.
+
+    >>> print(printable("one\ntwo"))
+    one\ntwo
+
+    GitHub Actions obeys a line of a log that starts with ``::`` or holds ``##[``. So one character
+    of each is spelt out too:
+
+    >>> print(printable("::error::"))
+    \x3a:error::
+    """
+    if "::" in text or "##[" in text:
+        text = re.sub(r"^(\s*):(?=:)", r"\1\\x3a", text)
+        text = text.replace("##[", "#\\x23[")
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+    pieces = []
+    for character in text:
+        if character.isprintable():
+            pieces.append(character)
+        else:
+            pieces.append(ascii(character)[1:-1])  # This is Python's escape, less its quotes.
+    return "".join(pieces)
 
 
 def indented_log(log: str) -> str:
-    """Return a compiler's log as printable lines, to stand below a message."""
-    from textwrap import indent  # only failures need it, and start-up time counts
+    """Return a compiler's log as printable, indented lines, to stand below a message."""
+    from textwrap import indent
 
-    return indent("\n".join(map(printable, log.expandtabs().splitlines())), "  ")
+    lines = map(printable, log.expandtabs().splitlines())
+    return indent("\n".join(lines), "  ")
 
 
 def as_seen(text: str) -> str:
-    """Return the text as a reader sees it, with no invisible characters and no odd spaces."""
+    r"""Return the text as a reader sees it, with no invisible characters and no odd spaces.
+
+    >>> as_seen(" RTX\u200b\u00a0 4060 ")
+    'RTX 4060'
+    """
     if not text.isascii():
-        shown = (c for c in text if unicodedata.category(c) != "Cf" and c not in _BLANK_GLYPHS)
-        text = "".join(shown).replace("\u2010", "-").replace("\u2011", "-")
+        text = "".join(filter(_is_visible, text))
+        text = text.replace("\N{HYPHEN}", "-").replace("\N{NON-BREAKING HYPHEN}", "-")
     return " ".join(text.split())
+
+
+def _is_visible(character: str) -> bool:
+    return unicodedata.category(character) != _INVISIBLE_CATEGORY and character not in _BLANK_GLYPHS
 
 
 @lru_cache(maxsize=4096)
 def normalised(text: str) -> str:
     """Return the form in which texts are compared, whether a user or a driver wrote them.
+
+    That form has no capitals, no trade mark signs and no odd spaces:
 
     >>> normalised("Intel(R) Iris\N{REGISTERED SIGN}  Xe")
     'intel iris xe'
@@ -68,7 +113,7 @@ def normalised(text: str) -> str:
 
 
 def split_outside_brackets(text: str, separator: str) -> list[str]:
-    """Cut a text at each match of a regular expression that stands in no brackets.
+    """Cut a text at each match of the regular expression ``separator`` that stands in no brackets.
 
     The pieces are stripped, and empty ones are left out.
 
@@ -80,101 +125,168 @@ def split_outside_brackets(text: str, separator: str) -> list[str]:
     for mark in re.finditer(rf"[][(){{}}]|{separator}", text):
         if mark[0] in ("(", "[", "{"):
             depth += 1
-        elif mark[0] not in (")", "]", "}"):
-            cuts += [] if depth else [mark.span()]
-        elif depth:
-            depth -= 1
-        else:  # The text is a piece of a name, and began inside its brackets.
-            cuts.clear()
-    starts = [0, *(end for _, end in cuts)]
-    ends = [*(start for start, _ in cuts), len(text)]
-    pieces = (text[start:end].strip() for start, end in zip(starts, ends, strict=True))
+        elif mark[0] in (")", "]", "}"):
+            if depth:
+                depth -= 1
+            else:
+                # This bracket was never opened, so the text is a piece of a name that began inside
+                # the name's brackets. The separators so far stood inside those brackets too.
+                cuts.clear()
+        elif not depth:
+            cuts.append(mark.span())
+
+    pieces = []
+    piece_start = 0
+    for cut_start, cut_end in cuts:
+        pieces.append(text[piece_start:cut_start].strip())
+        piece_start = cut_end
+    pieces.append(text[piece_start:].strip())
     return [piece for piece in pieces if piece]
 
 
 def literal(value: object) -> str:
-    """Return an argument as Python would write it, for a message."""
+    """Return an argument as Python would write it, for a message to a programmer."""
     try:
         return repr(value)
     except ValueError:  # Python refuses to write a number of thousands of digits.
-        return "..."
+        return _ELLIPSIS
 
 
 def shorten(text: str, limit: int = 80) -> str:
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+    """Cut a text that has over ``limit`` characters down to that many, ending in three dots."""
+    if len(text) <= limit:
+        return text
+    return text[: limit - len(_ELLIPSIS)] + _ELLIPSIS
 
 
 def quote(text: str) -> str:
+    """Return foreign text as a message cites it: short, printable and in backticks."""
     return f"`{printable(shorten(text))}`"
 
 
 def series(words: Iterable[str], conjunction: str = "and") -> str:
-    *others, last = list(words) or [""]
-    return f"{', '.join(others)} {conjunction} {last}" if others else last
+    """Join words as a sentence lists them. No words give an empty text.
+
+    >>> series(["amd", "intel", "nvidia"], "or")
+    'amd, intel or nvidia'
+    """
+    listed = list(words)
+    if not listed:
+        return ""
+    if len(listed) == 1:
+        return listed[0]
+    return f"{', '.join(listed[:-1])} {conjunction} {listed[-1]}"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    """Return a number with its noun, whose plural must be formed with an s.
+
+    >>> counted(1, "device"), counted(2, "device")
+    ('1 device', '2 devices')
+    """
+    if number == 1:
+        return f"{number} {noun}"
+    return f"{number} {noun}s"
 
 
 def aligned(rows: Sequence[Sequence[str]], limit: float = math.inf) -> list[str]:
-    """Return one line for each row, with the columns lined up.
+    """Return one printable line for each row, with the columns lined up.
 
     If the lines would be longer than ``limit``, the widest columns are cut short.
+
+    >>> aligned([["id", "name"], ["gpu-525495", "NVIDIA GeForce RTX 4060"]], limit=25)
+    ['id          name', 'gpu-525495  NVIDIA GeF...']
     """
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    printable_rows = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*printable_rows, strict=True)]
     gaps = len(_COLUMN_GAP) * (len(widths) - 1)
     while sum(widths) + gaps > limit:
-        widths[widths.index(max(widths))] -= 1
+        widest = widths.index(max(widths))
+        widths[widest] -= 1
 
     lines = []
-    for row in cells:
-        padded = [shorten(text, size).ljust(size) for text, size in zip(row, widths, strict=True)]
-        lines.append(_COLUMN_GAP.join(padded).rstrip())
+    for row in printable_rows:
+        cells = []
+        for text, width in zip(row, widths, strict=True):
+            cells.append(shorten(text, width).ljust(width))
+        lines.append(_COLUMN_GAP.join(cells).rstrip())
     return lines
 
 
 def html_table(header: Sequence[str], rows: Iterable[Sequence[str]], remarks: Iterable[str]) -> str:
-    """Return a table for a notebook. The classes keep its MathJax away from a `$` in a cell."""
+    """Return a table for a Jupyter notebook, with each remark as a paragraph below it."""
     from html import escape
 
-    def cells(tag: str, texts: Iterable[str]) -> str:
+    def elements(tag: str, texts: Iterable[str]) -> str:
         return "".join(f"<{tag}>{escape(printable(text))}</{tag}>" for text in texts)
 
-    body = "".join(f"<tr>{cells('td', row)}</tr>" for row in rows)
-    table = f"<table><thead><tr>{cells('th', header)}</tr></thead><tbody>{body}</tbody></table>"
-    return f'<div class="tex2jax_ignore mathjax_ignore">{table}{cells("p", remarks)}</div>'
+    body = ""
+    for row in rows:
+        body += f"<tr>{elements('td', row)}</tr>"
+    table = f"<table><thead><tr>{elements('th', header)}</tr></thead><tbody>{body}</tbody></table>"
+    # Without these classes, the notebook's MathJax would take a `$` in a cell to start a formula.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{table}{elements("p", remarks)}</div>'
 
 
 def to_json(data: object) -> str:
-    """JSON that is also YAML, which knows no surrogate pairs and refuses raw controls."""
-    strict = json.loads(json.dumps(data, default=str), parse_constant=str)  # JSON has no NaN
-    text = json.dumps(strict, indent=2, ensure_ascii=False)
-    return re.sub(r"[^\x00-\x7e\U00010000-\U0010ffff]", lambda m: f"\\u{ord(m[0]):04x}", text)
+    """Return ``data`` as indented JSON that is valid YAML too.
+
+    Some of our output, such as a machine file, is read back by our YAML parser. A value that JSON
+    has no form for is written as a text.
+    """
+    # `json.dumps` writes NaN and Infinity, which are not JSON. Reading them back makes them texts.
+    strict_data = json.loads(json.dumps(data, default=str), parse_constant=str)
+
+    # `ensure_ascii` would write a character beyond U+FFFF as a surrogate pair, which YAML does not
+    # know. So those characters stay as they are. All others outside ASCII are escaped, because YAML
+    # refuses raw control characters.
+    text = json.dumps(strict_data, indent=2, ensure_ascii=False)
+    return re.sub(r"[^\x00-\x7e\U00010000-\U0010ffff]", _json_escape, text)
+
+
+def _json_escape(character: re.Match[str]) -> str:
+    return f"\\u{ord(character[0]):04x}"
 
 
 def wrapped(text: str, first: str, rest: str | None = None) -> list[str]:
-    """Break foreign text into printable lines of 100 columns. What is in backticks stays whole."""
+    """Break foreign text into printable lines of `WIDTH` columns.
+
+    The first line starts with ``first``. The others start with ``rest``, which by default is as
+    many spaces as ``first`` is long. What stands in backticks is never broken, so that a command
+    can be copied from one line.
+    """
     import textwrap
 
-    whole = re.sub(r"`[^`]*`", lambda code: code[0].replace(" ", "\0"), printable(text))
+    if rest is None:
+        rest = " " * len(first)
+
+    # A printable text holds no NUL. So NUL can stand in for the spaces at which no line may end.
+    protected = re.sub(r"`[^`]*`", lambda code: code[0].replace(" ", "\0"), printable(text))
     lines = textwrap.wrap(
-        whole,
+        protected,
         WIDTH,
         initial_indent=first,
-        subsequent_indent=" " * len(first) if rest is None else rest,
+        subsequent_indent=rest,
         break_long_words=False,
         break_on_hyphens=False,
     )
-    return [printable(line.replace("\0", " ")) for line in lines]  # each line has a new start
+    # Breaking may have brought a `::` to the start of a line, so each line is made printable again.
+    return [printable(line.replace("\0", " ")) for line in lines]
 
 
 def duration(seconds: float) -> str:
-    """Return a time as `--timeout` reads it, in its two largest units."""
+    """Return a length of time in its two largest units, in a form that ``--timeout`` reads.
+
+    >>> duration(42), duration(3725)
+    ('42s', '1h 2m')
+    """
     minutes, seconds = divmod(int(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
-    if days or hours:
-        return f"{days}d {hours}h" if days else f"{hours}h {minutes}m"
-    return f"{minutes}m {seconds}s" if minutes else f"{seconds}s"
+    if days:
+        return f"{days}d {hours}h"
+    if hours:
+        return f"{hours}h {minutes}m"
+    if minutes:
+        return f"{minutes}m {seconds}s"
+    return f"{seconds}s"

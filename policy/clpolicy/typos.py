@@ -1,6 +1,7 @@
 """Tell what someone meant by a name that does not exist.
 
-There are two questions, and they have different stakes:
+The readers of policies, selectors and variables ask this, and so does lint. There are two
+questions, and they have different stakes:
 
 * `meant_by` *decides* whether a name is one typing mistake from a known one. Callers refuse such a
   vendor, extension or variable, so a wrong "yes" stops a good program.
@@ -14,8 +15,10 @@ from collections.abc import Collection, Iterable
 
 from .text import quote
 
+# Comparing takes longer as names grow, and nobody types a name that is longer than this.
 _LONGEST_NAME = 100
-_LONGEST_LABEL = 2  # as in `tile_x` and `tile_y`, or `nx` and `ny`
+# A word this short is a label that tells related names apart, as in `tile_x` and `tile_y`.
+_LONGEST_LABEL = 2
 
 # Each of these is a real word of the field, so none is a mistake for another.
 _LOOKALIKES = frozenset(
@@ -23,6 +26,8 @@ _LOOKALIKES = frozenset(
     | {"gl", "egl", "spir", "spirv", "fft", "ifft", "arc", "arm", "altra", "altera"}
 )
 
+# These three tables tell `did_you_mean` that two similar names have opposite meanings. The pairs
+# in `_OPPOSITES` are the starts of words.
 _NEGATING_WORDS = frozenset(
     {"!", "no", "not", "non", "never", "without", "except", "exclude", "other", "different"}
 )
@@ -39,21 +44,22 @@ _OPPOSITES = (
 
 
 def is_typing_mistake(typed: str, name: str) -> bool:
-    """Return True if one slip of the fingers turns ``name`` into ``typed``.
+    """Return True if one typing mistake turns ``name`` into ``typed``.
 
-    A slip adds, drops or replaces one character, swaps two neighbours, or changes the case.
+    A mistake adds, drops or replaces one character, swaps two neighbours, or changes the case.
 
     >>> is_typing_mistake("nvidea", "nvidia")
     True
 
-    People number and label related names on purpose, so these are no slips:
+    People number and label related names on purpose, so these are no mistakes:
 
     >>> is_typing_mistake("job2", "job1"), is_typing_mistake("tile_y", "tile_x")
     (False, False)
     """
     if typed == name or abs(len(typed) - len(name)) > 1 or len(name) > _LONGEST_NAME:
         return False
-    typed, name = typed.lower(), name.lower()
+    typed = typed.lower()
+    name = name.lower()
 
     # Cut away the start and the end that the two share. What is left is the change.
     start = _shared_start(typed, name)
@@ -62,11 +68,15 @@ def is_typing_mistake(typed: str, name: str) -> bool:
     old = name[start : len(name) - shared_end]
 
     if len(new) == 2 and new == old[::-1]:
-        return True
-    if len(new) > 1 or len(old) > 1 or (new + old).isdigit():
+        return True  # Two neighbours are swapped.
+    if len(new) > 1 or len(old) > 1:
         return False
+    if (new + old).isdigit():
+        return False  # The names are numbered.
     if not (new + old).isalnum():
         return True  # Only the case or a separator differs.
+
+    # One letter differs. That is a mistake, unless the words that hold it are both meant as words.
     words = {_word_around(typed, start), _word_around(name, start)}
     are_labels = all(len(word) <= _LONGEST_LABEL for word in words)
     return not (are_labels or words <= _LOOKALIKES)
@@ -75,20 +85,28 @@ def is_typing_mistake(typed: str, name: str) -> bool:
 def meant_by(typed: str, known: Collection[str]) -> str | None:
     """Return the known name that ``typed`` is one typing mistake from.
 
-    Returns None if there is no such name, or if ``typed`` is itself known.
+    Returns None if there is no such name, or if ``typed`` is itself known. Of several such names,
+    it returns the first in alphabetical order.
     """
     if typed in known:
         return None
-    return min((name for name in known if is_typing_mistake(typed, name)), default=None)
+    near_names = [name for name in known if is_typing_mistake(typed, name)]
+    return min(near_names, default=None)
 
 
 def nearest(typed: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """Return the known name that looks most like ``typed``, or None if none reaches ``cutoff``."""
+    """Return the known name that looks most like ``typed``, whatever their case.
+
+    Likeness is difflib's ratio, which runs from 0 to 1. Returns None if no name reaches ``cutoff``.
+    """
     import difflib  # Only mistakes need it, and start-up time counts.
 
-    by_folded = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(typed[:_LONGEST_NAME].lower(), by_folded, 1, cutoff)
-    return by_folded[matches[0]] if matches else None
+    by_lower_case = {name.lower(): name for name in known}
+    wanted = typed[:_LONGEST_NAME].lower()
+    matches = difflib.get_close_matches(wanted, by_lower_case, n=1, cutoff=cutoff)
+    if not matches:
+        return None
+    return by_lower_case[matches[0]]
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str | None:
@@ -123,6 +141,7 @@ def _word_around(name: str, position: int) -> str:
 
 
 def _are_opposites(first: str, second: str) -> bool:
+    """Return True if either of two names in lower case reverses the meaning of the other."""
     first_words = set(re.findall("[a-z]+|!", first))
     second_words = set(re.findall("[a-z]+|!", second))
     return _negates(first_words, second_words) or _negates(second_words, first_words)
@@ -134,8 +153,17 @@ def _negates(words: set[str], others: set[str]) -> bool:
         if word in _NEGATING_WORDS:
             return True
         for other in others - words:
-            if any(word == prefix + other for prefix in _NEGATING_PREFIXES):
+            if _is_opposite_word(word, other):
                 return True
-            if any(word.startswith(one) and other.startswith(two) for one, two in _OPPOSITES):
-                return True
+    return False
+
+
+def _is_opposite_word(word: str, other: str) -> bool:
+    """Return True for pairs such as "unavailable" and "available", or "maximum" and "minimum"."""
+    for prefix in _NEGATING_PREFIXES:
+        if word == prefix + other:
+            return True
+    for start, opposite_start in _OPPOSITES:
+        if word.startswith(start) and other.startswith(opposite_start):
+            return True
     return False

@@ -1,7 +1,12 @@
-"""The names of clpolicy's environment variables, and the check for a mistyped one.
+"""The names of the environment variables that clpolicy reads, and the check for a mistyped one.
 
-A variable with a mistyped name has no effect, so the job would run on the very card that its user
-steered it away from. This module is small because every start imports it.
+Some variables are our own, and start with ``CLPOLICY_``. The others are set by a *launcher*, which
+is a program such as ``mpirun`` that starts several processes together. A launcher tells each
+process its *local rank*, which is its number among those processes on its host. A role with
+``spread: true`` takes a different device for each rank.
+
+Both the runtime and the code that evaluates policies need these names. This module stands apart
+from that code because every start imports it, even one that looks up a stored decision.
 """
 
 from __future__ import annotations
@@ -26,11 +31,13 @@ GENERAL_VARIABLES = (
 )
 """The variables whose names do not depend on the name of a policy or of a role."""
 
-# `run` sets these for its command, so they are no attempt to pin a role of such a name.
+# `clpolicy run` sets these for the command that it starts. They must not be taken for a user's
+# mistaken attempt to name the device of a role that is called `drivers`, `run` or `visible`.
 SET_BY_RUN = ("CLPOLICY_DRIVERS", "CLPOLICY_RUN", "CLPOLICY_VISIBLE")
 
-# Each launcher's variable for a process's rank on its host, with that for the number of ranks.
-# Launchers nest, and the innermost knows best. So those that others start come first.
+# This maps each launcher's variable for the local rank to its variable for the number of ranks.
+# One launcher can start another, and then the inner one has the right rank. So the launchers that
+# are usually started by others come first.
 _LAUNCHERS = {
     "LOCAL_RANK": "LOCAL_WORLD_SIZE",  # torchrun
     "OMPI_COMM_WORLD_LOCAL_RANK": "OMPI_COMM_WORLD_LOCAL_SIZE",
@@ -43,20 +50,29 @@ _LAUNCHERS = {
     "FLUX_TASK_LOCAL_ID": "FLUX_JOB_SIZE",  # This size and the next count all hosts.
     "SLURM_LOCALID": "SLURM_STEP_NUM_TASKS",
 }
+
+# The variables that can give the local rank. The first one that is set counts.
 RANK_VARIABLES = ("CLPOLICY_LOCAL_RANK", *_LAUNCHERS)
-# Every batch script of Slurm has the first, and people set the second by hand for a single job.
+
+# These do not prove that there is a second process. Every batch script of Slurm has the first, and
+# people set the second by hand for a single job.
 _SET_WITHOUT_A_LAUNCH = ("SLURM_LOCALID", "LOCAL_RANK")
+
+_MOST_DIGITS = 18  # Any number of this length fits in 64 bits.
 
 
 def whole_number(text: str) -> int | None:
     """Read a rank or a number of ranks. Returns None unless the text is up to 18 plain digits."""
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
+    if text.isascii() and text.isdigit() and len(text) <= _MOST_DIGITS:
+        return int(text)
+    return None
 
 
 def ranks_in_the_launch(environ: Mapping[str, str]) -> int:
-    """Return how many processes a launcher such as `mpirun` has started together with this one.
+    """Return how many processes a launcher has started together, counting this one.
 
-    That is 1 outside a launch. Where a launcher does not tell, it is the least that there can be.
+    That is 1 if no launcher has started this process. If a launcher does not tell the number, the
+    result is the least that it can be. If several launchers tell, the largest number counts.
 
     >>> ranks_in_the_launch({"MPI_LOCALRANKID": "0", "MPI_LOCALNRANKS": "3"})
     3
@@ -74,7 +90,11 @@ def ranks_in_the_launch(environ: Mapping[str, str]) -> int:
 
 
 def choosing_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that can bear on a choice. A bind shows no others to a policy."""
+    """Return those of the variables that can bear on the choice of a device.
+
+    A bind hands only these to the code that decides. So no other variable can change a decision,
+    or keep a stored decision from being used again.
+    """
     chosen = {}
     for name, value in environ.items():
         is_ours = name.startswith(PREFIX) and name not in SET_BY_RUN
@@ -84,13 +104,20 @@ def choosing_variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def refuse_mistyped_variables(environ: Mapping[str, str], known: Collection[str]) -> None:
-    """Raise PolicyError if a variable that is set is one typing mistake from a known one."""
+    """Raise PolicyError if a variable that is set is one typing mistake from a ``known`` one.
+
+    A variable with a mistyped name has no effect. If that were let pass, the job would run on the
+    very card that its user has tried to steer it away from.
+    """
     for name, value in environ.items():
         if not name.startswith(PREFIX) or name in known or not value.strip():
             continue
-        from .text import printable, quote  # Most starts never get here.
+
+        # Most starts never get here, and are spared these imports.
+        from .text import printable, quote
         from .typos import meant_by
 
-        if meant := meant_by(name, known):
+        meant = meant_by(name, known)
+        if meant:
             message = f"{name} has no effect; did you mean {quote(meant)}?"
             raise PolicyError(printable(message))

@@ -1,6 +1,8 @@
 """PyInstaller's hook, which it runs when it freezes a program that imports clpolicy.
 
-It names the modules that load on first use and the shipped files, and adds `before_the_program.py`.
+By itself, PyInstaller packs only the modules that it finds in import statements. This hook adds the
+modules that we import by name, our data files, and the script ``before_the_program.py``.
+PyInstaller looks up ``hiddenimports``, ``datas`` and `hook` by these names.
 """
 
 from pathlib import Path
@@ -10,15 +12,19 @@ from PyInstaller.utils.hooks import collect_data_files, collect_submodules
 
 from clpolicy.documents.files import shipped
 
-_OPTIONAL = ("clpolicy.dask", "clpolicy.pytest_plugin", "clpolicy.__")
+# The first two would bring Dask and pytest along. The last stands for `__main__` and this folder.
+_LEFT_OUT = ("clpolicy.dask", "clpolicy.pytest_plugin", "clpolicy.__")
 
-hiddenimports = collect_submodules("clpolicy", lambda name: not name.startswith(_OPTIONAL))
+hiddenimports = collect_submodules("clpolicy", lambda name: not name.startswith(_LEFT_OUT))
+
+# The one shared library is the driver with which `clpolicy run` hides devices.
 datas = collect_data_files("clpolicy", includes=["**/*.so"])
-datas += [(str(shipped(name)), f"clpolicy/{name}") for name in ("schemas", "policies")]
+datas.append((str(shipped("schemas")), "clpolicy/schemas"))
+datas.append((str(shipped("policies")), "clpolicy/policies"))
 
 
 def hook(api: Any) -> None:
-    """Make the changes that depend on the program. PyInstaller calls this by its name."""
+    """Make the changes that depend on the program which is being frozen."""
     _run_before_the_program(api.analysis)
     if _bundles_the_wheels_pocl(api.analysis):
         # That driver would list its device, but without these files it could build nothing.
@@ -26,17 +32,26 @@ def hook(api: Any) -> None:
 
 
 def _bundles_the_wheels_pocl(analysis: Any) -> bool:
-    """Return True if an option such as `--collect-all pyopencl` takes the extra `cpu` along."""
-    asked_for = [*getattr(analysis, "_input_binaries", ()), *getattr(analysis, "_input_datas", ())]
-    return any(Path(name).match("pyopencl/.libs/libpocl*") for name, _source, _kind in asked_for)
+    """Return True if the program gets PoCL, the driver for the CPU that our extra ``cpu`` installs.
+
+    That driver lies in pyopencl's folder, so an option such as ``--collect-all pyopencl`` takes it
+    along.
+    """
+    binaries = getattr(analysis, "_input_binaries", ())
+    data_files = getattr(analysis, "_input_datas", ())
+    for name, _source, _kind in [*binaries, *data_files]:
+        if Path(name).match("pyopencl/.libs/libpocl*"):
+            return True
+    return False
 
 
 def _run_before_the_program(analysis: Any) -> None:
-    """Have our run-time hook go first, so that a child runs no hook of the application's either.
+    """Make ``before_the_program.py`` the first of the scripts that run before the program.
 
-    PyInstaller's own way, `rthooks.dat`, gives no order. The hooks of Qt and matplotlib could then
+    The script ends a child process that was started only to try drivers. PyInstaller's own way to
+    add such a script, ``rthooks.dat``, gives no order. The scripts of Qt and matplotlib could then
     run in each child, which is slow and leaves a temporary folder behind.
     """
     script = Path(__file__).with_name("before_the_program.py")
-    # This makes a new list, since a spec file may give its own to several programs.
+    # This makes a new list, since a spec file may give its own list to several programs.
     analysis.custom_runtime_hooks = [str(script), *analysis.custom_runtime_hooks]
