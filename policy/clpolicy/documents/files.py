@@ -1,4 +1,12 @@
-"""Reading a user's file, or one that ships with the package."""
+"""Read a file as text, and find the files that ship with clpolicy.
+
+A file may be anything that a user has named by mistake, such as a disk image. So each read has a
+limit on its size. Each failure is an `UnreadableError`, whose *finding* names the file and says in
+plain words what is wrong.
+
+The readers of machine files and test files call this module directly. The readers of policies go
+through ``disk.py``, which shares only the checks and the decoding.
+"""
 
 from __future__ import annotations
 
@@ -20,11 +28,11 @@ MIB = 2**20
 
 
 class Limits(NamedTuple):
-    """How large a file may be."""
+    """How large a document may be."""
 
-    size: int
-    values: int  # with every alias expanded
-    depth: int = 64
+    size: int  # The most bytes in its file.
+    values: int  # The most values in its tree. What a YAML alias stands for counts at each use.
+    depth: int = 64  # The most levels of lists and mappings inside each other.
 
 
 POLICY_LIMITS = Limits(size=2 * MIB, values=100_000)
@@ -32,73 +40,103 @@ MACHINE_LIMITS = Limits(size=16 * MIB, values=300_000)
 
 
 class Resource(Protocol):
-    """A file of a package, as `importlib.resources` gives it. It may lie inside a zip."""
+    """A file of a package, as ``importlib.resources`` gives it. It may lie inside a zip."""
 
     def read_bytes(self) -> bytes: ...
 
 
 def read_text(path: Traversable, limit: int, errors: str = "strict") -> str:
-    return decoded(read_bytes(path, limit), str(path), errors)
+    """Return the text of a file. ``errors`` is as for `decoded`.
 
-
-def read_bytes(path: Traversable, limit: int) -> bytes:
+    Raises UnreadableError if the file cannot be read, has over ``limit`` bytes, or is not text.
+    """
+    name = str(path)
     try:
         with path.open("rb") as stream:
-            return _at_most(limit, stream, str(path))
-    except (OSError, ValueError) as error:
-        raise unreadable(str(path), error) from None
-
-
-def unreadable(name: str, cause: Exception | str) -> UnreadableError:
-    reason = (getattr(cause, "strerror", None) or str(cause)).lower()
-    message = f"cannot read the file: {reason}"
-    help = help_for_a_missing_file(name)
-    return UnreadableError(Position(name).error("unreadable", message, help))
+            data = _read_within_limit(stream, name, limit)
+    except (OSError, ValueError) as error:  # A path that holds a NUL gives the ValueError.
+        raise unreadable(name, error) from None
+    return decoded(data, name, errors)
 
 
 def read_stream(stream: IO[bytes], name: str, limit: int, errors: str = "strict") -> str:
-    return decoded(_at_most(limit, stream, name), name, errors)
+    """Return the text of an open stream, as `read_text` does. ``name`` stands for it in errors."""
+    data = _read_within_limit(stream, name, limit)
+    return decoded(data, name, errors)
 
 
-def _at_most(limit: int, stream: IO[bytes], name: str) -> bytes:
+def _read_within_limit(stream: IO[bytes], name: str, limit: int) -> bytes:
     try:
-        return within_limit(stream.read(limit + 1), limit, name)
+        # One byte more than the limit is enough to tell that there is too much.
+        data = stream.read(limit + 1)
     except OSError as error:
         raise unreadable(name, error) from None
+    return within_limit(data, limit, name)
 
 
 def within_limit(data: bytes, limit: int, name: str) -> bytes:
-    """Return a file's content. Raises `UnreadableError` if it has over `limit` bytes."""
+    """Return ``data``, which was read from the file ``name``.
+
+    Raises UnreadableError if it has over ``limit`` bytes.
+    """
     if len(data) > limit:
         message = f"the file is larger than the limit of {limit // MIB} MiB"
         raise UnreadableError(Position(name, 1, 1).error("limit", message))
     return data
 
 
+def unreadable(name: str, cause: Exception | str) -> UnreadableError:
+    """Return the error for a file that cannot be read. ``cause`` is an exception, or its reason."""
+    # An OSError's `strerror` is its reason alone, without the number and the path.
+    reason = getattr(cause, "strerror", None) or str(cause)
+    message = f"cannot read the file: {reason.lower()}"
+    help = help_for_a_missing_file(name)
+    return UnreadableError(Position(name).error("unreadable", message, help))
+
+
 def decoded(data: bytes, name: str, errors: str = "strict") -> str:
-    """Return UTF-8, or what a byte-order mark announces, as text with plain line ends."""
+    r"""Decode the content of the file ``name``, and end each line with a plain line feed.
+
+    The encoding is UTF-8, unless a byte-order mark announces UTF-16.
+
+    >>> decoded("a: 1\r\n".encode("utf-16"), "policy.yaml")
+    'a: 1\n'
+
+    Raises UnreadableError if the content is not such text. If ``errors`` is ``replace``, invalid
+    bytes are replaced instead, and nothing is raised.
+    """
     try:
-        text, _ = webencodings.decode(data, "utf-8", errors)
+        text, _encoding = webencodings.decode(data, "utf-8", errors)
     except UnicodeDecodeError as error:
-        raise _not_text(name, data.count(b"\n", 0, error.start) + 1) from None
-    if errors == "strict" and "\0" in text[:2]:  # as in UTF-16 with no mark
-        raise _not_text(name, 1)
+        line = data.count(b"\n", 0, error.start) + 1
+        raise _not_text(name, line) from None
+
+    # UTF-16 with no byte-order mark can pass as UTF-8 in which every second character is a NUL.
+    if errors == "strict" and "\0" in text[:2]:
+        raise _not_text(name, line=1)
     return re.sub(r"\r\n?", "\n", text)
 
 
 def _not_text(name: str, line: int) -> UnreadableError:
-    message, help = "this line is not UTF-8 text", "save the file as UTF-8"
-    return UnreadableError(Position(name, line, 1).error("encoding", message, help))
+    at = Position(name, line, 1)
+    finding = at.error("encoding", "this line is not UTF-8 text", "save the file as UTF-8")
+    return UnreadableError(finding)
 
 
 @cache
 def shipped(folder: str) -> Traversable:
-    """Return `schemas` or `policies`. In a checkout, they lie beside the code's own folder."""
+    """Return one of the folders that ship with clpolicy, which are ``schemas`` and ``policies``."""
     installed = files("clpolicy") / folder
-    return installed if installed.is_dir() else Path(__file__).parents[3] / folder
+    if installed.is_dir():
+        return installed
+    # In a checkout they lie at the top of the repository. Only a wheel has them in the package.
+    return Path(__file__).parents[3] / folder
 
 
 def yaml_files_in(folder: Traversable) -> dict[str, Traversable]:
-    """Return the files of a shipped folder by their names, less the `.yaml`."""
-    found = {file.name: file for file in folder.iterdir()}
-    return {n.removesuffix(".yaml"): found[n] for n in sorted(found) if n.endswith(".yaml")}
+    """Return the YAML files of a shipped folder, in order, by their names less the ``.yaml``."""
+    by_name = {}
+    for file in sorted(folder.iterdir(), key=lambda file: file.name):
+        if file.name.endswith(".yaml"):
+            by_name[file.name.removesuffix(".yaml")] = file
+    return by_name

@@ -1,10 +1,12 @@
 """Every way in which reading a policy may look at the file system.
 
-A *look* takes plain values, gives a plain value, and never raises. So the runtime can store which
-looks a policy has needed, and take them again at the next start without loading the code that
-reads policies. That code itself calls them only through `Disk`.
+A *look* is a function that takes plain values, returns a plain value, and never raises. So the
+runtime can store which looks a policy has needed, by their names and arguments. The next start
+takes the same looks again. If the answers are the same, it reuses the stored decision without
+importing the code that reads policies. That code itself calls the looks only through `Disk`.
 
-Every start imports this module, so it uses nothing that is slow to import.
+This module stands apart from ``disk.py`` because every start imports it. It must use nothing that
+is slow to import.
 """
 
 from __future__ import annotations
@@ -12,7 +14,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from importlib.util import find_spec
-from itertools import islice
 
 
 def content(path: str, most_bytes: int) -> bytes | str:
@@ -20,11 +21,12 @@ def content(path: str, most_bytes: int) -> bytes | str:
     try:
         with open(path, "rb") as file:
             return file.read(most_bytes)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError) as error:  # A path that holds a NUL gives the ValueError.
         return getattr(error, "strerror", None) or str(error)
 
 
 def is_file(path: str) -> bool:
+    """Return True if the path leads to a regular file."""
     return os.path.isfile(path)
 
 
@@ -34,31 +36,53 @@ def exists(path: str) -> bool:
 
 
 def real_path(path: str) -> str:
+    """Return the absolute path with every link in it followed."""
     return os.path.realpath(path)
 
 
 def why_closed(folder: str) -> str | None:
-    """Say why a folder that is there cannot be entered. Returns None if it is open or absent."""
+    """Say why a folder that is there cannot be entered. Returns None if it is open or absent.
+
+    The files in a closed folder seem not to exist. This look keeps a site's file in such a folder
+    from being ignored in silence.
+    """
     try:
-        os.stat(f"{folder}/.")
+        os.stat(f"{folder}/.")  # Looking up the dot needs the right to enter the folder.
     except OSError as error:
-        return error.strerror if _is_seen(folder) else None
+        if _is_seen(folder):
+            return error.strerror
     return None
 
 
+def _is_seen(path: str) -> bool:
+    """Return True if the name exists. A parent that cannot be entered may still list the name."""
+    parent, name = os.path.split(path)
+    try:
+        return os.path.lexists(path) or name in os.listdir(parent)
+    except OSError:
+        return False
+
+
 def paths_matching(pattern: str) -> list[str]:
-    import glob  # Only a policy with an option `-I` needs it.
+    """Return the paths that match a wildcard, sorted."""
+    import glob  # Only a policy with the build option `-I` needs it.
 
     return sorted(glob.glob(pattern))
 
 
 def files_below(folder: str, most_files: int) -> list[str]:
-    files = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return list(islice(files, most_files))
+    """Return the files in and below a folder, in no order, and stop at ``most_files``."""
+    files: list[str] = []
+    for parent, _folders, names in os.walk(folder):
+        for name in names:
+            files.append(os.path.join(parent, name))
+        if len(files) >= most_files:
+            break
+    return files[:most_files]
 
 
 def current_folder() -> str:
-    """Return the current folder. If that was deleted, return a path that leads to no file."""
+    """Return the current folder. If that was deleted, return a path below which no file lies."""
     try:
         return os.getcwd()
     except FileNotFoundError:
@@ -66,21 +90,17 @@ def current_folder() -> str:
 
 
 def package_folders(name: str) -> list[str]:
-    """Return the folders of a top-level package, without importing it. They may lie in a zip."""
+    """Return the folders of a top-level package, without importing it. They may lie in a zip.
+
+    The result is empty if there is no such package. A namespace package can have several folders.
+    """
     try:
         spec = find_spec(name)
     except (ImportError, ValueError):
         return []
-    return list(spec.submodule_search_locations or ()) if spec else []
-
-
-def _is_seen(path: str) -> bool:
-    """Return True if the name exists. A parent that cannot be entered may still list it."""
-    parent, name = os.path.split(path)
-    try:
-        return os.path.lexists(path) or name in os.listdir(parent)
-    except OSError:
-        return False
+    if spec is None:
+        return []
+    return list(spec.submodule_search_locations or ())
 
 
 _ALL: tuple[Callable[..., object], ...] = (
@@ -94,4 +114,5 @@ _ALL: tuple[Callable[..., object], ...] = (
     current_folder,
     package_folders,
 )
+# A stored decision names its looks, and the runtime finds them again here.
 LOOKS = {look.__name__: look for look in _ALL}

@@ -1,4 +1,13 @@
-"""Finding and reading a policy that is a package's resource, which may lie inside a zip."""
+"""Find and read a policy that ships inside a Python package.
+
+A *resource* is a data file of a package, as ``importlib.resources`` gives it. A user names one as
+``PACKAGE:FILE``, and a library may pass the object itself. The loader of policies calls this module
+for both.
+
+A resource is usually a plain file, but it may lie inside a zip. The policy can be read from there.
+Its OpenCL programs cannot, because a driver's compiler needs real paths for their headers. So
+`unpacked_folder_of` copies the package's data files to a temporary folder.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +15,6 @@ import atexit
 import os
 import shutil
 import tempfile
-from contextlib import suppress
-from functools import reduce
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,93 +30,135 @@ from .findings import Position, UnreadableError
 if TYPE_CHECKING:
     from importlib.abc import Traversable
 
-_PYTHONS_OWN = (".py", ".pyc", ".pyi", ".so", ".pyd")
+_PYTHON_SUFFIXES = (".py", ".pyc", ".pyi", ".so", ".pyd")  # Such files are code, and not data.
+
+# The temporary folder of each package that this process has unpacked, by its path in the zip.
 _unpacked: dict[str, Path] = {}
 
 
 def file_of_package(package: str, file: str, disk: Disk) -> Traversable:
-    """Find the file that `PACKAGE:FILE` names. Raises `UnreadableError` if there is none.
+    """Find the file that ``PACKAGE:FILE`` names. Raises UnreadableError if there is none.
 
-    The package is not imported, since the reason to ask may be that importing it fails.
+    The package is not imported. A user may be asking about its policy for the very reason that
+    importing the package fails.
     """
-    top, *inner = package.split(".")
+    # Finding a subpackage would import its parent. So subpackages are taken as plain folders.
+    top_package, *subpackages = package.split(".")
+    parts = [*subpackages, *file.split("/")]
     at = Position(f"{package}:{file}")
-    parts = [*inner, *file.split("/")]
-    folders = disk.look(looks.package_folders, top)
-    help = help_for_a_packages_file(top)
+
+    folders = disk.look(looks.package_folders, top_package)
+    help = help_for_a_packages_file(top_package)
     if not folders:
-        message = f"there is no such file, and this Python has no package {quote(top)}"
+        message = f"there is no such file, and this Python has no package {quote(top_package)}"
         help = help or "run clpolicy with the package's own Python, as in: python -m clpolicy"
         raise UnreadableError(at.error("unreadable", message, help))
 
     for folder in folders:
-        if disk.is_file(path := Path(folder, *parts)):
+        path = Path(folder, *parts)
+        if disk.is_file(path):
             return path
-    disk.note_other_input()
-    if in_a_zip := _file_in_a_zip(top, parts):
+
+    disk.note_other_input()  # A `Disk` cannot see into a zip.
+    in_a_zip = _file_in_a_zip(top_package, parts)
+    if in_a_zip:
         return in_a_zip
     message = f"the package {quote(package)} has no file {quote(file)}"
     raise UnreadableError(at.error("unreadable", message, help))
 
 
 def _file_in_a_zip(package: str, parts: list[str]) -> Traversable | None:
+    """Return the file at this path below a package, or None unless a zip holds such a file."""
     loader = getattr(find_spec(package), "loader", None)
-    if isinstance(loader, zipimporter) and (reader := loader.get_resource_reader(package)):
-        with suppress(OSError, ValueError):
-            found: Traversable = reduce(lambda parent, name: parent / name, parts, reader.files())
-            return found if found.is_file() else None
-    return None
+    if not isinstance(loader, zipimporter):
+        return None
+    reader = loader.get_resource_reader(package)
+    if not reader:
+        return None
+
+    try:
+        found: Traversable = reader.files()
+        for name in parts:
+            found = found / name
+        return found if found.is_file() else None
+    except (OSError, ValueError):
+        return None
 
 
 def text_of(resource: Any, limit: int) -> str:
+    """Return the text of a resource.
+
+    Raises UnreadableError if it cannot be read, has over ``limit`` bytes, or is not text. The same
+    goes for an object that is no resource at all, since a caller may pass anything as a policy.
+    """
     if not hasattr(resource, "open"):
         message = f"a policy cannot be read from {type(resource).__name__}"
         raise UnreadableError(Position("<source>").error("unreadable", message))
     try:
         with resource.open("rb") as stream:
             return read_stream(stream, str(resource), limit)
-    except (OSError, KeyError) as error:
+    except (OSError, KeyError) as error:  # A zip may raise KeyError for a file that it lacks.
         raise unreadable(str(resource), error) from None
 
 
 def unpacked_folder_of(resource: Any) -> Path:
-    """Copy the data files of the resource's top package out, once, and return its folder there."""
-    folders = [resource]
-    while len(folders) < 2 or _is_below_a_top_folder(folders[-1]):
-        if not hasattr(folders[-1], "parent"):
-            message = "the files beside this resource cannot be reached; give `source` for `file`"
-            raise UnreadableError(Position(str(resource)).error("unreadable", message))
-        folders.append(folders[-1].parent)
-    top = folders[-1]
-    if str(top) not in _unpacked:
-        target = temporary_folder()
-        _copy(top, target)
-        _unpacked[str(top)] = target
-    return _unpacked[str(top)].joinpath(*(folder.name for folder in reversed(folders[1:-1])))
+    """Return a real folder that holds a copy of ``resource``, and of the data files around it.
+
+    All data files of the top-level package are copied, once for each process, so that a path such
+    as ``../kernels/blur.cl`` still leads to its file. Raises UnreadableError if the resource cannot
+    tell its folder.
+    """
+    # Climb to the folder of the top-level package, and note the way back down.
+    folder = _parent_of(resource, resource)
+    way_down: list[str] = []
+    while _is_below_a_top_folder(folder):
+        way_down.insert(0, folder.name)
+        folder = _parent_of(folder, resource)
+
+    if str(folder) not in _unpacked:
+        copy = temporary_folder()
+        _copy_data_files(folder, copy)
+        _unpacked[str(folder)] = copy
+    return _unpacked[str(folder)].joinpath(*way_down)
+
+
+def _parent_of(entry: Any, resource: Any) -> Any:
+    """Return the folder that holds ``entry``, or raise an UnreadableError about ``resource``."""
+    # The interface of a resource has no `parent`. A file in a zip has one all the same.
+    if not hasattr(entry, "parent"):
+        message = (
+            "the files beside this resource cannot be reached; "
+            "give each program's code under `source`, in place of `file`"
+        )
+        raise UnreadableError(Position(str(resource)).error("unreadable", message))
+    return entry.parent
+
+
+def _is_below_a_top_folder(folder: Any) -> bool:
+    path_in_the_zip: str = getattr(folder, "at", "")
+    return "/" in path_in_the_zip.rstrip("/")
+
+
+def _copy_data_files(folder: Any, target: Path) -> None:
+    target.mkdir(exist_ok=True)
+    for entry in folder.iterdir():
+        # A zip can hold any name. The first two of these would not lead to a place inside `target`.
+        if entry.name in ("", "..", "__pycache__") or entry.name.endswith(_PYTHON_SUFFIXES):
+            continue
+        if entry.is_dir():
+            _copy_data_files(entry, target / entry.name)
+        else:
+            (target / entry.name).write_bytes(entry.read_bytes())
 
 
 def temporary_folder() -> Path:
-    """Make a private folder that lasts as long as this process."""
+    """Make a private folder that is deleted when this process exits."""
     folder = Path(tempfile.mkdtemp(prefix="clpolicy-"))
     atexit.register(_remove, folder, os.getpid())
     return folder
 
 
-def _is_below_a_top_folder(folder: Any) -> bool:
-    return "/" in getattr(folder, "at", "").rstrip("/")  # `at` is its path inside the zip
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child leaves it to its parent
+def _remove(folder: Path, owner_pid: int) -> None:
+    # A forked process inherits this exit handler, but its parent may still be using the folder.
+    if os.getpid() == owner_pid:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _copy(folder: Any, target: Path) -> None:
-    target.mkdir(exist_ok=True)
-    for entry in folder.iterdir():
-        if entry.name in ("", "..", "__pycache__") or entry.name.endswith(_PYTHONS_OWN):
-            continue
-        if entry.is_dir():
-            _copy(entry, target / entry.name)
-        else:
-            (target / entry.name).write_bytes(entry.read_bytes())

@@ -1,4 +1,13 @@
-"""Checking a tree's shape against a file of `schemas/`, in our own words."""
+"""Check the shape of a document against its JSON Schema, and put each objection in our own words.
+
+The *shape* is which keys a document has, and what types their values have. The schemas lie in the
+shipped folder ``schemas/``, and are named ``policy``, ``site``, ``machine`` and ``test``. Editors
+use the same files.
+
+jsonschema's own messages quote Python's data and have no line. Here each becomes a *finding* at the
+place of the value in the file. The wording comes from the schema, in which each ``title`` finishes
+the sentence "this must be ...".
+"""
 
 from __future__ import annotations
 
@@ -6,102 +15,181 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..text import quote, shorten
 from ..typos import did_you_mean, nearest
 from .files import shipped
-from .findings import Finding
+from .findings import Finding, Position
 from .nodes import Node
 
-GLUED_KEY = r"[\w-]+:[^\s/]"  # a key with no space after its colon, and not a URL
+# A *glued* key has no space after its colon, as in `type:gpu`, so YAML reads the key and its value
+# as one word. A slash after the colon does not count, because that is a URL.
+GLUED_KEY = r"[\w-]+:[^\s/]"
 
 _MOST_ERRORS = 1000
+_LONGEST_KEY = 80  # A message shows only this much of a key.
+# These word the types of the few schemas that have no title.
 _TYPE_NAMES = {"object": "a mapping", "array": "a list", "string": "a text", "number": "a number"}
 
 
+class _Subject(NamedTuple):
+    """The value that an error of jsonschema is about."""
+
+    node: Node
+    name: str  # What a message calls the value, such as "an item of `rules`".
+    key_at: Position  # The place of the value's key, or of the value itself if it has no key.
+
+
 def schema_text(name: str) -> str:
+    """Return the JSON of the schema of this name."""
     return (shipped("schemas") / f"{name}.json").read_text("utf-8")
 
 
 @cache
 def _validator(name: str) -> Any:
-    import jsonschema  # slow to import, and often not needed
+    import jsonschema  # It is slow to import, and a policy from the cache does not need it.
 
     return jsonschema.Draft7Validator(json.loads(schema_text(name)))
 
 
 def check_shape(root: Node, name: str) -> list[Finding]:
-    errors = _validator(name).iter_errors(root.plain())
-    return list(islice((f for error in errors for f in _worded(error, root)), _MOST_ERRORS))
+    """Return what the schema of this name has against the tree. No findings mean that it fits."""
+    findings = []
+    for error in _validator(name).iter_errors(root.plain()):
+        for finding in _findings_for(error, root):
+            findings.append(finding)
+            if len(findings) == _MOST_ERRORS:
+                return findings
+    return findings
 
 
 def combine(exact: list[Finding], general: Iterable[Finding]) -> list[Finding]:
-    """Where a reader and the schema object to the same value, the reader says it better."""
-    taken = {(f.path, f.line, f.column) for f in exact}
-    return exact + [
-        f for f in general if f.code == "missing-key" or (f.path, f.line, f.column) not in taken
-    ]
+    """Join a reader's ``exact`` findings with the schema's ``general`` ones.
+
+    Where both object to the same place, only the reader's finding is kept. The reader knows what
+    the value means, and so can say better what is wrong.
+    """
+    taken_places = {(finding.path, finding.line, finding.column) for finding in exact}
+    combined = list(exact)
+    for finding in general:
+        place = (finding.path, finding.line, finding.column)
+        # A missing key has no place of its own, so what else stands there is another mistake.
+        if finding.code == "missing-key" or place not in taken_places:
+            combined.append(finding)
+    return combined
 
 
 def unknown_key(mapping: Node, key: str, known: Iterable[str]) -> Finding:
-    help = did_you_mean(key, known)
+    """Return the finding for a key that is none of the ``known`` ones, with the likeliest help."""
+    help: str | None
     if ":" in key:
         help = space_after_colon(key)
     elif not key.isascii():
-        help = f"it holds a character that only looks plain: {key[:80]!a}"
+        help = f"it holds a character that only looks plain: {key[:_LONGEST_KEY]!a}"
+    else:
+        help = did_you_mean(key, known)
     return mapping.key_at(key).error("unknown-key", f"unknown key {quote(key)}", help)
 
 
 def space_after_colon(text: str) -> str:
-    """Return the help for `type:gpu`, which YAML reads as one word."""
+    """Return the help for a key that is glued to its value.
+
+    >>> space_after_colon("type:gpu")
+    'put a space after the colon: type: gpu'
+    """
     help = "put a space after the colon"
-    return f"{help}: {shorten(text).replace(':', ': ', 1)}" if re.match(GLUED_KEY, text) else help
+    if not re.match(GLUED_KEY, text):
+        return help
+    corrected = shorten(text).replace(":", ": ", 1)
+    return f"{help}: {corrected}"
 
 
-def _worded(error: Any, root: Node) -> Iterator[Finding]:
-    node, subject, key_at = root, "the file", root.at
-    for step in error.absolute_path:
-        if isinstance(step, int):
-            node, subject = node.value[step], f"an item of {subject}"
-            key_at = node.at
-        else:
-            node, subject, key_at = node[step], quote(step), node.key_at(step)
+def _findings_for(error: Any, root: Node) -> Iterator[Finding]:
+    """Yield the findings for one error of jsonschema, which may be about several keys at once."""
+    subject = _subject_of(error, root)
+    node = subject.node
     schema = error.schema
 
-    if "propertyNames" in list(error.schema_path)[-2:-1]:
+    # `error.validator` is the keyword that has failed. If that keyword stands directly inside
+    # `propertyNames`, then the fault is in a key, such as a role's name, and not in a value.
+    if list(error.schema_path)[-2:-1] == ["propertyNames"]:
         message = f"{quote(error.instance)} is not {schema['title']}"
         yield node.key_at(error.instance).error("invalid-value", message)
+
     elif error.validator == "additionalProperties":
-        yield from (unknown_key(node, key, schema["properties"]) for key in _refused(node, schema))
+        for key in _unknown_keys(node, schema):
+            yield unknown_key(node, key, schema["properties"])
+
     elif error.validator == "required":
         for key in error.validator_value:
-            # A misspelt key is one mistake, and is reported as unknown.
-            if key not in node and not nearest(key, _refused(node, schema), cutoff=0.75):
-                yield key_at.error("missing-key", f"{subject} needs {quote(key)}")
+            if key in node:
+                continue
+            # A misspelt key is one mistake. It is reported as unknown, and not also as missing.
+            if not nearest(key, _unknown_keys(node, schema), cutoff=0.75):
+                yield subject.key_at.error("missing-key", f"{subject.name} needs {quote(key)}")
+
     elif error.validator in ("minItems", "minProperties", "minLength"):
-        yield node.at.error("invalid-value", f"{subject} must not be empty")
+        yield node.at.error("invalid-value", f"{subject.name} must not be empty")
+
     else:
-        expected = schema.get("title") or _TYPE_NAMES.get(str(schema.get("type")), "something else")
-        message = f"{subject} must be {expected}, not {_found(node)}"
-        is_quoted_number = isinstance(node.value, str) and node.value.replace(".", "", 1).isdigit()
-        help = "remove the quotes" if is_quoted_number and "number" in expected else None
-        if "mapping" in expected and re.match(GLUED_KEY, node.text or ""):
-            help = space_after_colon(node.text or "")
-        yield (key_at if node.value is None else node.at).error("invalid-value", message, help)
+        yield _wrong_value(subject, schema)
 
 
-def _refused(node: Node, schema: Any) -> list[str]:
+def _subject_of(error: Any, root: Node) -> _Subject:
+    """Follow the error's path of keys and indices down from ``root``."""
+    subject = _Subject(root, "the file", root.at)
+    for key_or_index in error.absolute_path:
+        parent = subject.node
+        if isinstance(key_or_index, int):
+            item = parent.value[key_or_index]
+            subject = _Subject(item, f"an item of {subject.name}", item.at)
+        else:
+            key = key_or_index
+            subject = _Subject(parent[key], quote(key), parent.key_at(key))
+    return subject
+
+
+def _unknown_keys(mapping: Node, schema: Any) -> list[str]:
+    """Return the keys of ``mapping`` that its schema refuses."""
     if schema.get("additionalProperties") is not False:
         return []
-    free = "x-" if "patternProperties" in schema else ()
-    return [
-        key for key in node.keys if key not in schema["properties"] and not key.startswith(free)
-    ]
+    # The only pattern in our schemas lets a document have top keys of its own that start with `x-`.
+    allows_own_keys = "patternProperties" in schema
+
+    unknown = []
+    for key in mapping.keys:
+        is_own_key = allows_own_keys and key.startswith("x-")
+        if key not in schema["properties"] and not is_own_key:
+            unknown.append(key)
+    return unknown
 
 
-def _found(node: Node) -> str:
+def _wrong_value(subject: _Subject, schema: Any) -> Finding:
+    """Return the finding for a value of the wrong type, form or size."""
+    node = subject.node
+    expected = schema.get("title") or _TYPE_NAMES.get(str(schema.get("type")), "something else")
+    message = f"{subject.name} must be {expected}, not {_described(node)}"
+
+    text = node.text or ""
+    is_quoted_number = isinstance(node.value, str) and node.value.replace(".", "", 1).isdigit()
+    help = None
+    if "mapping" in expected and re.match(GLUED_KEY, text):
+        help = space_after_colon(text)
+    elif "number" in expected and is_quoted_number:
+        help = "remove the quotes"
+
+    # An empty value has nothing to underline, so the finding points at its key.
+    at = subject.key_at if node.value is None else node.at
+    return at.error("invalid-value", message, help)
+
+
+def _described(node: Node) -> str:
+    """Return the words that finish "this must be a list, not ..."."""
     if node.text is not None:
         return quote(node.text)
-    return "a mapping" if node.is_mapping else "a list" if node.is_list else "empty"
+    if node.is_mapping:
+        return "a mapping"
+    if node.is_list:
+        return "a list"
+    return "empty"
