@@ -1,4 +1,8 @@
-"""The modes of a console, which decide what it makes of the text that is written to it."""
+"""Turn colours on in a Windows console, for the output of our commands.
+
+Colours are written as *escape codes*, which are sequences of control characters. A console obeys
+those only in a certain mode, and otherwise prints them as they are.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +16,16 @@ assert sys.platform == "win32"
 
 from .api import call
 
-_ESCAPE_CODES = 0x1 | 0x4  # ENABLE_PROCESSED_OUTPUT and ENABLE_VIRTUAL_TERMINAL_PROCESSING
+_ENABLE_PROCESSED_OUTPUT = 0x1
+_ENABLE_VIRTUAL_TERMINAL_PROCESSING = 0x4
+_ESCAPE_CODES = _ENABLE_PROCESSED_OUTPUT | _ENABLE_VIRTUAL_TERMINAL_PROCESSING
 
 
 def enable_escape_codes(stream: TextIO) -> bool:
-    """Turn the mode on. Returns False if the stream is no console, or one without that mode."""
+    """Make the console behind ``stream`` obey escape codes, and return True if that has worked.
+
+    Returns False if the stream is no console, or if its console has no such mode.
+    """
     mode = DWORD()
     try:
         console = HANDLE(msvcrt.get_osfhandle(stream.fileno()))
