@@ -22,6 +22,8 @@ _shtab_clpolicy_bench_option_strings=(-h --help --format)
 _shtab_clpolicy_completion_option_strings=(-h --help)
 _shtab_clpolicy_option_strings=(-h --help --version)
 
+_shtab_clpolicy_init__o_COMPGEN=_shtab_compgen_files
+_shtab_clpolicy_init___output_COMPGEN=_shtab_compgen_files
 _shtab_clpolicy_lint_pos_0_COMPGEN=_shtab_compgen_files
 _shtab_clpolicy_explain_pos_0_COMPGEN=_shtab_compgen_files
 _shtab_clpolicy_explain___machine_COMPGEN=_shtab_compgen_files

@@ -10,19 +10,19 @@
 
 _shtab_clpolicy_commands() {
   local _commands=(
-    bench:'measure the devices, and store the figures'
+    bench:'measure the speed of the devices, and store it for policies to use'
     completion:'print a script that completes these commands in a shell'
-    devices:'list the devices; as JSON, write a machine file'
-    diff:'show the machines on which two policies differ'
-    doctor:'try each installed driver'
+    devices:'list the OpenCL devices'
+    diff:'show the machines on which two policies choose differently'
+    doctor:'find out why a GPU is missing, and test each OpenCL driver'
     env:'print the variables that `run` would set, for a shell to eval'
-    explain:'show who gets what, and why each other device lost'
-    init:'start from a shipped policy'
-    lint:'check policies, machine files and test files'
-    run:'run any OpenCL program on a role'"'"'s devices, and hide all others'
-    schema:'print a JSON Schema'
-    status:'show each piece of hardware, who holds it, and who waits'
-    test:'run test files'
+    explain:'show which device each role gets, and why each other device lost'
+    init:'write a policy to start from'
+    lint:'find mistakes in policies, machine files and test files'
+    run:'run any OpenCL program on the chosen devices, and hide all others'
+    schema:'print the JSON Schema of a kind of file, for an editor'
+    status:'show which jobs use each card, and which are waiting for one'
+    test:'check that a policy chooses what its test files expect'
   )
   _describe 'clpolicy commands' _commands
 }
@@ -37,8 +37,8 @@ _shtab_clpolicy_defaults_added=0
 
 _shtab_clpolicy_bench_options=(
   "(- : *)"{-h,--help}"[show this help message and exit]"
-  "--format[format]:format:(text json)"
-  ":default\: every device:"
+  "--format[the form of the output (default\: text)]:format:(text json)"
+  ":the devices to measure, such as gpu, nvidia or 0\:1 (default\: every device):"
 )
 
 # guard to ensure default positional specs are added only once per session
@@ -46,7 +46,7 @@ _shtab_clpolicy_bench_defaults_added=0
 
 _shtab_clpolicy_completion_options=(
   "(- : *)"{-h,--help}"[show this help message and exit]"
-  ":shell:(bash zsh)"
+  ":the shell to write for:(bash zsh)"
 )
 
 # guard to ensure default positional specs are added only once per session
@@ -54,9 +54,9 @@ _shtab_clpolicy_completion_defaults_added=0
 
 _shtab_clpolicy_devices_options=(
   "(- : *)"{-h,--help}"[show this help message and exit]"
-  "--format[format]:format:(text json)"
-  "--all[show every fact]"
-  "--machine[a machine file, clinfo\'s output, - for standard input, or a shipped machine\'s name]:FILE:_files"
+  "--format[the form of the output (default\: text)]:format:(text json)"
+  "--all[show every property that a policy can test]"
+  "--machine[list another machine than this one\: a machine file, the saved output of clinfo, a shipped machine\'s name, or - for standard input]:FILE:_files"
 )
 
 # guard to ensure default positional specs are added only once per session
@@ -64,10 +64,10 @@ _shtab_clpolicy_devices_defaults_added=0
 
 _shtab_clpolicy_diff_options=(
   "(- : *)"{-h,--help}"[show this help message and exit]"
-  "--format[format]:format:(text json markdown)"
-  "*--machine[files or folders]:PATH:_files"
-  ":OLD:_files"
-  ":NEW:_files"
+  "--format[the form of the output (default\: text)]:format:(text json markdown)"
+  "*--machine[the machines to compare on. Each is a folder of machines, a machine file, the saved output of clinfo, a shipped machine\'s name, or - for standard input]:PATH:_files"
+  ":the policy before a change:_files"
+  ":the policy after the change:_files"
 )
 
 # guard to ensure default positional specs are added only once per session
@@ -75,7 +75,7 @@ _shtab_clpolicy_diff_defaults_added=0
 
 _shtab_clpolicy_doctor_options=(
   "(- : *)"{-h,--help}"[show this help message and exit]"
-  "--format[format]:format:(text json)"
+  "--format[the form of the output (default\: text)]:format:(text json)"
 )
 
 # guard to ensure default positional specs are added only once per session
@@ -83,12 +83,12 @@ _shtab_clpolicy_doctor_defaults_added=0
 
 _shtab_clpolicy_env_options=(
   "(- : *)"{-h,--help}"[show this help message and exit]"
-  "--role[default\: the first]:NAME:"
-  "--device[pins the role, such as nvidia or 0\:1]:SELECTOR:"
-  "--count[how many devices it takes]:N|all:"
-  "--format[format]:format:(sh powershell cmd json)"
+  "--role[the role whose devices to use (default\: the policy\'s first)]:NAME:"
+  "--device[use this device instead of the policy\'s choice. Give its vendor, type, name, id or P\:D numbers, such as nvidia or 0\:1. \`clpolicy devices\` lists them]:SELECTOR:"
+  "--count[take the N best devices, or with \`all\` the best one and every other of the same type and rule]:N|all:"
+  "--format[the shell to write for, or json (default\: sh)]:format:(sh powershell cmd json)"
   "--unset[undo an earlier \`env\`]"
-  "(*)::later ones are layers\; default\: policy.yaml, or else the one that \`init\` writes:_files"
+  "(*)::a policy\'s file, a shipped policy\'s name, or PACKAGE\:FILE. Each further one adds to or overrides those before it (default\: policy.yaml if there is one, or else fastest-gpu):_files"
 )
 
 # guard to ensure default positional specs are added only once per session
@@ -96,11 +96,11 @@ _shtab_clpolicy_env_defaults_added=0
 
 _shtab_clpolicy_explain_options=(
   "(- : *)"{-h,--help}"[show this help message and exit]"
-  "--format[format]:format:(text json report)"
-  "*--machine[a machine file, clinfo\'s output, - for standard input, or a shipped machine\'s name\; several, or a folder]:FILE:_files"
-  "--device[pins the role, such as nvidia or 0\:1]:SELECTOR:"
-  "--count[how many devices it takes]:N|all:"
-  "(*)::later ones are layers\; default\: policy.yaml, or else the one that \`init\` writes:_files"
+  "--format[the form of the output (default\: text)]:format:(text json report)"
+  "*--machine[choose on another machine than this one\: a machine file, the saved output of clinfo, a shipped machine\'s name, or - for standard input. Repeat the option, or name a folder, to get a table of many machines]:FILE:_files"
+  "--device[use this device instead of the policy\'s choice. Give its vendor, type, name, id or P\:D numbers, such as nvidia or 0\:1. \`clpolicy devices\` lists them]:SELECTOR:"
+  "--count[take the N best devices, or with \`all\` the best one and every other of the same type and rule]:N|all:"
+  "(*)::a policy\'s file, a shipped policy\'s name, or PACKAGE\:FILE. Each further one adds to or overrides those before it (default\: policy.yaml if there is one, or else fastest-gpu):_files"
 )
 
 # guard to ensure default positional specs are added only once per session
@@ -108,9 +108,9 @@ _shtab_clpolicy_explain_defaults_added=0
 
 _shtab_clpolicy_init_options=(
   "(- : *)"{-h,--help}"[show this help message and exit]"
-  {-o,--output}"[default\: policy.yaml]:output:"
-  "--list[list the shipped policies and machines]"
-  ":default\: fastest-gpu:"
+  {-o,--output}"[the file to write (default\: policy.yaml)]:FILE:_files"
+  "--list[only list the shipped policies and machines]"
+  ":the shipped policy to copy (default\: fastest-gpu):"
 )
 
 # guard to ensure default positional specs are added only once per session
@@ -118,9 +118,9 @@ _shtab_clpolicy_init_defaults_added=0
 
 _shtab_clpolicy_lint_options=(
   "(- : *)"{-h,--help}"[show this help message and exit]"
-  "--format[format]:format:(text json github)"
+  "--format[the form of the output (default\: text)]:format:(text json github)"
   "--strict[fail on warnings too]"
-  "(*)::default\: this folder:_files"
+  "(*)::a file to check, or a folder to search for such files (default\: the current folder):_files"
 )
 
 # guard to ensure default positional specs are added only once per session
@@ -128,12 +128,12 @@ _shtab_clpolicy_lint_defaults_added=0
 
 _shtab_clpolicy_run_options=(
   "(- : *)"{-h,--help}"[show this help message and exit]"
-  "--role[default\: the first]:NAME:"
-  "--device[pins the role, such as nvidia or 0\:1]:SELECTOR:"
-  "--count[how many devices it takes]:N|all:"
-  "--wait[lease a device, or queue for one]"
-  "--timeout[bounds the wait, such as 90s, 10m or 2h]:TIME:"
-  "(*)::later ones are layers\; default\: policy.yaml, or else the one that \`init\` writes:_files"
+  "--role[the role whose devices to use (default\: the policy\'s first)]:NAME:"
+  "--device[use this device instead of the policy\'s choice. Give its vendor, type, name, id or P\:D numbers, such as nvidia or 0\:1. \`clpolicy devices\` lists them]:SELECTOR:"
+  "--count[take the N best devices, or with \`all\` the best one and every other of the same type and rule]:N|all:"
+  "--wait[reserve (lease) the devices until COMMAND ends, and queue for them if other jobs have them. The CPU is not reserved]"
+  "--timeout[give up after waiting this long for a device, such as 90s, 10m or 2h]:TIME:"
+  "(*)::a policy\'s file, a shipped policy\'s name, or PACKAGE\:FILE. Each further one adds to or overrides those before it (default\: policy.yaml if there is one, or else fastest-gpu):_files"
 )
 
 # guard to ensure default positional specs are added only once per session
@@ -141,7 +141,7 @@ _shtab_clpolicy_run_defaults_added=0
 
 _shtab_clpolicy_schema_options=(
   "(- : *)"{-h,--help}"[show this help message and exit]"
-  ":kind:(policy machine test site)"
+  ":the kind of file (default\: policy):(policy machine test site)"
 )
 
 # guard to ensure default positional specs are added only once per session
@@ -149,7 +149,7 @@ _shtab_clpolicy_schema_defaults_added=0
 
 _shtab_clpolicy_status_options=(
   "(- : *)"{-h,--help}"[show this help message and exit]"
-  "--format[format]:format:(text json)"
+  "--format[the form of the output (default\: text)]:format:(text json)"
 )
 
 # guard to ensure default positional specs are added only once per session
@@ -157,9 +157,9 @@ _shtab_clpolicy_status_defaults_added=0
 
 _shtab_clpolicy_test_options=(
   "(- : *)"{-h,--help}"[show this help message and exit]"
-  "--format[format]:format:(text json github)"
-  "--coverage[name the rules that never won]"
-  "(*):files or folders:_files"
+  "--format[the form of the output (default\: text)]:format:(text json github)"
+  "--coverage[name the rules that chose no device in any test]"
+  "(*):a test file, or a folder of them:_files"
 )
 
 # guard to ensure default positional specs are added only once per session

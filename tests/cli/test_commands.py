@@ -23,6 +23,11 @@ def test_init_overwrites_nothing(cli):
     assert "hybrid-laptop" in cli("init", "--list")[1]
 
 
+def test_init_says_plainly_that_the_folder_is_missing(cli):
+    status, _, errors = cli("init", "--output", "absent/x.yaml")
+    assert (status, "there is no folder absent;" in errors, "Errno" in errors) == (2, True, False)
+
+
 def test_explain_as_json(cli):
     write("policy.yaml", POLICY)
     status, output, _ = cli("explain", "--machine", "hybrid-laptop", "--format", "json")

@@ -1,4 +1,21 @@
-"""The `clpolicy` command. Each subcommand is the `run` of the module of its name."""
+"""The ``clpolicy`` command.
+
+`main` parses the command line, and then imports only the module that has the subcommand's name. So
+``lint`` never loads a driver's code, and ``run`` never waits for the code of ``lint``. That is why
+even the smallest subcommand has a module of its own.
+
+Each such module has a function ``run``, which takes the parsed options. It prints its results to
+standard output and all else to standard error. It returns True for exit status 0, and False for
+status 1, which means that the answer is no: lint has found errors, for example. If it cannot do its
+work at all, it raises PolicyError, and the status is 2.
+
+The other modules serve several subcommands:
+
+* ``arguments`` defines the command line, with its help texts.
+* ``inputs`` finds the files and the machines that a command line names.
+* ``output`` writes messages, colours and findings.
+* ``shells`` writes the lines that ``env`` prints, and ``fleet_table`` the table of ``explain``.
+"""
 
 from __future__ import annotations
 
@@ -14,38 +31,62 @@ from ..errors import PolicyError, PolicyWarning
 from .arguments import parse
 from .output import complain, complain_of
 
+_YES = 0
+_NO = 1
+_INTERRUPTED = 130  # A shell reports this for a command that Ctrl-C has ended.
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line, by default this process's own, and return the exit status.
+
+    Raises SystemExit after ``--help``, ``--version`` and a mistake on the command line. A
+    successful ``clpolicy run`` never returns.
+    """
     _stand_in_for_closed_streams()
-    options = parse(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:
+        arguments = sys.argv[1:]
+    options = parse(arguments)
+
+    # A device's name may hold a character that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
     with warnings.catch_warnings():
+        # Show each warning as a plain line. Python would add the file and line of our own code.
         warnings.simplefilter("default", PolicyWarning)
         warnings.showwarning = lambda message, *_: complain("warning", str(message))
         try:
-            is_yes = import_module(f"clpolicy.cli.{options.command}").run(options)
-            sys.stdout.flush()
-            return 0 if is_yes else 1
+            subcommand = import_module(f"clpolicy.cli.{options.command}")
+            is_yes = subcommand.run(options)
+            sys.stdout.flush()  # Results that cannot be written must make the command fail.
+            return _YES if is_yes else _NO
         except (PolicyError, OSError) as error:
+            # A broken pipe only means that a reader such as `head` has seen enough.
             if not isinstance(error, BrokenPipeError):
                 complain_of(error)
             _flush_or_discard(sys.stdout)
-            return int(options.failure)
+            return int(options.failure_status)
         except KeyboardInterrupt:
-            return 130
+            return _INTERRUPTED
 
 
 def _stand_in_for_closed_streams() -> None:
-    """Python gives None for a closed stream. Reading or writing results must be an error."""
-    stand_ins = {"stdin": (os.O_WRONLY, "r"), "stdout": (os.O_RDONLY, "w")}
-    for name, (access, mode) in (stand_ins | {"stderr": (os.O_WRONLY, "w")}).items():
-        if getattr(sys, name) is None:
-            setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode))
+    """Give each standard stream that the caller has closed a stand-in. Python leaves it as None."""
+    # Reading input or writing results must then fail with an OSError. So these two stand-ins are
+    # opened in the wrong direction on purpose.
+    if sys.stdin is None:
+        sys.stdin = os.fdopen(os.open(os.devnull, os.O_WRONLY), "r")
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    # Messages, on the other hand, can simply be dropped.
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
 
 
 def _flush_or_discard(stream: TextIO) -> None:
     try:
         stream.flush()
-    except OSError:  # it would fail again as Python exits
+    except OSError:
+        # Python flushes the stream again as it exits, and would print a second error of its own.
+        # Pointing the stream at the null device lets that flush succeed.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,4 +1,9 @@
-"""`clpolicy diff`."""
+"""``clpolicy diff``, which shows the machines on which two policies choose differently.
+
+``verification/diff.py`` does the comparing. It gives a *change* for each role whose devices,
+settings or lease would differ on a machine. This module reads the machines, and prints the changes
+as text, as JSON, or as Markdown for a comment on a pull request.
+"""
 
 from __future__ import annotations
 
@@ -16,71 +21,109 @@ from ..verification.gaps import Gaps
 from .inputs import Fleet
 from .output import complain, markdown, paint_for
 
+# The devices that one policy gives a role. None means that the policy has no such role.
 _Chosen = tuple[Candidate, ...] | None
+# The changes of each machine that has any, by the machine's name.
+_ChangesByMachine = dict[str, list[Change]]
 
 
 def run(options: Namespace) -> bool:
-    old, new = policy_in_force(options.old, {}), policy_in_force(options.new, {})
-    machines = Fleet(options.machine)
-    fleet, gaps = {}, Gaps()
-    for name, machine in machines:
-        fleet[name] = changes(old, new, machine)
+    """Print the changes. Return True if there are none.
+
+    If a machine cannot be read, the others are still printed, and then PolicyError is raised.
+    """
+    # No variables are read, so that the result is the same for whoever runs the command.
+    old = policy_in_force(options.old, {})
+    new = policy_in_force(options.new, {})
+
+    fleet = Fleet(options.machine)
+    compared: _ChangesByMachine = {}
+    gaps = Gaps()  # A change can go unseen if a machine lacks a fact that the policies test.
+    for name, machine in fleet:
+        compared[name] = changes(old, new, machine)
         gaps.add(old, name, machine)
         gaps.add(new, name, machine)
     for note in gaps.notes():
         complain("note", note)
-    changed = {name: found for name, found in fleet.items() if found}
-    summary = f"{len(changed)} of {counted(len(fleet), 'machine')} would change"
+
+    changed = {name: its_changes for name, its_changes in compared.items() if its_changes}
+    summary = f"{len(changed)} of {counted(len(compared), 'machine')} would change"
     if options.format == "json":
-        rows = [
-            {"machine": name, "role": role, "old": _data(before), "new": _data(after)}
-            for name, found in changed.items()
-            for role, before, after in found
-        ]
-        print(to_json({"machines": len(fleet), "changes": rows}))
+        print(to_json({"machines": len(compared), "changes": _json_of_changes(changed)}))
     elif options.format == "markdown":
-        print(f"**{summary}.**", *_table(changed), sep="\n")
+        print(f"**{summary}.**", *_markdown_lines(changed), sep="\n")
     else:
-        print(*_listing(changed), summary, sep="\n")
-    machines.raise_errors()
+        print(*_text_lines(changed), summary, sep="\n")
+
+    fleet.raise_errors()
     return not changed
 
 
-def _listing(changed: dict[str, list[Change]]) -> Iterator[str]:
+def _text_lines(changed: _ChangesByMachine) -> Iterator[str]:
     paint = paint_for(sys.stdout)
-    for name, found in changed.items():
+    for name, its_changes in changed.items():
         yield paint(printable(name), "heading")
-        for role, before, after in found:
-            yield f"  {role}" + (", which is required on only one side" if before == after else "")
+        for role, before, after in its_changes:
+            # The two sides are equal if the role has no device under either policy. That is still
+            # a change if the lack stops the program under only one of them.
+            if before == after:
+                yield f"  {role}, which is required on only one side"
+            else:
+                yield f"  {role}"
             yield paint(printable(f"    - {_described(before)}"), "error")
             yield paint(printable(f"    + {_described(after)}"), "good")
         yield ""
 
 
-def _table(changed: dict[str, list[Change]]) -> Iterator[str]:
+def _markdown_lines(changed: _ChangesByMachine) -> Iterator[str]:
     if changed:
-        yield "\n| Machine | Role | Before | After |\n|---|---|---|---|"
-    for name, found in changed.items():
-        for role, before, after in found:
+        yield ""
+        yield "| Machine | Role | Before | After |"
+        yield "|---|---|---|---|"
+    for name, its_changes in changed.items():
+        for role, before, after in its_changes:
             cells = map(markdown, (name, role, _described(before), _described(after)))
             yield f"| {' | '.join(cells)} |"
 
 
 def _described(chosen: _Chosen) -> str:
+    """Name a role's devices on one line, each with its settings and its lease."""
     if chosen is None:
         return "no such role"
-    devices = (
-        f"{c.facts.name} ({c.facts.id})"
-        + (f" with {json.dumps(c.settings, ensure_ascii=False)}" if c.settings else "")
-        + (f", lease: {c.lease}" if c.lease != Lease.OFF.value else "")
-        for c in chosen
-    )
-    return ", ".join(devices) or "no device"
+    if not chosen:
+        return "no device"
+
+    descriptions = []
+    for candidate in chosen:
+        text = f"{candidate.facts.name} ({candidate.facts.id})"
+        if candidate.settings:
+            text += f" with {json.dumps(candidate.settings, ensure_ascii=False)}"
+        if candidate.lease != Lease.OFF.value:
+            text += f", lease: {candidate.lease}"
+        descriptions.append(text)
+    return ", ".join(descriptions)
 
 
-def _data(chosen: _Chosen) -> list[dict[str, object]]:
-    return [
-        {"id": c.facts.id, "name": c.facts.name, "rule": c.rule, "settings": c.settings}
-        | ({"lease": c.lease} if c.lease != Lease.OFF.value else {})
-        for c in chosen or ()
-    ]
+def _json_of_changes(changed: _ChangesByMachine) -> list[dict[str, object]]:
+    entries: list[dict[str, object]] = []
+    for name, its_changes in changed.items():
+        for role, before, after in its_changes:
+            old = _json_of_devices(before)
+            new = _json_of_devices(after)
+            entries.append({"machine": name, "role": role, "old": old, "new": new})
+    return entries
+
+
+def _json_of_devices(chosen: _Chosen) -> list[dict[str, object]]:
+    entries = []
+    for candidate in chosen or ():
+        entry: dict[str, object] = {
+            "id": candidate.facts.id,
+            "name": candidate.facts.name,
+            "rule": candidate.rule,
+            "settings": candidate.settings,
+        }
+        if candidate.lease != Lease.OFF.value:
+            entry["lease"] = candidate.lease
+        entries.append(entry)
+    return entries

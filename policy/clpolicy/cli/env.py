@@ -1,4 +1,9 @@
-"""`clpolicy env`."""
+"""``clpolicy env``, which prints the variables that ``clpolicy run`` would set for its command.
+
+A shell evaluates the output, as in ``eval "$(clpolicy env)"``. Every program that the shell starts
+afterwards then sees only the chosen devices. So standard output must hold nothing but commands for
+that shell, and must hold a failing command if we fail.
+"""
 
 from __future__ import annotations
 
@@ -18,23 +23,35 @@ from .shells import FAILING_COMMANDS, assignment
 
 
 def run(options: Namespace) -> bool:
-    choice = CommandOptions(options.policies, options.role, options.device, options.count)
+    """Print the variables in the form that the options name. Raises PolicyError if that fails."""
     try:
         with drivers_printing_to_stderr():
-            variables = variables_to_restore() if options.unset else _variables(choice)
+            variables = _variables(options)
         if options.format == "json":
             print(to_json(variables))
             return True
-        lines = [assignment(options.format, *variable) for variable in variables.items()]
+
+        # Nothing is written until every line is ready, so that a shell never gets only a part.
+        script = ""
+        for name, value in variables.items():
+            script += assignment(options.format, name, value) + "\n"
     except BaseException:
+        # `eval` does not see our exit status, and evaluating nothing would count as success.
         if options.format in FAILING_COMMANDS:
             print(FAILING_COMMANDS[options.format])
         raise
-    sys.stdout.buffer.write(os.fsencode("\n".join([*lines, ""])))  # a path need not be UTF-8
+
+    # The script is written as bytes, because a path in a variable need not be valid UTF-8.
+    sys.stdout.buffer.write(os.fsencode(script))
     return True
 
 
-def _variables(choice: CommandOptions) -> Variables:
+def _variables(options: Namespace) -> Variables:
+    """Return the variables to change, with None as the value of each that is to be unset."""
+    if options.unset:
+        return variables_to_restore()
+
+    wanted = CommandOptions(options.policies, options.role, options.device, options.count)
     environment = read_environment()
     with Probe(environment) as probe:
-        return variables_for(choice, environment, probe)
+        return variables_for(wanted, environment, probe)

@@ -1,10 +1,16 @@
-"""`clpolicy lint`."""
+"""``clpolicy lint``, which finds mistakes in policies, machine files and test files.
+
+``verification/lint.py`` does the checking. It reports each mistake as a *finding*, which has a
+place in a file and is an error, a warning or a note. This module collects the files, and prints the
+findings for a person, as JSON, or as annotations for GitHub Actions.
+"""
 
 from __future__ import annotations
 
 import sys
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..documents.findings import Finding, InvalidPolicyError, UnreadableError
@@ -22,38 +28,69 @@ _JSON_KEYS = ("path", "line", "column", "severity", "code", "message", "help")
 
 
 def run(options: Namespace) -> bool:
-    named = [_located(name) for name in options.paths or ["."]]
-    if missing := [str(path) for path in named if not path.exists()]:
-        raise PolicyError(f"no such file or folder: {', '.join(missing)}")
-    files = dict.fromkeys(f for p in named for f in (files_of(p, *_KINDS) if p.is_dir() else [p]))
-    if not files:
-        places = ", ".join(str(path.absolute()) for path in named)
-        raise PolicyError(printable(f"there is no policy, test file or machine file in {places}"))
-    paint, everything = paint_for(sys.stdout), list[Finding]()
-    for file, (findings, lines, _) in lint_files(list(files), set(named)).items():
-        everything += findings
+    """Print the findings. Return False if there is an error, or under ``--strict`` a warning.
+
+    Raises PolicyError if a path does not exist, or if there is no file to check.
+    """
+    named_paths = [_path_of(name) for name in options.paths or ["."]]
+    files = _files_to_check(named_paths)
+
+    paint = paint_for(sys.stdout)
+    all_findings: list[Finding] = []
+    for file, (findings, lines, _policy) in lint_files(files, set(named_paths)).items():
+        all_findings += findings
         for finding in findings:
             if options.format == "text":
-                print(
-                    with_excerpt(finding, lines if finding.path == str(file) else [], paint),
-                    end="\n\n",
-                )
+                # A finding may be about another file than this one, whose lines we do not have.
+                excerpt_lines = lines if finding.path == str(file) else []
+                print(with_excerpt(finding, excerpt_lines, paint), end="\n\n")
             elif options.format == "github":
                 print(annotation(finding))
 
-    counts = Counter(finding.severity for finding in everything)
+    counts = Counter(finding.severity for finding in all_findings)
     if options.format == "json":
-        print(to_json([{key: getattr(f, key) for key in _JSON_KEYS} for f in everything]))
+        print(to_json(list(map(_json_of, all_findings))))
     else:
-        summary = ", ".join(counted(number, kind) for kind, number in counts.items())
+        summary = ", ".join(counted(number, severity) for severity, number in counts.items())
         print(f"{counted(len(files), 'file')} checked: {summary or 'no findings'}", file=sys.stderr)
-    return not counts["error"] and not (options.strict and counts["warning"])
+
+    if options.strict and counts["warning"]:
+        return False
+    return not counts["error"]
 
 
-def _located(name: str) -> Path:
-    """Return a path, or the file of `PACKAGE:FILE`."""
+def _path_of(name: str) -> Path:
+    """Return the path that a name on the command line stands for. It may be ``PACKAGE:FILE``."""
+    if ":" not in name:
+        return Path(name)
     try:
-        found = locate_policy(name, Path()) if ":" in name else Path(name)
-        return found if isinstance(found, Path) else unpacked_folder_of(found) / found.name
+        file = locate_policy(name, Path())
+        if isinstance(file, Path):
+            return file
+        return unpacked_folder_of(file) / file.name  # The package lies in a zip.
     except UnreadableError as error:
         raise InvalidPolicyError([error.finding]) from None
+
+
+def _files_to_check(paths: Sequence[Path]) -> list[Path]:
+    """Return each file that is named, and our files in each folder that is named, only once."""
+    missing = [str(path) for path in paths if not path.exists()]
+    if missing:
+        raise PolicyError(f"no such file or folder: {', '.join(missing)}")
+
+    files = []
+    for path in paths:
+        if path.is_dir():
+            files += files_of(path, *_KINDS)
+        else:
+            files.append(path)
+
+    # Passing here would let a CI job with a wrong path stay green for ever.
+    if not files:
+        places = ", ".join(str(path.absolute()) for path in paths)
+        raise PolicyError(printable(f"there is no policy, test file or machine file in {places}"))
+    return list(dict.fromkeys(files))
+
+
+def _json_of(finding: Finding) -> dict[str, object]:
+    return {key: getattr(finding, key) for key in _JSON_KEYS}

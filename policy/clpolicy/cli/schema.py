@@ -1,4 +1,4 @@
-"""`clpolicy schema`."""
+"""``clpolicy schema``, which prints the JSON Schema of one kind of file, for an editor to use."""
 
 from __future__ import annotations
 
@@ -8,5 +8,6 @@ from ..documents.schema import schema_text
 
 
 def run(options: Namespace) -> bool:
+    """Print the schema of the kind that the options name."""
     print(schema_text(options.kind), end="")
     return True
