@@ -14,7 +14,7 @@ import yaml
 from benchmarks.harness import Figure, duration, paired_ratio, timings
 from clpolicy import probe_machine
 from clpolicy.language.loading import shipped_policies
-from clpolicy.runtime.drivers.jobs import HEALTH_CHECK
+from clpolicy.runtime.drivers.tasks import HEALTH_CHECK
 from clpolicy.runtime.opencl.loader import (
     changed,
     embedded_drivers,

@@ -95,7 +95,7 @@ def test_a_pyopencl_ctx_that_cannot_be_obeyed_warns(text, told):
 def test_an_empty_pin_is_none_and_off_is_only_for_an_optional_role():
     assert plan_for("{}", pins={"x": ""})["x"].chosen[0].rule == "rule-1"
     assert not plan_for("{optional: true}", pins={"x": "off"})["x"].candidates
-    with pytest.raises(PolicyError, match="only pins a role that is optional"):
+    with pytest.raises(PolicyError, match="only leaves out a role that is optional"):
         plan_for("{}", pins={"x": "off"})
     with pytest.raises(PolicyError, match="no such device as `gpu:7`"):
         plan_for("{}", pins={"x": "gpu:7"})

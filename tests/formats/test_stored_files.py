@@ -11,7 +11,7 @@ from clpolicy.evaluation.corrections import under_sites
 from clpolicy.language.site import load_site
 from clpolicy.language.snapshots import with_snapshots
 from clpolicy.machines.machine import machine_data
-from clpolicy.runtime.binding.tunings import TuningTask
+from clpolicy.runtime.binding.tunings import TuneCall
 from clpolicy.runtime.store import Store
 from tests.helpers import gpu, machine_of, measured, policy_of
 
@@ -73,8 +73,8 @@ def test_a_tuning_is_found_again():
     policy = load_policy(V1 / "tuned/policy.yaml")
     candidates = evaluate(policy, load_machine(V1 / "machine.yaml"))["compute"].candidates
     combinations = [{"tile": tile, "type": np.float32, "mode": "a"} for tile in (8, 16)]
-    task = TuningTask(with_snapshots(policy), "compute", (1024, "rows"), combinations)
-    best, _ = task.stored_timings(candidates, Store(str(V1)))
+    call = TuneCall(with_snapshots(policy), "compute", (1024, "rows"), combinations)
+    best, _ = call.stored_timings(candidates, Store(str(V1)))
     assert best == (candidates[1].facts.id, 1, 0.002)
 
 

@@ -128,11 +128,6 @@ class Selection(NamedTuple):
     warnings: tuple[str, ...] = ()
     is_off: bool = False  # The selector is `off`, so its role is to stay without a device.
 
-    @property
-    def verb(self) -> str:
-        """What the selector does to a role, in the words of an explanation."""
-        return "leaves out" if self.is_off else "pins"
-
     def place_of(self, device: Facts) -> int:
         """Return the position of the first plain term that names the device, or 0 if none does."""
         for place, condition in enumerate(self.order):

@@ -257,8 +257,15 @@ def test_a_bind_logs_each_role_warns_by_rule_and_explains_when_asked(caplog, cap
         roles = bind_roles(policy, environ=environ, only=["a", "b"])
         roles.switch("a", "cpu")
     a, b, c, moved = caplog.messages
-    assert (a.endswith("by rule last"), b.endswith("CLPOLICY_ROLE_B=cpu pins b")) == (True, True)
-    assert (c.startswith("c: unplaced"), "the choice `cpu` pins a" in moved, list(roles)) == (
+    assert (
+        a.endswith("by rule last"),
+        b.endswith("CLPOLICY_ROLE_B=cpu selects the device for b"),
+    ) == (True, True)
+    assert (
+        c.startswith("c: unplaced"),
+        "the choice `cpu` selects the device for a" in moved,
+        list(roles),
+    ) == (
         True,
         True,
         ["a", "b"],

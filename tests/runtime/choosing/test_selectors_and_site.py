@@ -51,7 +51,7 @@ def test_off_leaves_an_optional_role_unplaced_and_is_an_error_elsewhere():
     assert roles.switch("spare", "cpu") is roles["spare"]
     assert roles.switch("spare", "off") is None
     for variable in ("CLPOLICY_ROLE_A", "CLPOLICY_DEVICES"):
-        with pytest.raises(PolicyError, match="only pins a role that is optional"):
+        with pytest.raises(PolicyError, match="only leaves out a role that is optional"):
             bind_roles(ROLES, environ={variable: "off"})
 
 

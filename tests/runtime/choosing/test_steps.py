@@ -21,8 +21,8 @@ from clpolicy.runtime.choosing.steps import (
     Wait,
     next_step,
 )
-from clpolicy.runtime.drivers.jobs import Result
 from clpolicy.runtime.drivers.problems import Problem
+from clpolicy.runtime.drivers.tasks import TaskResult
 from clpolicy.runtime.opencl.devices import Device
 from clpolicy.runtime.opencl.faults import Fault, FaultKind, Stage
 from tests.helpers import cpu, gpu, machine_of, policy_of
@@ -75,9 +75,9 @@ CASES = {
     "all of a role at once": (f"job: {{count: 2, {RULES}}}", state(), CheckHealth(["a", "b"])),
     "only a check that matters is run": (CHECKED, state("a"), RunChecks([("a", "x")])),
     "health comes before the checks": (CHECKED, state(), CheckHealth(["a"])),
-    "a check that passed is the end": (CHECKED, state("a", checks={("a", "x"): Result()}), "a"),
+    "a check that passed is the end": (CHECKED, state("a", checks={("a", "x"): TaskResult()}), "a"),
     "a check that failed moves the role": (
-        CHECKED, state("ab", checks={("a", "x"): Result((CRASH,))}), RunChecks([("b", "x")]),
+        CHECKED, state("ab", checks={("a", "x"): TaskResult((CRASH,))}), RunChecks([("b", "x")]),
     ),
     "the lease comes before the check": (SKIP, holder(), Reserve(leasing("a"))),
     "a call first gives back what an earlier one has left reserved": (

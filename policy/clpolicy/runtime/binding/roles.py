@@ -235,7 +235,7 @@ class Roles(Mapping[str, Binding]):
             placed.chooser.look_for_missing()
 
         plan = placed.outcome.plan
-        machine = replace(plan.machine, missing=placed.chooser.findings.listed.missing)
+        machine = replace(plan.machine, missing=placed.chooser.knowledge.listed.missing)
         return report(replace(plan, machine=machine))
 
     def switch(self, role: str, selector: LiveSelector | None) -> Binding | None:

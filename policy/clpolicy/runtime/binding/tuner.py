@@ -157,7 +157,7 @@ class Tuner:
         # that was only busy, refusing a context for now, must be timed once it is free.
         candidates = self._candidates()
         keys = {self._call.record_key(candidates)}
-        if not self._baseline.chooser.findings.busy:
+        if not self._baseline.chooser.knowledge.busy:
             keys.add(key_before)
 
         try:

@@ -17,9 +17,9 @@ from ...errors import BuildError
 from ...facts.table import Facts
 from ...language.model import FACT_IN_OPTIONS, Check, Policy
 from ...text import quote
-from ..drivers.jobs import KernelTest, Result, result_from
 from ..drivers.live import LiveMachine
 from ..drivers.records import Runtime
+from ..drivers.tasks import KernelTest, TaskResult, result_from
 from ..drivers.trials import Trial, Trials
 from ..observing.observer import Answers
 from ..opencl.faults import Fault, FaultKind, Stage
@@ -70,7 +70,7 @@ class PolicyChecks:
                 trial_of[id, name] = self._trial(id, name)
             except BuildError as error:
                 fault = Fault(FaultKind.ERROR, Stage.BUILDING, None, str(error))
-                results[id, name] = Result((fault,))
+                results[id, name] = TaskResult((fault,))
 
         trials = Trials(runtime)
         from_children = trials.run(list(trial_of.values()))
@@ -112,7 +112,7 @@ class PolicyChecks:
         return Trial(self._live.devices[id], task, _fingerprint(check, device))
 
 
-def _was_kept_from_running(result: Result) -> bool:
+def _was_kept_from_running(result: TaskResult) -> bool:
     """Return True if no child could be started, or the device refused the child a context."""
     if result.why_untried:
         return True

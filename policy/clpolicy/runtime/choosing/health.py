@@ -15,9 +15,9 @@ from contextlib import ExitStack
 
 from ...errors import warn
 from ...text import printable
-from ..drivers.jobs import ContextTest, Result
 from ..drivers.live import LiveMachine
 from ..drivers.records import Runtime
+from ..drivers.tasks import ContextTest, TaskResult
 from ..drivers.trials import Trial, Trials
 from ..opencl import process
 from ..opencl.devices import Device
@@ -61,7 +61,7 @@ def check_health(
     return knowledge._replace(checked=knowledge.checked.union(ids))
 
 
-def _why_inconclusive(result: Result, device: Device, runtime: Runtime) -> str | None:
+def _why_inconclusive(result: TaskResult, device: Device, runtime: Runtime) -> str | None:
     """Say why a fault may not be the device's own. Returns None if it is, or if there is none."""
     fault = result.fault
     if not fault:

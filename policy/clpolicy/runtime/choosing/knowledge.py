@@ -26,17 +26,17 @@ from ...frozen import EMPTY
 from ...language.model import Policy
 from ...machines.machine import Machine
 from ...text import indented_log, printable, quote
-from ..drivers.jobs import Result, result_from
 from ..drivers.live import LiveMachine
 from ..drivers.problems import Problem, fix_for_device
+from ..drivers.tasks import TaskResult, result_from
 from ..drivers.trials import Trial
 from ..observing.observer import LINK_TOOL, Answers
 from ..opencl.faults import Fault, FaultKind, Stage
 
-CheckResults = Mapping[tuple[str, str], Result]
+CheckResults = Mapping[tuple[str, str], TaskResult]
 """How each of a policy's checks went on each device, by the device's id and the check's name."""
 
-_SUPPOSED_FAILURE = Result((Fault(FaultKind.WRONG_ANSWER, Stage.RUNNING),))
+_SUPPOSED_FAILURE = TaskResult((Fault(FaultKind.WRONG_ANSWER, Stage.RUNNING),))
 
 
 class Knowledge(NamedTuple):
@@ -112,7 +112,7 @@ class Knowledge(NamedTuple):
             id = device.id
             failed = []
             for name in policy.checks:
-                result = self.checks.get((id, name), Result())
+                result = self.checks.get((id, name), TaskResult())
                 if result.why_untried:
                     notes.append(
                         f"the check {name} was not run on {id}, and counts as passed: "

@@ -15,8 +15,8 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from ...diagnosis.comparing import diagnoses, is_any_unlisted, missing_gpus
+from ...diagnosis.known_drivers import drivers_of_vendor
 from ...diagnosis.on_chip import UNKNOWN_MAKER
-from ...diagnosis.runtimes import runtimes_of
 from ...diagnosis.system import Failure, Registration, System
 from ...facts.table import Facts
 from ...machines.missing_gpu import Cause, MissingGpu
@@ -88,7 +88,7 @@ def is_lost_by(gpu: MissingGpu, driver: Driver) -> bool:
 
     # A GPU behind WSL may be of no known maker. It is then diagnosed as if it were Intel's.
     vendor = "intel" if gpu.vendor == UNKNOWN_MAKER else gpu.vendor
-    return any(runtime.is_library(driver.library) for runtime in runtimes_of(vendor))
+    return any(known.is_library(driver.library) for known in drivers_of_vendor(vendor))
 
 
 def _system(working: WorkingDrivers, answers: Answers) -> System:

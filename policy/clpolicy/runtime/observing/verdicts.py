@@ -30,7 +30,7 @@ from ..store import cache_key, stamp, user_cache_folder
 from ..system import host
 
 if TYPE_CHECKING:
-    from ..drivers.jobs import Result
+    from ..drivers.tasks import TaskResult
 
 # For how long a verdict holds at most.
 _GOOD_SECONDS = 30 * 24 * 3600
@@ -64,7 +64,7 @@ def drivers_setting(environ: Mapping[str, str]) -> str:
 
 
 def recall_verdict(environment: Environment, subfolder: str, key: str) -> Any:
-    """Return the verdict as `Result.as_data` gave it, or None if there is none that still holds."""
+    """Return the verdict as `TaskResult.as_data` gave it, or None if there is none that still holds."""
     record = environment.store.recall(subfolder, key)
     if record and _still_holds(record, environment):
         return record["result"]
@@ -84,8 +84,8 @@ def _still_holds(record: Mapping[str, Any], environment: Environment) -> bool:
 
 
 def keep_verdict(
-    environment: Environment, subfolder: str, key: str, result: Result, is_final: bool = True
-) -> Result:
+    environment: Environment, subfolder: str, key: str, result: TaskResult, is_final: bool = True
+) -> TaskResult:
     """Keep a result as a verdict, unless it may say nothing lasting about the driver or device.
 
     That is so if the device was busy, the host lacked room, the child was killed from outside, or
@@ -115,7 +115,7 @@ def keep_verdict(
     return result
 
 
-def _lifetime(verdict: Result) -> int:
+def _lifetime(verdict: TaskResult) -> int:
     """Return the seconds after which a verdict expires."""
     if not verdict.faults:
         return _GOOD_SECONDS

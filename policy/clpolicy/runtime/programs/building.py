@@ -25,8 +25,8 @@ from ...errors import BuildError, warn
 from ...facts.table import Facts
 from ...language.forms import Form, form_of_variant
 from ...language.model import SETTING_IN_OPTIONS, Variant
-from ..drivers.jobs import ProgramLoad, Result
 from ..drivers.records import Runtime
+from ..drivers.tasks import ProgramLoad, TaskResult
 from ..drivers.trials import Trial, Trials
 from ..opencl.capi import Api, DriverError
 from ..opencl.devices import Device
@@ -150,7 +150,7 @@ def _guarded_against_crashes(task: ProgramLoad, target: Target) -> Iterator[None
             (result,) = trials.run([trial], ignore_kept=is_suspect)
         else:
             # An earlier trial may have found that this source kills the compiler.
-            result = trials.recall(trial) or Result()
+            result = trials.recall(trial) or TaskResult()
 
     fault = result.fault
     why_untried = "the device is busy" if result.is_busy else result.why_untried

@@ -32,9 +32,9 @@ from ..choosing.deciding import cautions_of
 from ..choosing.loop import Chooser
 from ..choosing.observation import checked_timeout, deadline_after
 from ..choosing.without_binding import CommandOptions, chooser_for
-from ..drivers.jobs import ContextTest
 from ..drivers.probe import Probe
 from ..drivers.runner import Child, run_here
+from ..drivers.tasks import ContextTest
 from ..drivers.trials import Trial, Trials
 from ..environment import Environment
 from ..leases.table import own_number

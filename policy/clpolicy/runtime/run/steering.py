@@ -356,7 +356,7 @@ def _judge_what_stays_visible(
         if not reason and denied[facts.id]:
             reason = denied[facts.id][0]
         # A busy card is unavailable only because it refuses a context for now, which does no harm.
-        if reason and facts.id not in chooser.findings.busy:
+        if reason and facts.id not in chooser.knowledge.busy:
             subject = f"{facts.name} ({facts.id}) must not be used ({reason})"
             raise PolicyError(printable(f"{subject}, and it cannot be hidden: {why}"))
 

@@ -81,7 +81,7 @@ class AnnouncingHolder(LeaseHolder):
         ahead = self._those_ahead(ids)
         if ahead:
             text += f", behind {series(ahead)}"
-        if set(self._chooser.findings.busy).intersection(ids):
+        if set(self._chooser.knowledge.busy).intersection(ids):
             text += "; the driver refuses a context"
         return text
 
