@@ -64,7 +64,7 @@ def drivers_setting(environ: Mapping[str, str]) -> str:
 
 
 def recall_verdict(environment: Environment, subfolder: str, key: str) -> Any:
-    """Return the verdict as `TaskResult.as_data` gave it, or None if there is none that still holds."""
+    """Return the verdict as `TaskResult.as_data` gave it, or None if none still holds."""
     record = environment.store.recall(subfolder, key)
     if record and _still_holds(record, environment):
         return record["result"]
