@@ -154,7 +154,8 @@ def _cases(config: pytest.Config, role: str, policy: Source | None = None) -> li
     chooser.begin(ignores_leases=True)
     plan = chooser.outcome_as_known().plan
 
-    # A candidate is of use only if each of the role's programs has a variant for it.
+    # A policy lists a program's sources and binaries as *variants*, each for some devices. A
+    # candidate is of use only if each of the role's programs has a variant for it.
     device_ids = []
     for candidate in plan[role].candidates:
         variants = expected_variants(plan.policy, role, candidate.facts)
@@ -183,9 +184,10 @@ def _chooser_for(config: pytest.Config, role_policy: Policy, whole_policy: Polic
         config.stash[_RUNTIME] = probe(environment)
 
     # A variable that pins one of the other roles is no mistake, though `role_policy` lacks that
-    # role. Listing it as `foreign` keeps it from being reported.
+    # role. Listing it as `foreign` keeps it from being reported. With `is_building`, the chooser
+    # leaves the question of a program's variants to `_cases`.
     request = request_for(role_policy, environment)._replace(
         folder=config.rootpath, foreign=list(variables_read_by(whole_policy)), is_building=True
     )
-    policies = with_sites(role_policy, request, DISK)
+    policies = with_sites(role_policy, request, DISK)  # This adds the administrator's rules.
     return new_chooser(request, policies, config.stash[_RUNTIME], Observer(environment))

@@ -63,6 +63,7 @@ def _live_machine() -> tuple[Machine, dict[str, _Holders]]:
     """Return this machine, and by their ids the holders of the devices that have any."""
     from ..runtime.choosing.status import status  # `--machine` needs nothing of the runtime.
 
+    # A glance, as `clpolicy status` takes, makes no context and so can miss a broken driver.
     snapshot = status(is_a_glance=False)
     holders_by_id = {}
     for device_id, jobs in snapshot.holders.items():
@@ -114,7 +115,8 @@ def _sheet(device: Facts, indices: str | None, holders: _Holders | None) -> str:
             subsequent_indent=" " * _LABEL_WIDTH,
             break_on_hyphens=False,
         )
-        # Wrapping may have brought a `::` to the start of a line, which a CI log would obey.
+        # Wrapping may have brought a `::` to the start of a line, where GitHub Actions would take
+        # it for a command. So the lines are made printable once more.
         entry = "\n".join(map(printable, value_lines))
 
         # A *derived* fact is one that clpolicy has worked out, and no driver has reported. The

@@ -1,7 +1,11 @@
 """Find the package of a distribution that holds an OpenCL driver for a given card.
 
-`installing.py` asks `best_offer`, and words the answer as a fix. A *card* is one GPU as the kernel
-shows it, and the *place* is the distribution and release in which the program runs.
+`installing.py` and `serving.py` ask `best_offer`, and word the answer as a fix. The terms are:
+
+* A *card* is one GPU as the kernel shows it. An *inquiry* is a card that OpenCL does not list,
+  together with one driver that might list it.
+* The *place* is the distribution and release in which the program runs. A distribution is a
+  *relative* of those that it says it is like, as Manjaro is of Arch.
 
 One package name does not hold for all releases: Debian 12 has Intel's driver and no ROCm, and
 Debian 13 the reverse. Nor does a package support every chip. So each row of the table names its
@@ -88,10 +92,12 @@ _NEWEST = (9999,)
 # This version marks a set of packages, one for each series of NVIDIA's driver, with the series in
 # its name. The right one is that of the running kernel module.
 _OF_THE_MODULE = ()
-# From this series on, a running kernel module is taken to be from the newest package.
+# If the running kernel module has this series or a later one, we assume that the module came from
+# the distribution's newest package.
 _RECENT_SERIES = (580,)
 _NON_FREE = "Debian's section non-free"
 _FROM_AMD = "AMD's own repository"
+# This version marks a package that keeps Intel's last release for the chips that were dropped.
 _LEGACY = LAST_INTEL_FOR_LEGACY
 
 PACKAGES = (
@@ -193,7 +199,7 @@ def _fit(package: Package, inquiry: Inquiry) -> Fit:
 
 
 def _nvidias_fit(version: tuple[int, ...], inquiry: Inquiry) -> Fit:
-    """Judge by the running kernel module, since the library works only with its own version."""
+    """Judge by the running kernel module, whose version NVIDIA's OpenCL library has to match."""
     running_series = leading_version(inquiry.system.kernel.nvidia_version)[:1]
     if version != _NEWEST:
         if running_series and version in (_OF_THE_MODULE, running_series):
@@ -213,6 +219,7 @@ def _nvidias_fit(version: tuple[int, ...], inquiry: Inquiry) -> Fit:
 
 
 def _rocms_fit(version: tuple[int, ...], inquiry: Inquiry) -> Fit:
+    """Judge by the card's *gfx* number, which names its architecture. ROCm starts at Vega."""
     gfx = inquiry.card.gfx
     if gfx is None:
         return Fit.UNCHECKED

@@ -20,6 +20,7 @@ from .on_chip import UNKNOWN_MAKER
 
 # The makers whose name is not just their vendor with a capital letter.
 _SPELLINGS = {"nvidia": "NVIDIA", "amd": "AMD", "moorethreads": "Moore Threads", "metax": "MetaX"}
+# The cards of any other maker always come with a name, so they need no id here.
 _VENDOR_IDS = {"nvidia": "10de", "amd": "1002", "intel": "8086"}
 # The GPU of every processor of Intel's has this address.
 _ADDRESS_OF_INTELS_INTEGRATED = "0000:00:02.0"

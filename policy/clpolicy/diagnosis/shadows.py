@@ -1,11 +1,11 @@
-"""Word the fixes for a driver that is given another copy of a library than the system's own.
+"""Word the fixes for a driver that gets a program's copy of a library in place of the system's.
 
 An application often brings its own libraries, such as libstdc++, and puts their folder on
 LD_LIBRARY_PATH. Such a copy then *shadows* the system's copy, also for an OpenCL driver. If the
 driver needs a newer one, it fails to load, and reinstalling the driver cannot help.
 
 This can happen to a CPU's driver as well as to a GPU's. So `runtime/drivers/fixes.py` calls these
-functions, as do the tests in this folder that find why a GPU is missing.
+functions, as do the modules of this folder that find why a GPU is missing.
 """
 
 from __future__ import annotations
@@ -34,7 +34,10 @@ def is_on_the_library_path(library: str, variables: Mapping[str, str]) -> bool:
 
 
 def fix_for_an_old_library(library: str, variables: Mapping[str, str], place: Place) -> str:
-    """Return the fix for a driver that cannot work because the file ``library`` is too old."""
+    """Return the fix for a driver that cannot work because the file ``library`` is too old.
+
+    ``place`` tells whether the program runs in a sandbox or from a package, such as a snap.
+    """
     if _is_the_systems(library):
         fix = f"install a build of the driver that is made for this system and its {library}"
     elif is_on_the_library_path(library, variables):

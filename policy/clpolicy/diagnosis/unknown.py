@@ -2,7 +2,8 @@
 
 A *card* is one GPU as the kernel shows it. A driver's *chain* is the list of tests that `chains.py`
 makes to find why that OpenCL driver does not list a card. `chains.py` comes here if the card has no
-chain, or if every test of the chain passes.
+chain, or if every test of the chain passes. An *inquiry* is the card together with one such driver,
+and its *place* is the distribution and the sandbox in which the program runs.
 
 Such a diagnosis never guesses a cause. Its evidence says what was tested and what the drivers
 printed. Its fix offers the well-known cures of the symptom, as things to try.
@@ -62,6 +63,7 @@ def _what_was_tested(inquiry: Inquiry) -> list[str]:
     if kernel_driver:
         clauses.append(f"its kernel driver is {kernel_driver}")
 
+    # A *node* is a file in /dev. WSL has none of those that a driver shares among its cards.
     paths: list[str] = []
     if kernel_driver != WSL_DRIVER:
         paths += inquiry.driver.shared_nodes
@@ -81,6 +83,8 @@ def _things_to_try(inquiry: Inquiry) -> list[str]:
     place = inquiry.place
     library = inquiry.library
     suggestions = []
+    # LD_LIBRARY_PATH may give the driver other libraries than the system's. A snap or a Flatpak is
+    # *sealed*, so its user could not change that.
     if library and library.shadowing and not place.is_sealed:
         suggestions.append(try_without(library.shadowing))
     if inquiry.card.kernel_driver == WSL_DRIVER:

@@ -11,7 +11,9 @@ selector can be used in four ways:
 
 Selectors are read in two stages. `read_overrides` parses them, which needs no machine, so its
 result can serve for many machines. `evaluator.py` then *resolves* each selector on one machine,
-with `select`, `visible_by` or `pin_of`. These differ in whether a term may name no device.
+with `select`, `visible_by` or `pin_of`. These three differ in whether they allow an *idle* term,
+which is a term that names no device. The result is a `Selection`. Its ``order`` has an item for
+each term that does not start with ``!``, and its ``idle`` has those of them that are idle.
 """
 
 from __future__ import annotations
@@ -51,8 +53,8 @@ class Overrides(NamedTuple):
     warnings: tuple[str, ...] = ()  # These tell of variables that have no effect.
     hints: tuple[str, ...] = ()  # These tell of variables that may have been meant for this policy.
     required: Mapping[str, ParsedSelector] = EMPTY  # The requirements.
-    # The roles that `only=` leaves out, each with the selector `off`. That is also the role's pin,
-    # unless another role follows it by `same_device_as`. Then the role is placed all the same.
+    # The roles that `only=` leaves out, each with the selector `off`. Most of them are pinned to
+    # `off` too. But a role that a wanted role follows by `same_device_as` must still be placed.
     left_out: Mapping[str, ParsedSelector] = EMPTY
 
     @property
@@ -144,7 +146,8 @@ def _read_pins(
         role, text = arguments.device_option
         typed[role] = text, f"--device {text}"
 
-    # An argument that is beaten is not parsed, so that a mistake in it does no harm.
+    # An argument that is beaten is replaced by None and not parsed, so that a mistake in it does no
+    # harm. Its role stays in the mapping, so that the role's name is still checked.
     from_arguments = {**arguments.pins, **dict.fromkeys(typed, None)}
     pins = _parse_by_role(policy, "choice", from_arguments)
     for role, (text, origin) in typed.items():
@@ -192,7 +195,10 @@ def _is_given(selector: Selector | None) -> TypeGuard[Selector]:
 
 
 def _read_local_rank(variables: Mapping[str, str], given: int | None) -> tuple[int, str | None]:
-    """Return the local rank, and the argument or variable that gave it; or else 0 and None."""
+    """Return this process's number on its host, and the argument or variable that gave it.
+
+    Returns 0 and None if nothing gives such a number.
+    """
     if given is not None:
         # The argument is checked as text, so that `True` and `1.5` are refused as a variable's
         # value would be. Unlike `str`, `literal` does not raise for a number of very many digits.

@@ -6,7 +6,9 @@ roles can still be placed. The result is the lexicographic optimum. It is the be
 first role, among those the best for the second role, and so on.
 
 * An *option* is a device that a role could take, under one of the role's rules. A *move* is one
-  role taking one option, and a *card* is one piece of hardware. `space.py` encodes these.
+  role taking one option, and is *open* while no earlier move rules it out. A *card* is one piece of
+  hardware. `space.py` encodes these.
+* A role is *pinned* if a user has named its devices. It must then be placed, even if optional.
 * A role is *admitted* once it is promised its devices. It then has a *need*, which is the number
   of devices that it has yet to take, and no move may make that need impossible to meet.
 * The *witness* is the proof of that promise: a list of moves that would meet every need.
@@ -61,6 +63,7 @@ class Placer:
         many steps.
         """
         roles = self._roles
+        # False sorts before True, and the sort is stable, so each part keeps the policy's order.
         order = sorted(range(len(roles)), key=lambda role: roles[role].name not in first)
         self._admit_the_required(order)
 
@@ -175,7 +178,10 @@ class Placer:
                 self._take(move)
 
     def _spread(self, role: int) -> None:
-        """Let a role with ``spread`` take the least used peer, or the peer of its local rank."""
+        """Let a role with ``spread`` take the least used peer, or the peer of its local rank.
+
+        The *local rank* is this process's number among those of its launch on this host.
+        """
         peers = self._possible_peers(role)
         if self._roles[role].least_used:
             users = self._demands.users
@@ -184,6 +190,7 @@ class Placer:
 
         rank = self._demands.local_rank
         self._take(peers[rank % len(peers)])
+        # The ranks have wrapped round. With a single device, sharing it surprises nobody.
         if 1 < len(peers) <= rank:
             self._placement.warnings.append(
                 f"role {quote(self._roles[role].name)} has {len(peers)} devices to spread over, "

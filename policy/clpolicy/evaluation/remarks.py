@@ -1,14 +1,17 @@
 """Word the notes and the warnings that `evaluator.py` attaches to a plan.
 
-They appear at the foot of an explanation. A *note* tells of something that had a say in the choice,
-or could be thought to. A *warning* tells of something that does less than it seems to, and is also
-issued as a `PolicyWarning`. The reasons why single devices lost are in `reasons.py`.
+A *plan* says which devices each role gets, and its notes and warnings appear at the foot of an
+explanation. A *note* tells of something that had a say in the choice, or could be thought to. A
+*warning* tells of something that does less than it seems to, and is also issued as a
+`PolicyWarning`. The reasons why single devices lost are in `reasons.py`.
 
 An *override* is anything that steers a policy from outside: a variable, an argument or a command's
 option. Most overrides are *selectors*, which name devices by a list of *terms*, as ``gpu:1,cpu``
 does. A *pin* is a selector that takes the place of a role's rules. A *saved choice* is a selector
 in ``prefer=``, which only puts its devices first. A selector's *origin* is the selector as its user
 gave it, such as ``--device gpu:1``.
+
+An *option* is a device that a role could take, under one of the role's rules.
 """
 
 from __future__ import annotations
@@ -32,7 +35,7 @@ class OverrideNotes(NamedTuple):
     general: Sequence[str]  # These bear on every role.
     of_pins: dict[str, str]
     of_saved_choices: Mapping[str, str]
-    tunings: Mapping[str, Tuning]
+    tunings: Mapping[str, Tuning]  # These roles got their device from the timings of `Roles.tune`.
 
     def of_role(self, role: str) -> tuple[str, ...]:
         """Return the notes that bear on one role, with its own before the general ones."""
@@ -88,8 +91,10 @@ def saved_choice_note(role: str, origin: str, ids: Sequence[str], is_pinned: boo
 def unmatched_term_notes(selections: Iterable[Selection]) -> Iterator[str]:
     """Yield a note for each selector that has some terms which name no device."""
     for selection in selections:
+        # A term is *idle* if it names no device. `idle_removals` has the idle terms after a `!`.
+        # `order` has all terms with no `!`, and `idle` has the idle ones among them. If all of them
+        # are idle, they need no note, because the explanation's advice says so.
         terms = selection.idle_removals
-        # If none of the plain terms names a device, the explanation says so in its advice.
         if len(selection.idle) < len(selection.order):
             terms = selection.idle + terms
         if terms:

@@ -3,10 +3,12 @@
 A variable with a slightly wrong name would be ignored in silence, and its user would believe that
 it had steered the choice. So `overrides.py` has the names checked before it reads any.
 
-A policy's *own* variables are those whose names hold the policy's name or a role's, as
-CLPOLICY_ROLE_COMPUTE does. A policy with ``name: imaging`` reads CLPOLICY_IMAGING_ROLE_COMPUTE in
-place of that *plain* variable. A variable that is nearly one of a policy's own is usually a typing
-mistake. But a program may bind several policies, so the variable could also be meant for another.
+A policy's *own* variables are those whose names hold the policy's name or a role's. A policy with
+``name: imaging`` reads CLPOLICY_IMAGING_ROLE_COMPUTE. A policy with no name reads the *plain* form,
+CLPOLICY_ROLE_COMPUTE.
+
+A variable that is nearly one of a policy's own is usually a typing mistake. But a program may bind
+several policies, so the variable could also be meant for another policy.
 """
 
 from __future__ import annotations
@@ -26,7 +28,7 @@ _OF_SOME_POLICY = r"CLPOLICY_(\w+_(FILE|DEVICES)|(\w+_)?ROLE_\w+)"
 
 
 def devices_variables(policy: Policy) -> list[str]:
-    """Return the names of the variables that hide devices from this policy. All of them hold."""
+    """Return the names of the variables that hide devices from this policy. They apply together."""
     return list(dict.fromkeys(["CLPOLICY_DEVICES", f"{variable_prefix(policy)}DEVICES"]))
 
 
@@ -55,8 +57,9 @@ def check_variables(
         if not name.startswith(PREFIX) or name in known or name in SET_BY_RUN:
             continue
 
-        # Whoever has also set the right variable has not mistyped it. Such a name is let through,
-        # but only if another policy could read it.
+        # `meant_by` gives the known name that is one typing mistake away. Whoever has set that
+        # variable too has not mistyped it. A deliberate name is let through, but only if another
+        # policy could read it.
         is_deliberate = name in foreign or meant_by(name, known) in variables
         if not (is_deliberate and re.fullmatch(_OF_SOME_POLICY, name)):
             refuse_mistyped_variables({name: value}, known)

@@ -7,6 +7,14 @@ The work is shared with the JSON schema. The schema checks the document's shape:
 and of what type their values are. This module checks the meaning, for example that a fact exists
 and that no two rules have the same name.
 
+`model.py` defines the parts that are read here. The less obvious ones are:
+
+* A *fact* is a property of a device, and a *correction* sets facts that a driver reports wrongly.
+* A *quirk* gives a role other settings on the devices that match its condition.
+* A *variant* is one of a program's alternative sources or binaries.
+* A *check* is a kernel of the policy's own, whose result a condition can test with ``passes``.
+* A *layer* is a policy that may be incomplete, since it is meant to be laid over another.
+
 One reading should report every mistake. So the reader never stops at one: it adds a *finding*,
 which is a message with a position, and goes on. It also reads a document whose shape is wrong.
 Where a value has the wrong type, the reader quietly takes a default, because the schema has already
@@ -71,7 +79,8 @@ SCORABLE = [name for name, fact in FACTS.items() if fact.is_ordered]
 _UNKNOWN_FOR_MOST = 0.0
 _UNKNOWN_FOR_LEAST = 2.0**64
 
-_MOST_DIGITS = 9  # in a count
+# A count may have this many digits. The limit keeps `int` from raising for a very long text.
+_MOST_DIGITS = 9
 
 
 def read_policy(
@@ -218,7 +227,7 @@ class _Reader:
         """Return a role. ``at`` is the position of its name."""
         settings = read_settings(node, self.findings)
         rules = self._rules(node["rules"], settings)
-        if not rules:
+        if not rules:  # A role with no rules accepts any device.
             rules = (Rule(name="rule-1", match=ALWAYS, settings=settings, at=at),)
 
         require = optional_condition(node, "require", self.findings)
@@ -226,7 +235,7 @@ class _Reader:
         quirks = tuple(map(self._quirk, node["quirks"].each()))
         same = self._fact_names(node["same"])
 
-        least_used = _word(node["spread"]).startswith("least")
+        least_used = _word(node["spread"]).startswith("least")  # This is `spread: least-used`.
         leaders = _references(node["same_device_as"])
         given = frozenset(key for key, value in node.items() if value.value is not None)
         role = Role(
@@ -410,7 +419,8 @@ class _Reader:
         if has_files:
             at = node["file"].at
         else:
-            # The stand-in lies in the policy's folder, so that headers are sought there.
+            # An inline source gets a made-up path in the policy's folder, so that its headers are
+            # sought there.
             files = (self._folder / INLINE_FILE,)
             at = node["source"].at
 

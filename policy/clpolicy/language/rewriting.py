@@ -6,7 +6,7 @@ from here, and then has it evaluated like any other policy.
 
 A *lease* reserves a card for one process. A role with ``lease: skip`` passes over a card that
 another process has leased, and a role with ``lease: wait`` queues for that card. A rule may have a
-``lease`` of its own, which goes before the role's.
+``lease`` of its own, which overrides the role's.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ def _waiting_for_skipping(lease: Lease | None) -> Lease | None:
 
 
 def with_leases_only_for(policy: Policy, names: Container[str]) -> Policy:
-    """Return the policy with the leases of all roles switched off, but for the roles in ``names``.
+    """Return the policy with the leases switched off for every role that is not in ``names``.
 
     A command that starts a program uses only one role, and must not wait for the others' devices.
     """
@@ -83,8 +83,8 @@ def for_a_command(
 def as_a_job(policy: Policy, name: str) -> Policy:
     """Return the policy with this role marked as the one on which ``run`` will start a command.
 
-    Among equal cards, such a role takes the card that other jobs use least. The other jobs can see
-    the command in turn, even if it takes no lease.
+    Among equal cards, such a role takes the card that other jobs use least. It also registers on
+    that card even if it takes no lease, so that later jobs can see that the card is in use.
     """
     role = policy.roles[name]._replace(is_a_job=True)
     return replace(policy, roles=policy.roles | {name: role})
@@ -93,7 +93,8 @@ def as_a_job(policy: Policy, name: str) -> Policy:
 def says_nothing_of_leases(role: Role) -> bool:
     """Return True if neither the role nor any of its rules has the key ``lease``.
 
-    Only then does the default in a site's file apply. Even ``lease: off`` goes before that default.
+    Only then does the role get the default ``lease`` that an administrator has set for the machine.
+    Even ``lease: off`` overrides that default.
     """
     return "lease" not in role.given and all(rule.lease is None for rule in role.rules)
 

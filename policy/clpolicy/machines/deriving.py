@@ -83,11 +83,12 @@ def complete(devices: Sequence[Facts]) -> tuple[Facts, ...]:
         result[index] = _with_derived(result[index], "hardware", hardware)
 
     for views in _views_of_each_cpu(result):
-        # If no view lacked a speed, the estimates come from a machine file, and load as written.
+        # If no view lacked a speed, the estimates come from a machine file, and must not change.
         if any(lacked_speed[index] for index in views):
             _share_speed(result, views)
         _share_last_level_cache(result, views)
 
+    # Mesa has spelt AMD's names in several ways, and users may have stored an id made from another.
     for index, former_ids in enumerate(former_ids_of(result)):
         if former_ids and not result[index].former_ids:
             result[index] = replace(result[index], former_ids=former_ids)
@@ -193,7 +194,8 @@ def _share_last_level_cache(devices: list[Facts], views: Sequence[int]) -> None:
         view = devices[index]
         if view.last_level_cache:
             given.append(view.last_level_cache)
-        # Only PoCL reports the last level. Intel's driver gives the second, and AMD's the first.
+        # Only under PoCL is `cache_size` the last level of the cache. Intel's driver reports the
+        # second level there, and AMD's driver the first.
         if view.cache_size and view.platform == POCL_PLATFORM:
             reported.append(view.cache_size)
     size = max(given or reported, default=None)

@@ -5,8 +5,8 @@ whatever the runtime learns while it chooses, such as a broken device or another
 is put into the `Machine`.
 
 The functions at the end turn a `Machine` into the data of a *machine file*, which ``machine_file``
-reads back. A *report* is a machine file that a process writes for a bug report. It also holds the
-key ``replay``, so that the same policy makes the same choice on the developer's computer.
+reads back. A *report* is a machine file that a process writes for a bug report. A report has the
+further key ``replay``, so that the same policy makes the same choice on the developer's computer.
 
 Other terms: a *role* is a use for a device that a policy names. A *selector* is a user's text that
 names devices, such as ``gpu`` or ``0:1``. A *lease* reserves a card for one process. A *site's
@@ -56,11 +56,13 @@ class HostState(NamedTuple):
     excluded: ExcludedDevices = EMPTY
     # The names of each device's facts that a site's file has set. No policy can correct those.
     site_facts: Mapping[str, Sequence[str]] = EMPTY
-    # How many other processes are registered as using each device.
+    # How many other processes are registered as using each device. A half is taken off for a device
+    # that this process is already on, so that the device wins a tie.
     users: Mapping[str, float] = EMPTY
-    # The devices that other processes have leased, or have filled with their memory.
+    # The devices that other processes have leased, or whose memory other processes have filled.
     leased: Sequence[str] = ()
-    # The devices that an ancestor of this process has leased, each with how many share it.
+    # The devices that an ancestor of this process has leased, and that its descendants may use.
+    # Each comes with the number of processes in that family that hold the device.
     pool: Mapping[str, float] = EMPTY
 
 

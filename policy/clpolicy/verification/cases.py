@@ -10,8 +10,8 @@
         expect:
           compute: {rule: gpu, device: {vendor: nvidia}}
 
-Each item of ``tests`` becomes a `Case`, with its policy and its machines loaded. ``testing`` runs
-the cases, and lint only looks at the *findings*: the errors, warnings and notes of reading.
+Each item of ``tests`` becomes a `Case`, with its policy and its machines loaded. `testing.py` runs
+the cases. Lint only looks at the *findings*: the errors, warnings and notes of reading.
 
 Both ``policy`` and ``machine`` may be a path, the content itself, or a list. In a list of policies,
 each later one is a *layer*, which is laid over those before it. A path to a machine may also be a
@@ -69,8 +69,8 @@ class Expectation(NamedTuple):
     device: Condition
     selector: ParsedSelector | None
     devices: int | None  # how many the role has; the key is `count`
-    settings: dict[str, Any]  # Only the settings that are named here are compared.
-    lease: str | None  # as typed
+    settings: dict[str, Any]  # of the first device; only those that are named here are compared
+    lease: str | None  # whether and how the first device is reserved: `off`, `skip` or `wait`
 
 
 class Case(NamedTuple):
@@ -85,7 +85,7 @@ class Case(NamedTuple):
     arguments: Arguments  # the keys `pins`, `prefer` and `devices`, as `bind_roles` takes them
     folder: Path  # of the test file, where relative paths start
     # What is expected of each role, by name. None for a role means that it must get no device.
-    # None for the whole is `expect: no_device`: some required role must get no device.
+    # The field itself is None for `expect: no_device`: some required role must get no device.
     expected: dict[str, Expectation | None] | None
     skipped: Sequence[FleetMachine]  # the files in the fleet's folders that are no machines
 
@@ -189,7 +189,7 @@ class _CaseReader:
             environ={name: value.text or "" for name, value in node["environ"].items()},
             arguments=_read_arguments(node),
             folder=self._folder,
-            expected=expected or None,  # `no_device` is a text, and so has no items.
+            expected=expected or None,  # It is empty for `expect: no_device`, which names no role.
             skipped=[member for member in members if member.is_skipped],
         )
 
@@ -223,7 +223,7 @@ class _CaseReader:
             return None
 
     def _read_layer(self, item: Node) -> Layer | None:
-        """Return the file that a path names, or the policy that stands here. None is a mistake."""
+        """Return the file that a path names, or the inline policy. Return None for a mistake."""
         if item.text is not None:
             try:
                 return locate_policy(item.text, self._folder)

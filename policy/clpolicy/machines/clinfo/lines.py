@@ -97,13 +97,15 @@ _MARKS = re.compile(
 )
 
 # Copying from a terminal can lose a line break. This matches the spaces that are then left before
-# one of AMD's labels. A break that is lost before a device's fact is mended, since nothing else is
-# lost with it. One before "Number of" is not: such a dump is left to be found damaged.
+# one of AMD's labels. A break before a device's fact is put back, since nothing else is lost with
+# it. A break before "Number of" is not put back. Those lines give the dump its structure, so a dump
+# in which they ran together should be reported as damaged.
 _LOST_LINE_BREAK = re.compile(r"(?<=\S)[ \t]{2,}(?=(?!Number of)[A-Z][A-Za-z -]{3,45}:(?:\s|$))")
 
 _BUILD_LOG_HEADING = "=== CL_PROGRAM_BUILD_LOG ==="
 _LINES_SEARCHED_FOR_A_LOG = 12
-# A build log need not end with a line break, and then clinfo's next label follows it at once.
+# A build log need not end with a line break, and then clinfo's next label follows it at once. AMD's
+# clinfo has "Kernel" before the same words, and that line must stay whole.
 _AFTER_A_LOG = re.compile(r"(?<=\S)(?<!Kernel) +(?=Preferred work group size multiple)")
 _SIGN_OF_A_FAILURE = re.compile("error|fail|invalid", re.IGNORECASE)
 
@@ -152,7 +154,10 @@ class _Draft:
 
 
 def unquoted_lines(text: str) -> Unwrapped:
-    """Return whole lines, without indentation, colours, or the marks of mail, forums and logs."""
+    """Return whole lines, without indentation, colours, or the marks of mail, forums and logs.
+
+    The result's ``mail_break`` is the first line that a mail program had broken, if there is one.
+    """
     plain = _MARKS.sub("", text).replace("\xa0", " ")
     # Unwrap first, because that needs the lines' widths and their indentation.
     lines, mail_break = unwrapped(plain.split("\n"), _value_of)
@@ -277,7 +282,8 @@ def _separated(line: str) -> list[str]:
 def _why_the_kernel_failed(text: str) -> str:
     """Read what stands in place of the test kernel's figure. The result is empty if it was built.
 
-    Today's clinfo gives its error there. Older releases give ``<detection failed>``, or the log.
+    Recent releases of clinfo give their error there. Older ones give ``<detection failed>``, or the
+    build log.
     """
     # An error such as "<getWGsizes:9: get size : error -30>" says that the kernel was built, and
     # that only a query about the kernel failed.

@@ -5,7 +5,9 @@ Each member has a binding. A role with one device is represented by that member'
 with several devices has a further binding, which copies the first member's and lists all members.
 `resources.py` makes both kinds.
 
-A *lane* is a queue with its buffers, through which one thread of `Binding.map` sends its chunks.
+A *lane* is a queue with its buffers, through which one thread of `Binding.map` sends its *chunks*,
+which are runs of rows of the caller's arrays. A *variant* is one of the alternative sources or
+binaries that a policy lists for a program. A *lease* reserves a device for one process.
 
 Every bind imports this module, so it must load quickly. That is why most methods import the code
 that does their work only when they are called.
@@ -77,12 +79,12 @@ class Binding:
     queue: cl.CommandQueue
     #: All of the role's queues on this device, by name and by position.
     queues: Queues
-    #: For each program that the role lists, the path of the variant that was loaded. For joined
-    #: sources, it is the path of the first file. For an inline ``source``, it is a path whose name
-    #: is ``<source>``.
+    #: For each program that the role lists, the path of the variant that was loaded. For a variant
+    #: of several files, it is the path of the first file. For an inline ``source``, it is a path
+    #: whose name is ``<source>``.
     variants: Mapping[str, Path]
 
-    # The fields of `facts`, as the plain values that a stored decision holds.
+    # The fields of `facts` as plain values, which is how the cache keeps them between starts.
     _facts: Mapping[str, Any]
     # The context, with the locks and the built programs that all its bindings share.
     _shared: process.SharedContext
@@ -95,7 +97,7 @@ class Binding:
 
     @cached_property
     def facts(self) -> Facts:
-        """The device's `Facts`, such as its name and its memory, with corrections applied."""
+        """The device's `Facts`, such as its name and its memory, after any ``corrections``."""
         from ...facts.table import Facts  # It is slow to import, and many programs never ask.
 
         return Facts(**self._facts)
@@ -363,16 +365,16 @@ class Spares:
     """
 
     def __init__(self) -> None:
-        # A heap of the idle lanes, each after its `id`, by which the heap is ordered.
+        # A heap of the idle lanes, as pairs of `id(lane)` and the lane.
         self._lanes: list[tuple[int, Lane]] = []
         self._pools: dict[int, MemoryPool] = {}  # The key is the handle of the pool's queue.
 
     def take_idle_lane(self) -> Lane | None:
         """Take out an idle lane, or return None if there is none.
 
-        Lanes always come in the same order, though it does not matter in which. A call of `map`
-        over pinned arrays needs few lanes, with large buffers. If each call got other lanes, every
-        lane would end up holding large buffers.
+        A call of `map` over pinned arrays needs few lanes, with large buffers. If each call got
+        other lanes, every lane would end up holding large buffers. So lanes are handed out in a
+        fixed order, and that of their `id` is as good as any.
         """
         from heapq import heappop  # Only `map` needs this, so a bind does not load it.
 

@@ -1,11 +1,12 @@
-"""Taking the step `CheckHealth`: finding out whether some devices compute at all.
+"""Find out whether some devices compute at all. This is the step `CheckHealth` of `loop.py`.
 
 In the *health check*, a child process builds a small kernel on a device, runs it and compares the
 answer. `loop.py` asks for that just before a role gets the device. Running such a task on one
 device is a *trial*, and its stored result is a *verdict*, which spares later processes the child.
 
-A device that fails gets a problem in the loop's `Knowledge`, and is left out. But a check that
-could not run, or that failed for a reason other than the device, only leaves a note.
+The loop collects what it learns of the devices in a `Knowledge`. A device that fails gets a problem
+there, and is left out. But a check that could not run, or that failed for a reason other than the
+device, only leaves a note.
 """
 
 from __future__ import annotations
@@ -36,8 +37,9 @@ def check_health(
     trials = Trials(runtime)
     trial_of = {id: Trial(live.devices[id]) for id in ids}
 
-    # A process that dies on a device leaves a crash marker. Leaving the stack removes the markers,
-    # so they stay until those devices have been checked again.
+    # A process that dies or hangs on a device leaves a file behind, its crash marker. Such a device
+    # is checked again whatever its verdict says. The markers are removed at the end of the `with`
+    # block, so the check has to run inside the block.
     suspects = []
     with ExitStack() as stack:
         for id in ids:
@@ -69,6 +71,7 @@ def _why_inconclusive(result: TaskResult, device: Device, runtime: Runtime) -> s
 
     if fault.kind is FaultKind.BUSY:
         was_refused = fault.stage is Stage.CONTEXT
+        # If a child has listed the devices, this process has no handle by which to try one.
         if runtime.is_listed_here and _is_held_by_this_process(device, was_refused):
             return "this process is using the device, which refuses a second process"
         return None

@@ -16,8 +16,14 @@ The other terms are:
 * A *busy* device refuses a context for now. An *occupied* one is filled by other processes' memory.
 * The *gauges* are the facts that change from moment to moment: `free_memory` and `utilization`.
 * A *site's file* holds an administrator's rules, which apply whatever the policy says.
+* The *request* is what the caller has asked for. The *situation* is what holds for a whole bind:
+  the request, the policy, the site's files and the listed devices.
+* A *verdict* is the stored result of checking a device. A *crash marker* is a file that shows that
+  a process has died or hung on a device.
+* A device is *struck off* for a role once the role has failed to use that device.
 * The `Observer` asks *questions* of the world, and records the answers. After a bind, those answers
-  are the key under which a decision is stored for the next start.
+  are the key under which a decision is stored for the next start. `Observer.complete` calls a pure
+  function, and asks whichever questions that function needs answered.
 """
 
 from __future__ import annotations
@@ -101,8 +107,8 @@ def new_chooser(
 class Chooser:
     """Chooses for one reading of a policy on one listing of the machine, as often as asked.
 
-    A *call* is one wish for a placement, such as a bind or a `switch`. What one call learns of the
-    devices serves the later calls too. A call goes like this::
+    A *call* is one wish for a placement, such as a bind or a `Roles.switch`. What one call learns
+    of the devices serves the later calls too. A call goes like this::
 
         chooser.begin(changes, holder, deadline)
         outcome = chooser.choose()
@@ -376,7 +382,8 @@ class Chooser:
             )
 
         sites = self._site_watch.changed_sites()
-        # The watch reports its first reading as a change. With no file then or now, it is none.
+        # The watch reports its first reading as a change. But nothing has changed if there was no
+        # file at the start, and there still is none.
         if not sites and not as_read.sites:
             return None
         return sites

@@ -2,8 +2,9 @@
 
 A *fault* is one thing that went wrong in a driver, such as a crash while it made a context; see
 `opencl/faults.py`. A *problem* puts faults together with their subject, which is a driver, a
-device, or the installed OpenCL layers. Vetting finds the problems of drivers and layers, and the
-health check finds those of devices.
+device, or the installed OpenCL layers. `vetting.py` finds the problems of drivers and layers, which
+are tried in child processes before they are loaded. `choosing/health.py` finds those of devices,
+each of which has to run a small kernel before it is used.
 
 A problem stays a record until it is shown to the user, and nothing is decided on its words:
 
@@ -108,7 +109,7 @@ def fix_for_device(fault: Fault, device: Device | None, missing_tool: str | None
 def _fix_for_pocl(fault: Fault, missing_tool: str | None) -> str | None:
     """Return advice for the two known faults of PoCL, or None for any other fault."""
     intels_driver = "clpolicy's extra `intel-cpu`"
-    if is_frozen():  # The user of a frozen program cannot install an extra.
+    if is_frozen():  # The user of a frozen program, as PyInstaller makes, cannot use pip.
         intels_driver = "Intel's CPU Runtime for OpenCL Applications"
 
     # No error code stands for this fault. Only the compiler's log tells of it.

@@ -1,4 +1,4 @@
-"""The records of what is known about the drivers at each point of a start.
+"""The records of what is known about the drivers at each point of a program's start.
 
 1. `Installation` is what is installed. *Vetting* takes it, and tries the drivers in child processes
    to find those that are safe to load.
@@ -74,7 +74,8 @@ class Installation(NamedTuple):
     """The drivers and OpenCL layers that the loader would find, and all that vetting rests on."""
 
     installed: Sequence[Driver]
-    embedded: Sequence[Driver]  # These come with an extra, and no loader finds them by itself.
+    # These are installed by `pip install clpolicy[intel-cpu]`. No loader finds them by itself.
+    embedded: Sequence[Driver]
     layers: Sequence[str]  # These are the files and the variable that name OpenCL layers.
     layer_stamps: Sequence[object]  # Each stamp changes whenever its layer's file does.
     loader: str  # This is the library through which OpenCL is called.
@@ -222,8 +223,9 @@ def trial_setting(environment: Environment) -> str:
     for name in _HIDING_VARIABLES:
         variables.pop(name, None)
 
-    # If `run` hides the first of two identical devices, the second gets the key of the first. The
-    # two must not share a verdict, so there the variable that hides the first stays in the setting.
+    # CLPOLICY_VISIBLE only hides devices too, but it cannot always be left out. `twin` counts the
+    # identical devices before a device. If `run` hides those, the device gets the key of the first,
+    # and only this variable keeps the two from sharing a verdict.
     if environment.outer and not any(device.twin for device in environment.outer.devices):
         variables.pop("CLPOLICY_VISIBLE", None)
     return drivers_setting(variables)

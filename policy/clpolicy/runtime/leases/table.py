@@ -11,6 +11,9 @@ by *keys*, such as a PCI address. `devices.py` and `holder.py` build on it. Its 
   tells the other processes a value, such as which process has a ticket.
 * A process's *number* stands for it in its entries.
 * A *place* is something on which locks can be set, such as a folder.
+* During its *turn*, a process has the table to itself.
+* A device may be only a *part* of a card, as a MIG instance is. A claim *bears on* a key if it is
+  for the same hardware, for a part of that hardware, or for the whole card. See `rival_keys`.
 
 Each entry is a lock on a range of bytes, so it ends with its process. `layout.py` says which bytes.
 Jobs in containers may share only some places with the rest of the host. So each entry is set in
@@ -258,6 +261,7 @@ class LeaseTable:
     ) -> Iterator[Claim]:
         """Yield the claims that bear on these keys. A claim comes once for each shared place."""
         for key in rival_keys(keys):
+            # A claim's number is its position among these offsets, so the slice applies `below`.
             offsets = claims_on(self._name, purpose, key)[:below]
             for lock in self._locks_of_others(offsets):
                 yield Claim(purpose, key, lock.start - offsets.start)
@@ -305,7 +309,10 @@ class LeaseTable:
         self.take(owner, ())
 
     def _update_the_note_since(self) -> None:
-        """Tell since when this process has leased or used a device, for as long as it does so."""
+        """Tell since when this process has leased or used a device, for as long as it does so.
+
+        The note belongs to no caller, so the text "since" stands in as its owner.
+        """
         purposes = {entry.purpose for entry in self.entries if isinstance(entry, Claim)}
         is_at_work = Purpose.LEASE in purposes or Purpose.USE in purposes
         has_the_note = "since" in self._entries_by_owner
@@ -330,6 +337,7 @@ class LeaseTable:
         with _process.lock:
             self.reopen_if_closed()
             # Each table has turns of its own, so the note's subject is a hash of the table's name.
+            # The offsets of a key hold such a hash, above the bits that are for the numbers.
             subject = claims_on(self._name, Purpose.LEASE, "").start // NUMBERS
             try:
                 self._wait_for_a_turn(subject, deadline)
@@ -424,7 +432,7 @@ def own_number() -> int:
 
 def milliseconds() -> int:
     """Return the time since the host started, which all of its processes agree on."""
-    return int(seconds_since_the_start() * 1000) % NUMBERS
+    return int(seconds_since_the_start() * 1000) % NUMBERS  # It has to fit in a claim's number.
 
 
 def own_claims() -> set[Claim]:

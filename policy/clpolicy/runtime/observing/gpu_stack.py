@@ -1,11 +1,11 @@
-"""Reading all that stands between the GPUs and OpenCL, to find out why a GPU is missing.
+"""Read all that stands between the GPUs and OpenCL, to find out why a GPU is missing.
 
 A *missing GPU* is one that the system shows and OpenCL does not list. The pure code in `diagnosis/`
 finds the cause in a `System` record. `system/gpu_stack.py` reads the operating system's part of
 that record. This module adds the part of OpenCL's loader: the *registrations*, which are the
 entries, such as ``.icd`` files, that tell the loader of a driver's library.
 
-`observer.py` imports this module only when it is asked, since most starts miss no GPU.
+`observer.py` imports this module only when the record is needed, since most starts miss no GPU.
 """
 
 from __future__ import annotations
@@ -19,15 +19,17 @@ from ..system.gpu_stack import GpuStack
 
 
 def read_gpu_stack(environment: Environment, added: Iterable[str]) -> System:
-    """Return what the diagnosis needs, less what trying the drivers has shown.
+    """Return the `System` record, as far as it can be filled in without running any driver.
 
     ``added`` holds the libraries of the unregistered drivers that clpolicy has tried.
     """
+    # The variables count as they were when OpenCL started, since the loader reads them only then.
     environ = environment.of_the_drivers
     stack = GpuStack(environ)
 
     # First come the registrations that the loader heeds. The others are on the disk, but this
-    # loader passes them over under these variables.
+    # loader passes them over under these variables. That is of no interest if the loader gets the
+    # same library through another file.
     heeded = dict(installed_drivers(environ))
     registrations = []
     for file, library in heeded.items():
@@ -46,7 +48,7 @@ def read_gpu_stack(environment: Environment, added: Iterable[str]) -> System:
         added=tuple(as_if_registered),
         loader_folder=conventions().folder,
         is_conda_loader=conventions().is_condas,
-        is_under_run=environment.outer is not None,
+        is_under_run=environment.outer is not None,  # `clpolicy run` or `env` hides devices.
     )
 
 

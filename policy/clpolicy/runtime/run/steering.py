@@ -6,7 +6,10 @@ programs know as OpenCL, and its variables tell it which drivers to load. There 
 1. Loaders are told only of the *hiding driver*, which is ours. It loads the real drivers of the
    chosen devices, and hides their other devices. See `hiding.c`.
 2. Where the hiding driver is lacking, loaders are told of just the chosen devices' drivers, if they
-   can be told at all. Other devices may then stay visible, which gives a warning or an error.
+   are *steerable*, which means that they can be told. Other devices may then stay visible, which
+   gives a warning or an error.
+
+Either way, PYOPENCL_CTX is set too, so that pyopencl takes the chosen devices without asking.
 
 The hiding driver knows a device by its *fingerprint*, which is a hash of its names. Equal cards can
 have the same fingerprint. They are *twins*, and are told apart by their order in the listing.
@@ -73,6 +76,7 @@ _STEERING_VARIABLES = (
 )
 # This matches any policy's variables that hold a selector, which names devices as `gpu:1` does.
 _SELECTOR_VARIABLE = re.compile(r"CLPOLICY_(\w+_)?(DEVICES|ROLE_\w+)", re.ASCII)
+# On Windows, a loader ignores its variables in a process that runs as an administrator.
 _ELEVATED = "its driver is not registered, and an elevated process cannot be told of it"
 
 
@@ -88,7 +92,7 @@ def variables_to_show_only(
     by which the table of leases knows this job, if it has entries there. ``is_for_a_shell`` says
     that ``env`` will print the variables, so that they may reach another user's program.
 
-    Raises PolicyError if a device that is denied or broken would stay visible.
+    Raises PolicyError if a device would stay visible though it is broken or a ``deny`` names it.
     """
     live = chooser.live
     runtime = chooser.runtime
@@ -100,7 +104,8 @@ def variables_to_show_only(
     changes: dict[str, str | None] = dict(cuda_variables(chosen, machine, real))
     cuda_devices = changes.get("CUDA_VISIBLE_DEVICES")
     if cuda_devices == "" and not keeps_empty_variables():
-        # The driver would take an empty value for none, and show every card. No card is number -1.
+        # Here NVIDIA's driver would take the empty variable for an unset one, and show every card.
+        # No card has the number -1, so that value hides them all.
         changes["CUDA_VISIBLE_DEVICES"] = "-1"
 
     try:
@@ -154,7 +159,10 @@ def _choice_to_hand_down(
     before = {name: environment.real.get(name) for name in (*changes, RUN_VARIABLE)}
     before.update(outer.before)
 
+    # The command's own policy may lack the roles that these variables name, and must not take the
+    # variables for typing mistakes.
     meant_for_outside = variables_read_by(chooser.policy).union(outer.obeyed)
+
     chosen_ids = {device.id for device in devices}
     hidden = []
     for facts in chooser.evaluator.corrected.whole:
@@ -294,7 +302,8 @@ def _through_whole_drivers(
         settings = LoaderSettings(tuple(libraries), with_layers, keeps_order=True)
         changes = settings.variables_for_commands(environment.store)
         platform = _platform_under_its_driver_alone(first, runtime.listing)
-        # pyopencl loads its wheel's PoCL whatever the loader is told, so PoCL itself is told.
+        # pyopencl loads the CPU driver from `pyopencl[pocl]` whatever the loader is told. So that
+        # driver itself is told to show no device.
         if wheel_drivers() and all(device.platform_name != POCL_PLATFORM for device in devices):
             changes["POCL_DEVICES"] = "none"
     elif added:
@@ -417,7 +426,7 @@ def _as_ids(selection: Selection, machine: Machine, chosen_ids: set[str]) -> str
     if not named:
         if selection.idle:  # It has terms that name nothing here, and will name nothing there.
             return None
-        return "!all"  # Its `!` terms have taken every device away.
+        return "!all"  # Its `!` terms have taken every device away, as this selector does.
 
     # In a role's variable, each term of a list must name a device, so the hidden devices are left
     # out. If all are hidden, they stay, so that the selector still names none of the others.

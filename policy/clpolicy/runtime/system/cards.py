@@ -1,8 +1,8 @@
 """Pick this system's `read_cards`, which returns a `Card` for each GPU that the system shows.
 
 `observing/observer.py` calls it, so that the cards can be compared with the devices that OpenCL
-lists. It stands apart from `gpu_stack.py` because it imports much less, and the rest is needed only
-if a card turns out to be missing.
+lists. This module stands apart from `gpu_stack.py`, which imports much more and is needed only if a
+card turns out to be missing.
 """
 
 import sys

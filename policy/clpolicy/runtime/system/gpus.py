@@ -46,7 +46,8 @@ _DISPLAY = b"0x03"
 _3D_CONTROLLER = b"0x0302"
 _ACCELERATOR = b"0x1200"
 
-# A GPU on the platform bus has one of these in its folder's name or in its file `uevent`.
+# A GPU on the platform bus has one of these in its folder's name or in its file `uevent`. A word
+# with `=` is the start of a value in that file, as in `DRIVER=panfrost`.
 _WORDS_OF_A_GPU = (
     b"gpu", b"mali", b"=pan", b"v3d", b"adreno", b"kgsl", b"agx", b"=nvidia,g", b"vivante",
     b"=img,", b"pvr",
