@@ -8,6 +8,6 @@ from ..documents.schema import schema_text
 
 
 def run(options: Namespace) -> bool:
-    """Print the schema of the kind that the options name."""
+    """Print the schema of the kind that the options name. Return True, for success."""
     print(schema_text(options.kind), end="")
     return True

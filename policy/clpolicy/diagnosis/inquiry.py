@@ -117,6 +117,7 @@ class Inquiry(NamedTuple):
         for library in self.system.libraries:
             if self.driver.is_library(library.path):
                 libraries.append(library)
+        # A library's `architecture` is set only if it differs from this program's.
         return [library for library in libraries if not library.architecture]
 
     @property
@@ -148,6 +149,7 @@ class Inquiry(NamedTuple):
         for path, node in self.system.nodes.items():
             if fnmatchcase(path, self.driver.own_nodes):
                 possible_nodes.append(node)
+        # The members of `Access` go from best to worst.
         return min(possible_nodes, key=lambda node: node.access.value, default=None)
 
     def _may_name_the_driver(self, registration: Registration) -> bool:

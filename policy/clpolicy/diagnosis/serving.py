@@ -7,6 +7,10 @@ chip. The *series* of NVIDIA's driver is the first number of its version, such a
 The public functions are *links*: tests that `chains.py` makes in order, to find why OpenCL does
 not list a card. A link is named after what must hold. It takes an `Inquiry`, which is that card
 and one OpenCL driver, and returns None unless it can show a fault.
+
+The inquiry's *place* is the distribution and the sandbox in which the program runs. A user cannot
+change the libraries inside a *packaged* program, such as a snap. `Place.unless_packaged` then
+replaces a fix by the advice to ask the program's publisher.
 """
 
 from __future__ import annotations
@@ -137,6 +141,7 @@ def nvidia_versions_agree(inquiry: Inquiry) -> Diagnosis | None:
 
 def rocm_serves_the_chip(inquiry: Inquiry) -> Diagnosis | None:
     """Diagnose a chip that is too old for ROCm, or too new for the installed release of ROCm."""
+    # This is the chip's architecture as a number, which is 0 if the kernel keeps it from ROCm.
     gfx = inquiry.card.gfx
     if gfx is None:
         return None
@@ -206,9 +211,10 @@ def intel_serves_the_chip(inquiry: Inquiry) -> Diagnosis | None:
 
 
 def _install_intels_legacy_driver(inquiry: Inquiry) -> str:
-    # The table of packages may hold an older package that would serve the chip. But the installed
-    # release is newer than the table says, so that package may have been updated too. Name a
-    # package only if it is the legacy release itself.
+    """Return the fix that installs the last release of Intel's driver for its older chips."""
+    # Our table may say that the distribution's usual package is old enough for the chip. But the
+    # installed driver is too new, so the distribution may have updated that package since. So a
+    # package is named only if it is the legacy release itself.
     offer = best_offer(inquiry)
     if offer and offer.package.version == LAST_INTEL_FOR_LEGACY:
         return install(inquiry)
@@ -240,6 +246,7 @@ def rusticl_is_enabled(inquiry: Inquiry) -> Diagnosis | None:
     command = advice.EXPORT.fill_in(inquiry.place, name="RUSTICL_ENABLE", value=new_value)
     fix = f"run {command}, and add that line to your shell's profile"
 
+    # Unless the distribution's Mesa may be new enough, the variable alone may not help.
     offer = best_offer(inquiry)
     if not offer or offer.fit is Fit.NONE:
         fix += f"; this GPU also needs Mesa {dotted(mesa_driver.first_release)} or newer"

@@ -40,7 +40,8 @@ def file_of_package(package: str, file: str, disk: Disk) -> Traversable:
     """Find the file that ``PACKAGE:FILE`` names. Raises UnreadableError if there is none.
 
     The package is not imported. A user may be asking about its policy for the very reason that
-    importing the package fails.
+    importing the package fails. The files are looked for through ``disk``, which may record each
+    look, so that a later process can tell whether a stored choice of devices still holds.
     """
     # Finding a subpackage would import its parent. So subpackages are taken as plain folders.
     top_package, *subpackages = package.split(".")
@@ -59,7 +60,8 @@ def file_of_package(package: str, file: str, disk: Disk) -> Traversable:
         if disk.is_file(path):
             return path
 
-    disk.note_other_input()  # A `Disk` cannot see into a zip.
+    # A `Disk` cannot see into a zip, and so could not tell when the file there has changed.
+    disk.note_other_input()
     in_a_zip = _file_in_a_zip(top_package, parts)
     if in_a_zip:
         return in_a_zip
@@ -135,6 +137,7 @@ def _parent_of(entry: Any, resource: Any) -> Any:
 
 
 def _is_below_a_top_folder(folder: Any) -> bool:
+    """Return True for a folder of a zip that lies inside another folder of that zip."""
     path_in_the_zip: str = getattr(folder, "at", "")
     return "/" in path_in_the_zip.rstrip("/")
 

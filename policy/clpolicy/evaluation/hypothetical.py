@@ -1,5 +1,7 @@
 """Decide whether a device that OpenCL does not list might have served a role.
 
+A *role* is one use of a device in a policy, and its *rules* say which devices suit it, best first.
+
 A *missing GPU* is one that the system shows and OpenCL does not list, as when its driver is not
 installed. A user should be warned of a missing GPU only if a role might have taken it. Likewise, a
 driver for the CPU should be suggested only if a role might take the CPU. `evaluator.py` asks both
@@ -81,6 +83,7 @@ class Contest(NamedTuple):
         for device in self.devices:
             if "cpu" in device.type and not device.emulated and device.available is not False:
                 return False  # The CPU has a working driver already.
+        # The driver would add just one device, which is too few for a role that needs several.
         return role.devices == 1 and self._might_pass(role, role.rules, _passes_as_cpu)
 
     def _might_pass(self, role: Role, rules: Sequence[Rule], judge: _Judge) -> bool:
@@ -192,6 +195,7 @@ def _passes_as_cpu(test: FactTest) -> bool | None:
     # A name is taken to be a GPU's, since advice that is of no use is worse than no advice.
     if test.fact in _NEVER_OF_A_CPU or test.fact == "name":
         return False
+    # Likewise, whoever asks for NVIDIA alone means a GPU. The other makers' CPUs are common.
     if test.fact == "vendor" and test.terms == ("nvidia",):
         return False
     if getattr(_ANY_CPU, test.fact) is None:

@@ -4,7 +4,8 @@
 even in another process. Only `Plan.ok`, `Plan.explain` and the mapping itself are public.
 
 A *missing GPU* is one that the system shows and OpenCL does not list. An *override* is a variable,
-an argument or a command's option that steers the policy from outside.
+an argument or a command's option that steers the policy from outside. A *bind* is a call of
+`bind_roles`, which evaluates a policy on the live machine and carries the plan out.
 """
 
 from __future__ import annotations
@@ -37,7 +38,8 @@ class Plan(Mapping[str, RolePlan]):
 
     roles: dict[str, RolePlan]
     policy: Policy
-    # The machine before the policy's corrections, so that a report of it can be replayed.
+    # The policy's `corrections` are not applied to this machine. It can therefore be saved, and
+    # give the same plan when the policy is evaluated on it again.
     machine: Machine
     notes: tuple[str, ...] = ()  # These tell of the overrides that took effect.
     warnings: tuple[str, ...] = ()
@@ -62,7 +64,7 @@ class Plan(Mapping[str, RolePlan]):
 
     @property
     def missing(self) -> list[str]:
-        """The names of the required roles that have no device."""
+        """The names of the required roles that have no device. For missing GPUs, see ``missed``."""
         return [name for name, role in self.roles.items() if role.required and not role.chosen]
 
     @property

@@ -3,13 +3,16 @@
 `evaluator.py` calls `rank` once for each role, and then adjusts the `Ranking` as other jobs come
 and go. A ranking looks at one role alone. `placement.py` settles the conflicts between roles.
 
+* A *role* is one use of a device in a policy. Its *rules* say which devices suit it, best first.
 * An *option* is a device that the role can use, under one of the role's rules.
+* An option's *score* orders it under its rule, and comes from the role's key ``prefer``.
 * A *card* is one piece of hardware. A *view* is a card as one driver shows it, so one card can
   appear as several devices, which have the same ``hardware``.
 * A *peer* of an option is as good as that option but for its score: it has the same type, under
   the same rule. `Option.is_peer_of` has the whole test.
 * A *pin* is a selector by which a user or the program names the role's devices, in place of the
-  role's rules. A *saved choice* is a selector in ``prefer=``, which only puts its devices first.
+  role's rules. A *saved choice* is a selector that only puts its devices first. It comes from the
+  program's argument ``prefer=``, which has nothing to do with the role's key of that name.
 * A *lease* reserves a card for one job. The *pool* is the cards that the ancestors of this process
   have leased.
 * A *quirk* is an entry of the role that changes its settings on some devices.
@@ -51,11 +54,13 @@ class SortKey(NamedTuple):
 
     # A job that is started by the holder of a lease takes one of that holder's cards.
     outside_the_pool: bool
-    sharers_in_the_pool: float  # How many processes of this job's family hold the card.
+    sharers_in_the_pool: float  # How many processes that are related to this one hold the card.
 
     # What the user has asked for comes next.
     place_in_pin: int  # The position of the first term of the pin that names the device.
-    not_favoured: bool  # The saved choice does not name it; or, with none, PYOPENCL_CTX does not.
+    # The saved choice does not name the device. With no saved choice, pyopencl's variable
+    # PYOPENCL_CTX does not name it.
+    not_favoured: bool
     place_in_prefer: int  # The position of the first term of the saved choice that names it.
 
     # Then the policy decides.
@@ -93,8 +98,9 @@ class SortKey(NamedTuple):
 class Option(NamedTuple):
     """A device that a role can use, under one rule.
 
-    A device usually has one option, under the first rule that it matches. If that rule has
-    ``apart_from``, the rule may fail once the roles are placed, so later rules give options too.
+    A device usually has one option, under the first rule that it matches. A rule with
+    ``apart_from`` fails if one of the roles named there gets the device. That is known only once
+    the roles are placed, so after such a rule the later rules give options too.
     """
 
     device: Facts
@@ -227,8 +233,8 @@ def barred_for_all(
     The list is empty for a device that nothing bars. ``visible`` holds the selectors, such as that
     of CLPOLICY_DEVICES, outside which no role sees a device.
     """
-    # A `deny` must see every view of a card, so it gets the whole machine. But `devices` may have
-    # other figures than the machine's, as they will be once idle, and those figures must count.
+    # A `deny` must see every view of a card, so it gets the whole machine. But the caller may
+    # be asking how `devices` would fare once they are idle, so their figures replace the machine's.
     devices_by_id = {device.id: device for device in (*machine.whole, *devices)}
     denied = denied_among(policy.deny, list(devices_by_id.values()))
 

@@ -12,7 +12,8 @@ compared directly:
     '1.5 KiB'
 
 Each ``read_`` function raises `BadValueError` for a text that it cannot read. The error does not
-know where the text stands, so the caller adds the position.
+know where the text stands. The caller adds the position, and so makes a *finding*, which is a
+mistake at a place in a file. A finding's *help* tells the user what to write instead.
 """
 
 from __future__ import annotations
@@ -69,7 +70,7 @@ _HELP_FOR_TYPE = {
     **dict.fromkeys(("fpga", "npu", "tpu", "dsp"), "write type: accelerator"),
 }
 
-# The first group of each pattern is the version.
+# Some drivers put words before their version. The first group of each pattern is the version.
 _VERSIONS_AFTER_WORDS = (
     r"\bCompiler [A-Z]+\.?0*([0-9]+(?:\.[0-9]+)+)",  # OpenCL 3.0 QUALCOMM ... Compiler E031.41.03
     r"^OpenCL [0-9.]+ [Vv]([0-9]+\.[0-9]\S*)",  # Vivante: OpenCL 1.2 V6.2.4.p1.150331

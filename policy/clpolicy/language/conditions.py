@@ -2,8 +2,8 @@
 
 A *fact* is one property of a device, such as its ``vendor``. A *test* looks at one fact. A
 *condition* is a test, or a tree of tests that are joined by `AllOf`, `AnyOf` and `Not`. Policies
-and selectors are read into conditions, the evaluator tries them on devices, and lint reasons about
-them.
+are read into conditions, and so are *selectors* such as ``"gpu"``, by which a user names devices.
+The evaluator tries conditions on devices, and lint reasons about them.
 
 Every condition has the same three operations:
 
@@ -109,7 +109,7 @@ class FactTest:
 
 
 class TextTest(FactTest):
-    """A test of a text. The terms are patterns (see `patterns`), of which one must match."""
+    """A test of a text. The terms are patterns (see `patterns.py`), of which one must match."""
 
     def accepts(self, value: str) -> bool:
         text = normalised(value)
@@ -121,7 +121,7 @@ class NameTest(TextTest):
     """A test of ``name`` or ``board``, whose meaning depends on the machine.
 
     ``A10`` is found in the name ``A100`` too. But on a machine that also has an A10, the test must
-    mean only that card. `names` looks at the machine, and records such cases in ``whole_words``.
+    mean only that card. `names.py` looks at the machine, and notes such cases in ``whole_words``.
     """
 
     # Each pair is a pattern and a type of device. For a device of that type, the pattern must match

@@ -3,15 +3,16 @@
 A list of policies is one policy. Each item is a *layer*, which is laid over the layers before it.
 That is how an application changes the policy of a library, and how a user changes both.
 
-* ``deny``, ``corrections`` and a role's ``quirks`` add up.
+* The lists ``deny`` and ``corrections`` add up. So do a role's ``quirks``, which are its
+  workarounds for certain devices.
 * A later program, check or route replaces the earlier one of its name.
 * A later *role*, which says what devices suit one purpose, replaces the earlier role of its name.
   But a role with ``extend: true`` *extends* the earlier role: it changes only the keys that it
-  gives.
+  gives. A role's field ``given`` holds those keys, to tell them from defaults.
 
-A policy whose field ``layer`` is true is only meant to lie over another. It may refer to roles and
-programs that it lacks, so such names are checked only after the merge. `loading` is the main
-caller.
+Any policy can serve as a layer. One whose field ``layer`` is true is *only a layer*, and is not
+meant to be used alone. It may refer to roles and programs that it lacks, so such names are checked
+only after the merge. `loading.py` is the main caller.
 """
 
 from __future__ import annotations
@@ -139,7 +140,8 @@ def _extended(base: Role, extension: Role) -> Role:
                 queues[queue.name] = queue
 
     # The extension's settings go over those of the base's rules. But if the extension brings rules
-    # of its own, their settings go over the extension's, as in any role.
+    # of its own, their settings go over the extension's, as in any role. A rule's `own_settings`
+    # are those that go over its role's, and are kept so that the next layer can do the same.
     settings = frozen(base.settings | extension.settings)
     rules = []
     for rule in role.rules:

@@ -1,11 +1,13 @@
 """Check the names by which the parts of a policy refer to each other.
 
-A role names the programs to build, and other roles in its *constraints* ``apart_from`` and
-``same_device_as``. A route names roles. A condition names a *check*, which is a kernel of the
-policy's own, with ``passes``.
+* A *role*, which is one use of a device, names the programs to build. It names other roles in its
+  *constraints* ``apart_from`` and ``same_device_as``.
+* A *route* names several roles, in the order in which an application is to try them.
+* A condition names a *check*, which is a kernel of the policy's own, with ``passes``.
 
-A layer may refer to what another file defines. So `reader` comes here only for a policy that is no
-layer, and `layers` comes here after it has merged several.
+A *layer* is a policy that is meant to lie over another, and may refer to what that one defines. So
+`reader.py` comes here only for a policy that is no layer, and `layers.py` comes here after it has
+merged several. Lint asks too, before it judges a policy's constraints.
 """
 
 from __future__ import annotations
@@ -85,7 +87,10 @@ def _undefined_programs(policy: Policy, role: Role) -> Iterator[Finding]:
 
 
 def _constraint_mistakes(policy: Policy, role: Role, earlier_roles: set[str]) -> Iterator[Finding]:
-    """Yield the errors in the role's constraints, which may name only the ``earlier_roles``."""
+    """Yield the errors in the role's constraints, which may name only the ``earlier_roles``.
+
+    That limit keeps the constraints from forming a cycle.
+    """
     references = list(role.apart_from)
     for rule in role.rules:
         references += rule.apart_from

@@ -1,8 +1,9 @@
 """Read the files of a policy's programs once, so that a later build gets the same text.
 
-Files are replaced under running services. If a role moved to another device after that, it would
-build the new kernel with the old policy's options. So a bind reads all files at once, and every
-later build uses what was read.
+A *bind* gives a device to each of a policy's *roles*, and builds the programs that the role lists.
+A role may move to another device later, when the files have been replaced under the running
+service. It would then build the new kernel with the old policy's options. So a bind reads all files
+at once, and every later build uses what was read.
 
 A program has *variants*, each of which has its own files and options. A variant's *snapshot* holds
 the content of its files and of their headers, by path. Two values have a special meaning:
@@ -28,7 +29,10 @@ _LARGEST_BINARY = 1024 * MIB
 
 
 def with_snapshots(policy: Policy, disk: Disk = DISK) -> Policy:
-    """Return the policy with a snapshot of each variant, and of each check's kernel."""
+    """Return the policy with a snapshot of each variant, and of each check's kernel.
+
+    A *check* is a kernel with which the policy tests a device.
+    """
     listed_programs = set()
     for role in policy.roles.values():
         for program in role.programs:

@@ -1,7 +1,8 @@
 """The record of a *missing GPU*: one that the system shows and OpenCL does not list.
 
 ``diagnosis`` works out why each such GPU is missing, and makes these records. They are defined
-here because a `Machine` holds them, and a machine file stores them.
+here because a `Machine` holds them. So does a *machine file*, which describes one computer's
+devices so that a policy can be tried elsewhere.
 """
 
 from __future__ import annotations
@@ -58,7 +59,8 @@ class MissingGpu(NamedTuple):
     #: programs lack that driver.
     used: bool = False
 
-    # These two decide whether the GPU is worth a warning. A report keeps them under `replay`.
+    # These two decide whether the GPU is worth a warning, and `data` leaves them out. A *report*,
+    # which is a machine file from which a choice can be repeated, has them under its key `replay`.
     integrated: bool | None = None  # None if it is not known
     denied: bool = False  # by a site's file, in which an administrator rules devices out
 

@@ -87,7 +87,8 @@ def bind_roles(
       ignores them. ``CLPOLICY_CACHE_DIR`` and the drivers' variables always come from the real
       environment.
     * ``timeout`` is the most seconds that a role with ``lease: wait`` waits for a device which
-      other processes have. By default there is no limit.
+      other processes have. By default there is no limit. A *lease* reserves a device for one
+      process.
     * ``patch_pyopencl=False`` keeps this call from changing pyopencl. By default it makes three
       small changes for the whole process. Threads can then share a kernel, a build warns only if
       its log holds a warning, and a cache folder that cannot be written is no error.
@@ -102,7 +103,8 @@ def bind_roles(
 
     It raises `PolicyError`, or one of its subclasses:
 
-    * `InvalidPolicyError` if the policy or a site's file is unreadable or has a mistake.
+    * `InvalidPolicyError` if the policy is unreadable or has a mistake. The same goes for a site's
+      file, which holds an administrator's rules for the host.
     * `NoDeviceError` if a required or pinned role gets no device, also after ``timeout``.
     * `BuildError` if a role is left with no device because its programs did not build.
     * A plain `PolicyError` for other trouble, such as a mistake in an argument or a variable.
@@ -116,13 +118,15 @@ def bind_roles(
     observer = Observer(environment)
 
     policies = None
+    # A caller that has a context has started OpenCL already, so it is too late to try the drivers.
     with Startup(environment, is_running=context is not None) as startup:
         from .binding.binder import Binder  # This imports pyopencl, while any children work.
         from .binding.roles import Roles
         from .binding.start import Start
 
         # Reading the policy now uses the time that the children need, and reports a mistake in it
-        # without waiting for them. With no children, this may be a warm start, which skips that.
+        # without waiting for them. With no children this may be a warm start, which must not pay
+        # for reading the policy.
         if startup.has_children:
             from .binding.placing import read_observed
 

@@ -2,8 +2,9 @@
 
 A *fact* is a property of a device, and a test of an unknown fact is false. A machine that is read
 from a file may lack facts that the real computer has. For example, the output of clinfo seldom
-tells ``os``. A ``deny`` of one system then changes nothing, though binding on that computer would
-fail. The commands ``test`` and ``diff`` cannot know better, but they must not pass in silence.
+tells ``os``. A policy that denies every device under macOS then seems to work on a Mac's file,
+though it would find no device on the Mac itself. The commands ``test`` and ``diff`` cannot know
+better, but they must not pass in silence.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ class Gaps:
 
     def add(self, policy: Policy, name: str, machine: Machine) -> None:
         """Note each fact that the policy tests, and that no device of the machine ``name`` has."""
-        # The policy's own corrections may supply a fact.
+        # The policy may supply a fact itself, under its key `corrections`.
         devices = with_corrections(policy, machine).devices
         # `passes` tests `failed_checks`, whose absence means that every check counts as passed.
         for fact in facts_tested(policy) - {"failed_checks"}:

@@ -33,8 +33,8 @@ from .reachability import check_reachability
 
 # These limits keep the time in step with the number of files, and not with policies times layers.
 _MOST_BASES = 16
-# To merge a layer with a base and analyse the result is slow. Each layer may do that this many
-# times. Beyond that, all layers share a reserve of this many times the number of files.
+# To merge a layer with a base and analyse the result is slow. Each layer gets this many merges of
+# its own. Each file also adds this many to a reserve, on which any layer may draw.
 _MERGES_PER_FILE = 2
 
 
@@ -106,6 +106,8 @@ def check_layers(
             named_earlier.append(policy)
         if policy.layer:
             underneath += bases.below(path)[:_MOST_BASES]
+
+        # Warn of names that are nearly those of a role or a setting underneath.
         roles_underneath = ChainMap(*[base.roles for base in underneath])
         findings = list(check_over(policy, roles_underneath))
 
@@ -187,7 +189,8 @@ def _dropped_keys(old: Role, new: Role) -> list[str]:
     """Return the keys under which ``old`` has something that ``new`` lacks."""
     dropped = []
 
-    # A role that lists no queues has a default one, which does not count.
+    # A role that lists no queues has a default one, which does not count. `given` tells, since it
+    # holds the keys that the role's file has written.
     old_queues = {queue.name for queue in old.queues}
     new_queues = {queue.name for queue in new.queues}
     if "queues" in old.given and old_queues - new_queues:

@@ -29,13 +29,14 @@ from ..text import quote, split_outside_brackets
 from ..typos import nearest
 
 _MOST_FINDINGS = 200  # Each finding takes a search of all known names.
-# Either may separate two names. A comma with a space is surer, and the reader refuses it.
+# A bare comma or an "or" may be meant to separate two names. A comma with a space after it almost
+# surely is, so the reader of the policy has refused that already.
 _MAYBE_BETWEEN_NAMES = r",(?! )| or "
 
 # How alike a word and a known name must be for a suggestion, from 0 to 1. Extensions and features
 # share long prefixes, so for them only about two wrong letters are allowed, whatever the length.
 _LEAST_LIKENESS_OF_VENDORS = 0.66
-_MOST_WRONG_LETTERS = 2.2
+_MOST_WRONG_LETTERS = 2.2  # The fraction keeps a word with exactly two clear of the limit.
 _LEAST_LENGTH = 14  # A shorter word counts as this long.
 
 
@@ -70,8 +71,8 @@ def check_spelling(
 ) -> Iterator[Finding]:
     """Yield a warning or a note for each doubtful value in the conditions, up to a limit.
 
-    ``own_vendors`` count as known. They are the vendors that a policy's corrections or a test's
-    machines introduce.
+    ``own_vendors`` count as known. They are the vendors that a policy gives to devices under
+    ``corrections``, or that the machines in a file for ``clpolicy test`` have.
     """
     return islice(_check_conditions(conditions, own_vendors), _MOST_FINDINGS)
 

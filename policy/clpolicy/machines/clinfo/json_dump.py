@@ -120,6 +120,7 @@ def _as_raw(value: Any) -> str:
     if isinstance(value, tuple):  # an object
         words = []
         for key, inner in value:
+            # clinfo gives a bit field or a packed version as a number too, under this key.
             if key.strip() == "raw":
                 words.append(f"{inner:#x}")
             else:
@@ -180,7 +181,11 @@ def _read_loose_members(text: str, path: str) -> Dump | None:
 
 
 def _loose_entry(query: str, rest: str) -> Entry | None:
-    """Read the value at the start of ``rest``. Return None if it may not be whole."""
+    """Read the value at the start of ``rest``. Return None if it may not be whole.
+
+    An entry's line and label serve only to tell devices apart in clinfo's other formats, so they
+    get stand-ins here.
+    """
     if query == "TYPE":
         # The type is an object of several lines, of which only the constants may be left.
         constants = re.findall(r"CL_DEVICE_TYPE_\w+", rest)

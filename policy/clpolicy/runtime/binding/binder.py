@@ -1,5 +1,6 @@
 """Carry a decision out: make the contexts, the queues and the programs of each role.
 
+* A *role* is one use of a device in a policy, such as ``compute``.
 * A *decision* says, as plain data, which devices each role gets and what is to be made on them.
 * A *member* is a role on one of its devices.
 * A *start* is one call of `bind_roles` or of `Roles.reload`, with the devices that it has listed.
@@ -187,8 +188,8 @@ def _context_over(
     if existing:
         return existing
 
-    # If a driver crashes or hangs here, the markers stay on disk. The next process finds them, and
-    # tries these devices in a child process first.
+    # A crash marker is a file that exists for as long as its block runs. If a driver crashes or
+    # hangs here, the next process finds the markers, and tries these devices in a child first.
     with ExitStack() as markers:
         for member in member_by_device.values():
             markers.enter_context(crash_marker(runtime.environment.store, member.marker_key))

@@ -92,8 +92,8 @@ class TuneCall(NamedTuple):
 
     def _candidate_key(self, candidate: Candidate) -> tuple[str, ...]:
         """Return what stands for a candidate: its device and driver, and its own settings."""
-        # A setting that a quirk fixes on a device is not varied there. Times that were measured so
-        # must not be found once the quirk is gone, and the setting's other values can be tried.
+        # A policy's `quirks` can fix a setting on a device, so that it is not varied there. Once
+        # the quirk is gone the other values can be tried, so the old times must not be found.
         not_varied = sorted(candidate.fixed_settings.intersection(self.combinations[0]))
         return (measurement_key(candidate.facts), ascii(candidate.settings), *not_varied)
 
@@ -105,6 +105,7 @@ class TuneCall(NamedTuple):
         key = self.record_key(candidates)
         if not key:
             return []
+        # A device's id can change between releases, so a record has the oldest id of each device.
         id_by_stored_id = {stored_id(each.facts): each.facts.id for each in candidates}
 
         with suppress(ValueError, KeyError, TypeError):
@@ -141,8 +142,9 @@ class TuneCall(NamedTuple):
 def _content_key(variant: Variant, candidates: Sequence[Candidate]) -> str | bytes:
     """Return what stands for a variant's files and headers, as the bind has read them.
 
-    Returns an empty text if they cannot be read, or if a source has no candidate to be read for.
+    Returns an empty text if they cannot be read, or for a source if ``candidates`` is empty.
     """
+    # The first bytes tell source from a binary, and are unread if the file came after the bind.
     variant = with_late_head(variant)
     with suppress(BuildError, OSError, IndexError):
         if form_of_variant(variant) is not Form.SOURCE:

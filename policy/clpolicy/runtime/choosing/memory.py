@@ -2,14 +2,16 @@
 
 Memory enters a choice in two ways:
 
-* A role that takes a lease keeps off an *occupied* card, which is one that other processes have
-  filled. `evaluation/occupancy.py` says how full that is.
+* A role that takes a *lease*, to have a card for itself, keeps off an *occupied* card. That is one
+  which other processes have filled. `evaluation/occupancy.py` says how full that is.
 * Any policy may name the *gauges*, which are the facts that change from moment to moment:
   `free_memory` and `utilization`.
 
 A *card* is one piece of hardware. Each driver that shows it gives a *view* of it, which is a device
 with an id of its own. The readings are of whole cards. So they hold for every view of a card, but
 not for a *partition*, which is a device that has only a part of its card.
+
+The argument ``live`` always holds the runtime's record of each device, by id.
 """
 
 from __future__ import annotations
@@ -107,7 +109,8 @@ def _is_a_partition(facts: Facts, total_memory: int, devices: Sequence[Facts]) -
     """Return True if the device is only a part of its card, which has ``total_memory``.
 
     The card must have much more memory than the device reports. Unless the card is AMD's or
-    NVIDIA's, the device's driver must also show a second device on that card.
+    NVIDIA's, the device's driver must also show a second device on that card. Those two makers'
+    drivers can show a process one partition and hide the others.
     """
     is_much_larger = total_memory > _PARTITION_RATIO * (facts.global_memory or math.inf)
     if not is_much_larger:
@@ -131,7 +134,7 @@ def _has_a_sibling(facts: Facts, devices: Sequence[Facts]) -> bool:
 def _free_memory(facts: Facts, device: Device, usage: Usage) -> int | None:
     """Return a device's free memory in bytes, or None if no source tells."""
     # An APU can compute in far more of the host's memory than what is set aside for it. A reading
-    # of only that small part would mislead.
+    # of only that small part would mislead, so one that covers under half the memory is not used.
     is_of_a_small_part = (usage.total_memory or 0) < (facts.global_memory or 0) / 2
     if usage.free_memory is not None and not is_of_a_small_part:
         return usage.free_memory

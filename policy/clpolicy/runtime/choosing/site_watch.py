@@ -48,7 +48,7 @@ class SiteWatch:
         """Return the site's files that are in force, or None if they are unchanged or invalid.
 
         The first call always reads them. If they are invalid, `error` says why. This warns of each
-        file that is newly passed over, such as for its owner.
+        file that is newly ignored, for example because its owner is not trusted.
         """
         if not self._has_changed():
             return None
@@ -82,9 +82,10 @@ class SiteWatch:
 
 def _is_asked_only_once(question: Question) -> bool:
     """Return True for a question that must keep the answer which it had at the start."""
+    # A question about files is a tuple: the name of a function of `looks.py`, and its arguments.
     topic = question[0]
     # A relative path must keep its meaning, even if the program has changed its folder.
     if topic == looks.current_folder.__name__:
         return True
-    # What is no plain file may be a pipe, which would be empty at a second reading.
+    # A path that is not a plain file may be a pipe, which would be empty at a second reading.
     return topic == looks.content.__name__ and not looks.is_file(str(question[1]))

@@ -1,12 +1,16 @@
 """`State`: all that the choosing loop knows, and how each event changes it. This module is pure.
 
-`loop.py` keeps a state, and `steps.py` picks the next step from that state alone. A function named
-``after_...`` returns the state that follows from something that the loop has seen or done. A
-function named ``..._question`` says what the loop must ask of the world. The terms are:
+The *loop* in `loop.py` chooses devices for a policy's roles. It takes steps, such as trying a
+device or waiting for one, until the choice stands. It keeps a state, and `steps.py` picks the next
+step from that state alone. A function named ``after_...`` returns the state that follows from
+something that the loop has seen or done. A function named ``..._question`` says what the loop must
+ask of the world. The terms are:
 
-* A *call* is one wish for a placement, such as a bind or a `switch`. A state lasts over many calls.
-* A *lease* reserves a device for one process. The *occupancy* tells what other processes are doing
-  with the devices: which they have leased, and which they have *occupied* by filling the memory.
+* A *call* is one run of the loop, as for `bind_roles` or `switch`. A state lasts over many calls.
+* A *lease* reserves a device for one process. The *table of leases* shows the whole host who holds
+  a lease, and who queues for one. A free device is *promised* to a process ahead in that queue.
+* The *occupancy* tells what other processes are doing with the devices: which they have leased, and
+  which they have *occupied* by filling the memory.
 * A *busy* device refuses a context for now.
 
 A card is not ready at the very moment that another process's lease on it ends:
@@ -66,8 +70,8 @@ class State(NamedTuple):
     only_asks: bool = False  # The caller will not use the devices that it chooses.
     ignores_leases: bool = False  # The call chooses as if no other process were running.
     deadline: float = 0.0  # of all waiting
-    # What this call has reserved. It is None until the call has made sure of that, because an
-    # earlier call may have left something reserved.
+    # The entries that this call has made in the table. It is None until the call has set them,
+    # because an earlier call may have left entries of its own.
     reserved: Reservation | None = None
     has_collided: bool = False  # Another process has just taken a lease that this one tried for.
     waiting_since: float = math.inf  # when this call first had to wait
@@ -125,7 +129,10 @@ def lease_question(state: State, keys: Mapping[str, Sequence[str]]) -> Question 
     """Return what to ask the table of leases before the next step, or None if it cannot matter.
 
     ``keys`` are those by which the table knows each id. The answer goes to `after_looking`.
-    Only a policy that shares hardware, or is that of a `clpolicy run`, asks for more than leases.
+
+    ``LEASED`` asks only which devices are leased. A policy asks for more if it *shares hardware*,
+    which means that it takes leases or picks the least used card, or if it has a *job*, which is
+    the command of a `clpolicy run`.
     """
     policy = state.evaluators.policy
     if state.ignores_leases:

@@ -1,10 +1,12 @@
 """The child process, which does one task with the drivers and may die of it.
 
-A *task* is what the child is asked to do; `tasks.py` defines them. The task arrives in an *order*
-on standard input. The child tells its parent of each *stage*, such as loading or building, before
-it enters that stage. So if a driver crashes or hangs here, the parent knows what to blame. An error
-that the child survives is sent as a *fault*. `protocol.py` describes these messages, and
-`runner.py` is the parent's side.
+A *task* is what the child is asked to do; `tasks.py` defines them. A *survey* is the task of
+loading the drivers and listing their devices. Every other task is done on one device.
+
+The task arrives in an *order* on standard input. The child tells its parent of each *stage*, such
+as loading or building, before it enters that stage. So if a driver crashes or hangs here, the
+parent knows what to blame. An error that the child survives is sent as a *fault*. `protocol.py`
+describes these messages, and `runner.py` is the parent's side.
 
 A program waits for this process before it can use OpenCL. So this module imports neither pyopencl
 nor anything else that is slow.
@@ -57,6 +59,7 @@ def main() -> None:
         # crash in the next one.
         if isinstance(event, Entered):
             restore_fatal_signals()
+        # The token tells our events from whatever a driver prints to the same pipe.
         to_parent.write(encode(event, order.token))
         to_parent.flush()
 
@@ -120,6 +123,7 @@ def _survey(
     """Report why any driver has not loaded, send the listing, and return the listed devices."""
     for library in task.drivers:
         if library in task.added:
+            # The loader cannot find this driver, so its platforms are added to the loader's here.
             adopt = partial(adopt_platforms, listed=platforms)
             platforms += _load_driver(library, adopt, reporter)
         else:
@@ -250,10 +254,12 @@ def _test_kernel(session: Session, task: KernelTest, reporter: Reporter) -> None
 def _find_mistake(expected: Sequence[int], run_kernel: Callable[[int], array[int]]) -> str | None:
     """Run a kernel, and say what is wrong with its result. Returns None if the result is right.
 
-    ``expected`` is as in `KernelTest`. ``run_kernel`` returns the integers after a run. Before the
-    run it sets the first integer to 0, and all the others to its argument.
+    The kernel works on an array of integers. ``expected`` has a value for each of them, or a single
+    value for all. ``run_kernel`` returns the integers after a run. Before the run it sets the first
+    integer to 0, and all the others to its argument.
 
-    A kernel may leave all integers but the first alone. It may not write a wrong 0 to them:
+    With a single value, a kernel may leave all integers but the first alone. It may not write a
+    wrong 0 to them:
 
     >>> _find_mistake([7], lambda filler: array("i", [7, filler, filler])) is None
     True

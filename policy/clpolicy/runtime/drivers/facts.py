@@ -119,6 +119,7 @@ def _keys_of(
     device's own platform lists at its address. Both include the device itself. ``uuids`` holds each
     device's UUID by id, or None if the device has none that can be trusted.
     """
+    # A CPU has no address, and all of its views must exclude each other whatever their UUIDs are.
     if is_on_the_host(device):
         return {device.hardware}
 
@@ -184,8 +185,9 @@ def _possible_addresses(
 def _addresses_shown_to_rocm(host: Host) -> Sequence[str]:
     """Return the addresses of the cards that AMD's driver should list, in its order.
 
-    Each of the host's filters selects cards by their index among those that are still shown. A
-    filter is ignored if it is not a list of numbers.
+    A *filter* is the value of ROCR_VISIBLE_DEVICES or of GPU_DEVICE_ORDINAL. Each filter selects
+    cards by their index among those that are still shown. A filter is ignored if it is not a list
+    of numbers.
 
     >>> cards = ["0000:03:00.0", "0001:03:00.0", "0002:03:00.0"]
     >>> _addresses_shown_to_rocm(Host(amd_addresses=cards, amd_filters=["2,0", "0"]))

@@ -9,9 +9,10 @@ drivers it loads is given by `LoaderSettings`. There are two kinds of survey:
 * A *lister* only lists, and then stays idle, to be asked for a context. It lets a command see the
   devices without loading any driver itself.
 
-A full survey *spares* a device, which means that it makes no context there, if another process has
-leased the device or the site's file denies it. Such a survey is *partial*. It proves less, so its
-verdict is stored under another key.
+A full survey *spares* some devices, which means that it makes no context there. Those are the
+devices that another process has *leased*, or reserved for itself, and those that an administrator
+denies in the *site's file*. Such a survey is *partial*. It proves less, so its verdict is stored
+under another key.
 """
 
 from __future__ import annotations
@@ -46,6 +47,8 @@ def survey_task(installation: Installation, settings: LoaderSettings) -> Survey:
     if settings.libraries is not None:
         return Survey(settings.libraries)
 
+    # The settings leave no driver out. The embedded drivers come with one of clpolicy's extras, and
+    # no loader finds them, so the child has to add them itself.
     expected = tuple(driver.library for driver in installation.expected)
     embedded = tuple(driver.library for driver in installation.embedded)
     return Survey(expected, added=embedded)
@@ -60,8 +63,9 @@ def start_survey(
 ) -> Child:
     """Start a survey in a child, and return at once. Without ``devices_to_try`` it is a lister.
 
-    A lister can take over a ``spare`` process from `spawning.py`. Raises `OSError` where no child
-    can run, and `StrainedHostError` if the host lacks the resources for now.
+    ``spare`` has nothing to do with sparing devices. It is a process that `spawning.py` has started
+    in advance, and that a lister can take over. Raises `OSError` where no child can run, and
+    `StrainedHostError` if the host lacks the resources for now.
     """
     from .runner import Child  # It is slow to import, and a start with verdicts needs no child.
 
@@ -122,8 +126,8 @@ class Surveys(ExitStack):
         """Yield the key of each device that may get a context, and note if any device is spared.
 
         The thread that reads the child asks for each key when the child is ready for it. So the
-        leases are looked at only at the last moment. A device that is spared here still gets the
-        health check once it is chosen.
+        leases are looked at only at the last moment. A device that is spared here is still tried
+        with a test kernel once it is chosen.
         """
         if not self._environment.may_make_contexts:
             self._partial_surveys.add(settings)

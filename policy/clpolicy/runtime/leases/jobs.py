@@ -1,10 +1,12 @@
 """Describing the processes in the table of leases to a person.
 
 `clpolicy status` and `clpolicy devices` show these descriptions, and a `clpolicy run` that waits
-names the jobs ahead of it. A *job* is a user's process. The table knows three kinds:
+names the jobs ahead of it. The *table* tells all processes of a host who has which device. A *job*
+is a process in that table, which knows three kinds:
 
 * A *holder* has a lease on a device, which reserves it. With the processes that it has started, it
-  forms a *family*, whose members may all have leases on that device.
+  forms a *family*, whose members may all have leases on that device. A family's *eldest* is the
+  member from which the others descend.
 * A *user* is only registered on a device, and keeps nobody off it.
 * A *waiter* queues for a lease. Its *ticket* is the millisecond at which it joined the queue.
 
@@ -57,6 +59,7 @@ def holders_of(table: LeaseTable, keys: Sequence[str]) -> list[Job]:
 def users_of(table: LeaseTable, keys: Sequence[str]) -> list[Job]:
     """Return the jobs that are registered on a device, and are not of a family that holds it."""
     row = table.look(keys)
+    # With the holders among them, a user that descends from a holder is no eldest, and drops out.
     users = eldest_of(row.users | row.holders) - row.holders
     return _jobs_of(users, table)
 
@@ -67,6 +70,7 @@ def waiters(table: LeaseTable, keys: Mapping[str, Sequence[str]]) -> list[Waiter
     for id, device_keys in keys.items():
         tickets_by_id[id] = set(table.numbers(Purpose.TICKET, device_keys))
 
+    # Every ticket also stands under the key `ANY_DEVICE`, so that key gives the whole queue.
     queue = []
     for ticket in sorted(table.numbers(Purpose.TICKET, [ANY_DEVICE])):
         job = _job(table.note(Topic.WAITER, ticket), since=ticket)

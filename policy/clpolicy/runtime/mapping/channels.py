@@ -2,7 +2,8 @@
 
 A *chunk* is a run of rows of the caller's arrays. A *lane* is a thread with its own queue and
 buffers, which handles one chunk at a time. An *operand* is what one of those buffers holds: an
-input, an output, or an array that is both.
+input, an output, or an array that is both. Its *sources* are the arrays that are copied in, of
+which a mere output has none. Its *target* is the array that is copied back, if there is one.
 
 The caller's ``work`` never sees the caller's memory, so every chunk is copied in and out. A
 *channel* does that for one operand on one lane. The fastest way depends on the device and on the
@@ -89,7 +90,7 @@ class Channel:
         self._mapping: cl.MemoryMap | None = None  # This is set from `download` until `unmap`.
 
     def stage(self) -> None:
-        """Do the host's part before the upload."""
+        """Do the host's part before the upload, which is to fill the stage if there is one."""
 
     def upload(self) -> list[cl.Event]:
         """Enqueue what brings the rows, or an output's zeros, into `buffer`. Return the events."""
@@ -205,8 +206,8 @@ class _Staged(_Direct):
         if not self.operand.sources:
             return  # `upload` zeroes the buffer on the device.
 
-        # Copying records skips the gaps between their fields, which would keep an earlier chunk's
-        # bytes.
+        # NumPy does not copy the gaps between the fields of a record. Without zeros, the gaps would
+        # keep an earlier chunk's bytes.
         if self.operand.starts_zeroed:
             self._zero_the_stage()
         for source in self.operand.sources:

@@ -38,7 +38,10 @@ _OPERATORS = ("add", "sub", "mul", "truediv", "pow", "and", "or", "xor")
 
 @dataclass
 class PureOutput:
-    """The state of one chunk of a pure output. Its array views share it, and so a write to any."""
+    """The state of one chunk of a pure output.
+
+    The chunk's array views share this object, so a write to one of them counts for all.
+    """
 
     position: int  # The output's index in the caller's `outputs`, for the error message.
     is_blank: bool = True

@@ -80,6 +80,7 @@ def _still_holds(record: Mapping[str, Any], environment: Environment) -> bool:
         return False
     if record["surroundings"] and record["surroundings"] != _surroundings(environment.real):
         return False
+    # A file's stamp is its size and its times.
     return all(stamp(path) == known for path, known in record["files"].items())
 
 
@@ -89,8 +90,9 @@ def keep_verdict(
     """Keep a result as a verdict, unless it may say nothing lasting about the driver or device.
 
     That is so if the device was busy, the host lacked room, the child was killed from outside, or
-    the caller passes ``is_final=False``. Any earlier verdict is then deleted. A task that could
-    not be tried at all leaves the earlier verdict as it is.
+    the caller passes ``is_final=False``, as for a user's program that took too long to build. Any
+    earlier verdict is then deleted. A task that could not be tried at all leaves the earlier
+    verdict as it is.
 
     Returns the result. If it has faults, its `shortage` says what the host lacked, if anything.
     """
@@ -147,10 +149,11 @@ def _shortage(environ: Mapping[str, str]) -> str | None:
         return f"files are limited to {limit:,} bytes"
 
     temporary_folder = environ.get("TMPDIR") or environ.get("TEMP") or "/tmp"
+    # PoCL and other compilers keep their caches in this folder. PoCL's own may not exist yet.
     folder_of_caches = user_cache_folder("pocl").parent
     for folder in (temporary_folder, folder_of_caches):
         with suppress(OSError):
-            is_folder = os.path.isdir(folder)  # noqa: PTH112  (which never raises)
+            is_folder = os.path.isdir(folder)  # noqa: PTH112  (`isdir` never raises)
             if is_folder and shutil.disk_usage(folder).free < _BYTES_FOR_A_COMPILER:
                 return f"the folder {folder} is full"
     return None

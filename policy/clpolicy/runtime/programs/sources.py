@@ -51,13 +51,15 @@ def source_of(
     """
     options = build_options(variant.options, device, settings, defines)
     texts = texts_of(variant)
+    # Inline code has one stand-in in `files`, so there is a folder for every text.
     own_folders = [file.parent for file in variant.files]
 
     anchored_texts = []
     for text, folder in zip(texts, own_folders, strict=True):
         anchored_texts.append(_with_whole_header_paths(text, folder))
 
-    # The preamble is searched too, because the value of a macro can name a header.
+    # The preamble holds the `#define` lines that go before the code. It is searched too, because
+    # the value of a macro can name a header.
     headers = headers_of(
         [options.preamble, *anchored_texts], [*own_folders, *options.folders], DISK
     )

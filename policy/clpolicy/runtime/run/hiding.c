@@ -107,6 +107,7 @@ static const Visible *first_visible_on(Handle platform) {
 // Replaces clGetDeviceIDs. A platform's default device is the first of its visible ones.
 static int32_t get_device_ids(Handle platform, uint64_t type, uint32_t room, Handle *devices,
                               uint32_t *count_out) {
+    // A mask with unknown bits is invalid, unless it is the mask for all types.
     if (!type || (type & ~KNOWN_TYPES && (type & ALL_TYPES) != ALL_TYPES))
         return INVALID_DEVICE_TYPE;
     if (devices ? !room : !count_out) return INVALID_VALUE;
@@ -251,7 +252,8 @@ static uint32_t open_driver(const char *name, LookUp **look_up, uint32_t room, H
 static void start(void) {
     const char *token = getenv("CLPOLICY_VISIBLE"), *drivers = getenv("CLPOLICY_DRIVERS");
     for (; token && end < visible + MOST_DEVICES; token = strchr(token, ',')) {
-        token += *token == ',';
+        token += *token == ',';  // Step over the comma that ends the previous device.
+        // The entry is kept only if both of its numbers were read.
         end += sscanf(token, "%" SCNx64 ".%u", &end->fingerprint, &end->twins_before) == 2;
     }
 

@@ -1,8 +1,9 @@
 """Find a shared library's file without loading it, and tell what the library is built for.
 
 Loading a broken driver can crash the process. So the code that explains a driver's fault, in
-`linux_gpu_stack.py` and `drivers/fixes.py`, uses these functions to imitate the search of Linux's
-dynamic *linker*. The imitation is close but not complete: the linker may know further folders.
+`linux_gpu_stack.py`, `icd.py` and `drivers/fixes.py`, uses these functions to imitate the search of
+Linux's dynamic *linker*. The imitation is close but not complete: the linker may know further
+folders.
 
 *ELF* is the format of Linux's libraries and programs. The argument ``root`` is the folder that
 stands for /. Tests give another one.

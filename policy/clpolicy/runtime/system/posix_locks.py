@@ -1,8 +1,9 @@
 """Set and list shared locks on ranges of bytes, on Linux, macOS and other POSIX systems.
 
-This is the back end of `locks.py`, from whose locks `leases/table.py` makes leases. The bytes need
-not exist: only a lock's *offsets* carry meaning, and no file is ever read or written. Every lock is
-a read lock, so locks never conflict, and anyone who can open the file can set and list them.
+This is the back end of `locks.py`. From its locks, `leases/table.py` makes *leases*, by which a
+process reserves a device. The bytes need not exist: only a lock's *offsets* carry meaning, and no
+file is ever read or written. Every lock is a read lock, so locks never conflict, and anyone who can
+open the file can set and list them.
 
 There are two kinds of such lock:
 
@@ -42,7 +43,8 @@ else:
     _FLOCK_FIELDS = ("start", "length", "pid", "kind", "whence")
 
 # Each lock is set on all three of these, so two processes see each other's locks if they share any
-# one. A job may have its own /tmp, and a container its own /run, but few lack all three.
+# one. A job may have its own /tmp, and a container its own /run, but few lack all three. The
+# first two paths each lead to one inode for all processes in a namespace, whatever is mounted.
 _HOST_WIDE_PATHS = ("/proc/self/ns/user", "/proc/self/ns/time", "/run")
 
 # A descriptor that a command inherits gets a number from here on, so that the redirections of a
@@ -229,9 +231,9 @@ def _open_lock_file(folder: int) -> RangeLocks:
 def name_on_its_disk(folder: Path) -> str:
     """Return a name for ``folder`` that is the same wherever it is mounted, and once it is deleted.
 
-    On Linux, the leases of a named folder are also set on the host-wide files, and this name keeps
-    them apart from those of other folders. Elsewhere the locks lie only in the folder itself, and
-    the name is empty.
+    A user may name a folder for the leases. On Linux, its locks are also set on the host-wide
+    files, and this name keeps them apart from the locks of other such folders. Elsewhere the locks
+    lie only in the folder itself, and the name is empty.
     """
     if not HAS_OPEN_FILE_LOCKS:
         return ""
