@@ -7,7 +7,7 @@ even the smallest subcommand has a module of its own.
 Each such module has a function ``run``, which takes the parsed options. It prints its results to
 standard output and all else to standard error. It returns True for exit status 0, and False for
 status 1, which means that the answer is no: lint has found errors, for example. If it cannot do its
-work at all, it raises PolicyError, and the status is 2.
+work at all, it raises PolicyError. The status is then 2, or 125 for ``clpolicy run``.
 
 The other modules serve several subcommands:
 

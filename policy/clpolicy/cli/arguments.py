@@ -37,7 +37,8 @@ _MOST_DEVICES = 65536  # A policy's `count` has the same limit.
 
 # An argument whose placeholder is one of these is completed with the names of files.
 _PATH_PLACEHOLDERS = ("PATH", "FILE", "POLICY", "OLD", "NEW")
-# This is the value of `shtab.FILE`. It is copied, because shtab is not installed at run time.
+# This is the value of `shtab.FILE`. It is copied, because shtab, the library that writes the
+# completion scripts, is not installed at run time.
 _COMPLETE_PATHS = {"bash": "_shtab_compgen_files", "zsh": "_files"}
 
 _MACHINE_FORMS = (
@@ -46,6 +47,8 @@ _MACHINE_FORMS = (
 
 
 class _PrintVersion(argparse.Action):
+    """Prints the version as it is. argparse's own action would wrap it to the terminal's width."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         print("clpolicy", __version__)
         parser.exit()
@@ -423,6 +426,7 @@ def _count(text: str) -> int | str:
     """Read the value of ``--count``, which is a number or the word ``all``."""
     if text.lower() == "all":
         return "all"
+    # The length is limited first, because `int` raises for a text of thousands of digits.
     is_short_number = text.isascii() and text.isdigit() and len(text) <= len(str(_MOST_DEVICES))
     if is_short_number and 1 <= int(text) <= _MOST_DEVICES:
         return int(text)

@@ -34,8 +34,8 @@ _CHAINS: dict[str, tuple[_Link, ...]] = {
         loading.is_switched_on,
         serving.nvidia_has_a_driver_for_the_board,
         device_nodes.card_is_granted,
-        # A module binds to no chip that it cannot run. The next link would report only that the
-        # card has no kernel driver, and this one tells why.
+        # NVIDIA's kernel module does not take a chip that it cannot run. `right_driver_is_bound`
+        # would report only that the card has no kernel driver, so this link comes first to say why.
         serving.nvidia_serves_the_chip,
         kernel.right_driver_is_bound,
         device_nodes.container_may_compute,
@@ -44,8 +44,8 @@ _CHAINS: dict[str, tuple[_Link, ...]] = {
         loading.is_registered,
         loading.can_be_loaded,
         serving.nvidia_versions_agree,
-        # This comes late, because a library that works loads that module for itself. So the
-        # module is also absent after any of the faults above.
+        # This tests the kernel module nvidia_uvm. It comes late, because a library that works loads
+        # that module for itself. So the module is also absent after any of the faults above.
         device_nodes.unified_memory_is_usable,
         serving.no_variable_hides_the_card,
     ),
@@ -125,7 +125,7 @@ def diagnose(system: System, card: Card, listed_count: int = 0) -> Diagnosis:
     if not inquiries:
         return unknown.with_no_chain(system, card)
 
-    # Some cards have two drivers: the maker's own and Mesa's. Test those that the user has.
+    # Some cards have two drivers: the maker's own and Mesa's rusticl. Test those that the user has.
     relevant = [inquiry for inquiry in inquiries if inquiry.is_present]
     if not relevant:
         relevant = [_best_to_install(inquiries)]
@@ -146,10 +146,12 @@ def _best_to_install(inquiries: list[Inquiry]) -> Inquiry:
     mesas = inquiries[-1]
     kernel_driver = makers.card.kernel_driver
 
+    # Each OpenCL driver works only on top of certain kernel drivers.
     if kernel_driver not in mesas.driver.kernel_drivers:
         return makers
     if kernel_driver not in makers.driver.kernel_drivers:
         return mesas
+    # A link returns a diagnosis if it is broken, so this holds if ROCm does not support the chip.
     if makers.driver is ROCM and serving.rocm_serves_the_chip(makers) is not None:
         return mesas
     return makers

@@ -1,12 +1,15 @@
 """Word the fixes that install or reinstall an OpenCL driver.
 
-The tests that find why a GPU is missing call these functions, which return the text that `doctor`
+The modules that find why a GPU is missing call these functions, which return the text that `doctor`
 prints after "fix". Most take an `Inquiry`, which is one *card* (a GPU as the kernel shows it) and
 one OpenCL driver. A fix is worded for the user's *place*: the distribution, and any sandbox.
 
 A fix has a command only where `packages.py` confirms the package for this distribution, release
 and chip. Anywhere else the fix says in words what is needed, and names no other distribution's
-package. *rusticl* is Mesa's OpenCL driver, which is often an alternative to the maker's own.
+package. An `Offer` is the distribution's best package for the card. Its *fit* is ``CHECKED`` if the
+package is confirmed, ``UNCHECKED`` if it may do, and ``NONE`` if its known version is wrong.
+
+*rusticl* is Mesa's OpenCL driver, which is often an alternative to the maker's own.
 """
 
 from __future__ import annotations
@@ -114,7 +117,9 @@ def install(inquiry: Inquiry) -> str:
     in_words = f"install {inquiry.driver.name}{_release_needed(inquiry)}"
     offer = best_offer(inquiry)
     if offer is None:
-        return in_words + _IN_AN_IMAGE if place.is_an_image else in_words
+        if place.is_an_image:
+            return in_words + _IN_AN_IMAGE
+        return in_words
     if offer.fit is Fit.NONE:
         return f"{in_words}; this system's usual package may not be that"
 

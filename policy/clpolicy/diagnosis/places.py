@@ -40,7 +40,7 @@ class Place(NamedTuple):
     package_folder: str | None = None
     # Whether the user is root, and so needs no `sudo`.
     is_root: bool = False
-    # Whether the host is Android. It also is where a distribution runs on Android under proot.
+    # Whether the host is Android. This is true in a distribution that runs there under proot, too.
     is_android: bool = False
 
     @property

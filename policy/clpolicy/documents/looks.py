@@ -43,8 +43,8 @@ def real_path(path: str) -> str:
 def why_closed(folder: str) -> str | None:
     """Say why a folder that is there cannot be entered. Returns None if it is open or absent.
 
-    The files in a closed folder seem not to exist. This look keeps a site's file in such a folder
-    from being ignored in silence.
+    The files in a closed folder seem not to exist. This look keeps an administrator's rules in
+    such a folder from being ignored in silence.
     """
     try:
         os.stat(f"{folder}/.")  # Looking up the dot needs the right to enter the folder.

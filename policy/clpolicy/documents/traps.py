@@ -16,7 +16,10 @@ start of a value. Policies are full of values that start with one, such as the c
 That mistake is also *repaired*: the indicator is replaced with a harmless stand-in, so that the
 text can be parsed again for its other mistakes.
 
-PyYAML gives a place as a *mark*, whose line and column count from 0. A `Position` counts from 1.
+The parser also calls `without_idle_tabs` beforehand, to prevent errors over tabs that do no harm.
+
+*libyaml* is the parser in C that most builds of PyYAML bring. PyYAML gives a place as a *mark*,
+whose line and column count from 0. A `Position` counts from 1.
 """
 
 from __future__ import annotations
@@ -30,7 +33,7 @@ from ..text import quote
 from .findings import Finding, Position
 from .schema import GLUED_KEY, space_after_colon
 
-# What YAML takes a value for that starts with each indicator.
+# Each indicator, with what it makes YAML read the value as.
 _MEANINGS = {">": "a folded block", "*": "an alias", "!": "a tag"}
 
 # The stand-ins are characters for private use, which mean nothing to YAML. One character replaces
@@ -46,7 +49,7 @@ _BLOCK_HEADER = re.compile(r"(?:^|[:-] +)(?:[&!]\S* +)*[|>][-+0-9]{0,2}(?:[ \t]+
 # An unquoted value ends at a comment, a closing bracket or a key's colon. It also ends at a comma,
 # unless another comparison follows, as in `>=2, <8`.
 _END_OF_VALUE = r"\s#|[\]}]|:(?:\s|$)|,(?!\s*[<>=!])"
-_LONGEST_VALUE = 200
+_LONGEST_VALUE = 200  # A message repeats at most this many characters of a value.
 # The error that an invisible line break causes shows on the next line, or soon after it.
 _LINES_TO_LOOK_BACK = 3
 
@@ -172,6 +175,7 @@ def _odd_anchor(lines: _Lines, mark: yaml.Mark, path: str) -> Finding | None:
     YAML 1.2 allows such a name, but libyaml does not.
     """
     line = lines.texts[mark.line]
+    # This finds a word that starts with `&` and reaches up to the mark.
     anchor = re.search(r"(?<![^\s,[{])&[\w-]*$", line[: mark.column])
     character = line[mark.column : mark.column + 1]
     if not anchor or not character.strip():

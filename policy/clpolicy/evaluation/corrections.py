@@ -10,6 +10,9 @@ match the facts from before any of them, and a later correction wins.
 
 The flags ``fp64`` and ``fp16`` say the same as an entry of ``extensions`` does. A correction of
 either form changes the other too, so that a policy gets one answer whichever form it tests.
+
+`Machine.whole` also has the devices that an enclosing ``clpolicy run`` hides. Names and denials are
+worked out on those too, so that they mean the same inside the ``run`` as outside.
 """
 
 from __future__ import annotations
@@ -77,7 +80,7 @@ def _with_corrections_of_sites(sites: Sequence[Policy], machine: Machine) -> Mac
 
 
 def _with_denials_of_sites(sites: Sequence[Policy], machine: Machine) -> Machine:
-    """Make the denied devices unavailable, and tell of each denial that may have missed a card."""
+    """Make the denied devices unavailable, and note each denial of a card that is not here."""
     deny: list[Denial] = []
     reasons_by_id: dict[str, str] = {}
     for site in sites:
@@ -92,7 +95,8 @@ def _with_denials_of_sites(sites: Sequence[Policy], machine: Machine) -> Machine
     for gpu in machine.missing:
         missing.append(gpu._replace(denied=is_denied(gpu, deny, machine.devices)))
 
-    # These warnings are given only if a role gets the device.
+    # A denial is undecided if it tests a fact that is unknown for the device. The device then stays
+    # usable, with a caution: a warning that is given only if a role gets that device.
     cautions = {}
     for device in machine.devices:
         cautions[device.id] = list(undecided_denials(deny, device, machine))

@@ -1,8 +1,9 @@
 """Write a plan out for a person: the answer first, and then why each device won or lost.
 
 `explanation` is the text of ``clpolicy explain`` and of `Plan.explain`. `why_no_device` is the text
-of `NoDeviceError`, whose reader may never have seen the policy. The reasons themselves are already
-in the plan, and this module lays them out. A role's section looks like this::
+of `NoDeviceError`, whose reader may never have seen the policy. A *plan* says which devices each of
+a policy's roles gets, and already holds the reasons. This module only lays them out. A role's
+section looks like this::
 
     compute
       *  gpu-525495  NVIDIA GeForce RTX 4060 Laptop GPU  rule discrete
@@ -13,6 +14,7 @@ in the plan, and this module lays them out. A role's section looks like this::
 * An *entry* is a `Candidate` or a `Rejection`: one device, as one role sees it. It has a *row*,
   with a star if it is chosen, and its *details* stand below the row.
 * A *block* is a list of lines. Blocks are separated by blank lines.
+* An *override* is a variable or an argument by which the user overrules the policy.
 * A *missing GPU* is one that the system shows and OpenCL does not list.
 * ``paint`` takes a text and the name of a style, and may colour the text for a terminal.
 """
@@ -128,7 +130,7 @@ def no_driver(would_a_cpu_serve: bool = True, names_the_doctor: bool = True) -> 
 
 def missing_lines(gpu: MissingGpu, paint: Paint = unpainted) -> list[str]:
     """Return a line that names a missing GPU and its cause, then its evidence and its fix."""
-    if gpu.used:
+    if gpu.used:  # clpolicy reaches it through a driver that it has added.
         state = paint("ok", "good") + " under clpolicy, and missing in other programs"
     elif gpu.cause is Cause.HIDDEN:
         state = paint("hidden", "warning")
@@ -190,6 +192,7 @@ def _summary(plan: Plan, role: RolePlan, paint: Paint) -> list[str]:
 def _no_device_lines(plan: Plan, names: Sequence[str]) -> list[str]:
     """Return the sentence that these roles have no device, and each ``help`` that applies, once."""
     subject = series(map(quote, names), "or")
+    # Under `clpolicy run`, the name of a policy's only role would tell the user nothing.
     if any(is_the_whole_job(name, plan.policy) for name in names):
         subject = "this job"
 
@@ -245,7 +248,8 @@ class _Cells(NamedTuple):
 
 def _device_lines(plan: Plan, role: RolePlan, paint: Paint, loaded: Loaded) -> list[str]:
     """Return the row and the details of each device, with the chosen ones first."""
-    # A role that an override has switched off gets no rows, since a note already says why.
+    # A pinned role is required, unless the override has switched it off. It then gets no rows,
+    # since a note already says why.
     if role.is_pinned and not role.required:
         return []
 
@@ -357,6 +361,7 @@ def _advice(plan: Plan) -> list[str]:
     """Return what the user could install or type so that the roles get devices, if anything."""
     machine = plan.machine
     if not machine.devices and not machine.missing:
+        # A plan can be ok with no device, if every role is optional. Any driver may then be of use.
         return [no_driver(would_a_cpu_serve=plan.needs_a_cpu_driver or plan.ok)]
 
     lines = []

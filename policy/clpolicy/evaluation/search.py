@@ -6,6 +6,8 @@
 * A *move* is one role taking one option.
 * A *state* holds each role's options that are still open, and its *need*: the number of devices
   that it has yet to take.
+* A role is *pending* while it has a need. Two roles are *linked* if a move of one can close options
+  of the other.
 * A *completion* of a state is a list of moves that meets every need.
 * A *clique* is a group of roles of which no two can share a card.
 
@@ -31,7 +33,8 @@ from ..errors import PolicyError
 from .space import Move, SearchState, Space
 
 # This many steps take a few seconds. A step is a unit of work: each operation is charged roughly
-# by its cost, so that the limit stands for about the same time whatever a policy's shape.
+# by its cost, so that the limit stands for about the same time whatever a policy's shape. The
+# divisors in the calls of `_spend` discount the cheap operations.
 MOST_STEPS = 3_000_000
 
 # This keeps a role with no pending linked role from causing a division by zero.
@@ -125,6 +128,8 @@ class Search:
         pending = _pending_roles(state)
         self._spend(len(pending) * space.card_count // 4)
 
+        # A role's open options are the bits of a table with one column for each card. Shifting by a
+        # card's number brings that card's column to the place of the first column.
         def options_on(card: int) -> list[int]:
             return [(state.open[role] >> card) & space.first_column[role] for role in pending]
 

@@ -62,12 +62,14 @@ def read_comparisons(fact: Fact, text: str) -> tuple[Comparison, ...]:
 def refuse_a_list_that_always_holds(fact: Fact, tests: Sequence[FactTest]) -> None:
     """Raise `BadValueError` if every version passes one of ``tests``.
 
-    A list means "any of these", but ``[">=600", "<700"]`` was surely meant as "both".
+    ``tests`` are the items of a YAML list under a fact that is a version. A list means "any of
+    these", but ``[">=600", "<700"]`` was surely meant as "both".
     """
     comparison_count = sum(len(test.terms) for test in tests)
     if len(tests) < 2 or comparison_count > _MOST_COMPARISONS_TO_CHECK:
         return
 
+    # These versions stand for all, as there is one from each range that the tests can tell apart.
     for version in telling_versions(tests):
         if not any(test.accepts(version) for test in tests):
             return

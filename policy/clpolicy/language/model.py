@@ -11,6 +11,8 @@ them. Nothing changes a record once it is made. The records follow the keys of t
 * A *program* is OpenCL code. It has *variants*, and each device gets the first that it can use.
 * A *lease* reserves a card for one process, against other processes.
 * A *layer* is a policy that is laid over another one, and so need not be complete.
+* A *site's file* holds an administrator's rules for a whole computer. It is read as a `Policy` too.
+* A *bind* is a program getting its roles' devices, on the live machine.
 
 A field named ``at``, or ending in ``_at``, is a position in the file. Errors and lint point there.
 
@@ -180,7 +182,8 @@ class Role(NamedTuple):
     # `clpolicy run` will start a command on this role. Other jobs can see that command on its card,
     # even if it takes no lease. No policy can set this either.
     is_a_job: bool = False
-    least_used: bool = False  # `spread` goes by the use of each card, and not by the local rank.
+    # `spread` goes by the use of each card, and not by the process's number on its host.
+    least_used: bool = False
     help: str | None = None  # the author's advice for whoever is told that the role has no device
     quirks: tuple[Quirk, ...] = ()
     same: tuple[str, ...] = ()  # the facts in which the role's devices must agree

@@ -6,8 +6,8 @@ in ``gpu:0``. A term that fits no other form is a piece of a device's name.
 
 So ``!gpu:0-1`` and ``!cpu !nvidia`` are valid terms that name nothing. They would take nothing
 away, and the program would run on a device that its user meant to keep free. `selection` therefore
-asks this module about such terms. Each public function returns a message that shows what to type,
-or None if the term may well be meant:
+asks this module about such terms. Each public function returns the message that refuses a term, or
+None if the term may well be meant. Where it can, the message shows what to type:
 
     >>> from clpolicy.language.selectors import Word
     >>> malformed(Term(Word("gpu:0-1"), "gpu:0-1", removes=True))
@@ -163,7 +163,7 @@ def _terms_meant_by(text: str, removes: bool) -> list[str]:
 def mistyped(term: Term) -> str | None:
     """Refuse a term that names no device, if it is a mistyped keyword or cannot be meant as a name.
 
-    `slips` tells the latter, as it does for a test of ``name`` in a policy.
+    `slip_in` judges the term as a name, just as it judges a test of ``name`` in a policy.
     """
     meant = meant_by(normalised(term.text), (*DEVICE_TYPES, *VENDORS))
     if meant:
@@ -171,7 +171,7 @@ def mistyped(term: Term) -> str | None:
 
     slip = slip_in(FACTS["name"], term.text)
     if slip:
-        # The slip's line is a line of a policy. In braces, it is a selector.
+        # `slip.line` is the YAML that was meant, as in `vendor: amd`. In braces, it is a selector.
         selector = f"`{_mark(term.removes)}{{{slip.line}}}`"
         return f"{slip.message}; {slip.advice.format(selector)}"
     return None

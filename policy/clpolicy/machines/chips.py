@@ -120,7 +120,8 @@ _APUS_UNDER_AN_OVERRIDE = {
     "gfx1030": _DisguisedApu("gfx1035", most_units=8),
     "gfx1100": _DisguisedApu("gfx1103", most_units=8),
 }
-# The largest APU, Strix Halo, reports this many. Small cards have as many, so it proves no APU.
+# The largest APU, Strix Halo, reports this many units. So do small cards, so a count this low does
+# not by itself show an APU.
 _MOST_UNITS_OF_AN_APU = 20
 
 # In AMD's RDNA chips, two compute units form a work-group processor. AMD's driver reports the
@@ -279,7 +280,8 @@ def is_amd_apu(device: Facts) -> bool | None:
     if _is_apu(chip) or re.search(_AMD_PROCESSORS, names):
         return True
 
-    # `amd_chip` guesses a card for any other "Vega", but these names do not say that much.
+    # `amd_chip` guesses that a "Vega" is a card. But these names could be an APU's too, unless an
+    # ISA number settles the matter.
     if re.search(r"vega (graphics|mobile|gfx)", names) and "gfx9" not in names:
         return None
 
@@ -340,6 +342,7 @@ def real_units(device: Facts) -> int | None:
     if device.vendor == "amd":
         if re.match(r"gfx1[0-9]{3}", name) and not is_mesa(device):
             return _rdna_units(units, name, plain_name(device.board))
+        # A gfx902 with more units than any Raven chip has is really the later APU Renoir.
         if name.startswith("gfx902") and units > _REPORTED_RAVEN_UNITS:
             return _renoir_units(units)
         if name.startswith(("gfx902", "gfx909")) and units == _REPORTED_RAVEN_UNITS:

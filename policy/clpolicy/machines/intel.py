@@ -60,7 +60,8 @@ _BY_IP_VERSION = {
     (35, 11): Generation.XE3P_CARD,
     (35, 12): Generation.XE2_LPG,
 }
-# From this version on, a chip is known to be a card if its row says so. Otherwise it may be either.
+# From this version on, only a row that says "card" is trusted. A chip under any other row may be a
+# card that is newer than the table.
 _FIRST_UNKNOWN_VERSION = (30, 6)
 
 # The keys of these two tables are regular expressions, and the first that matches wins.
@@ -133,4 +134,5 @@ def _is_xe2(device: Facts, name: str) -> bool:
         return False
     if device.extensions:
         return "cl_intel_subgroup_2d_block_io" in device.extensions
+    # Only Xe2 has this name with so few units.
     return name == "intel arc graphics" and device.compute_units in (56, 64)

@@ -41,7 +41,10 @@ SETTINGS = (
     "CLPOLICY_SITE",
     "CLPOLICY_VERBOSE",
 )
-"""The given variables that are about this machine, and not about a policy."""
+"""The given variables that are about this machine, and not about a policy.
+
+The pytest plugin passes on only these when it binds a test's device.
+"""
 
 _DEFAULT_TIMEOUT_SECONDS = 10.0
 
@@ -64,7 +67,8 @@ class OuterChoice(NamedTuple):
     lease_holders: tuple[int, ...]
     # The earlier value of each variable that was changed, for `env --unset`. None means unset.
     before: Mapping[str, str | None]
-    # The names of the variables that were meant for the command's own policy.
+    # The variables that the enclosing command's policy has read. A policy inside must not report
+    # them as mistyped.
     obeyed: tuple[str, ...] = ()
     # For each hidden device, the facts by which a policy may name it.
     hidden: tuple[Mapping[str, Any], ...] = ()
@@ -153,12 +157,14 @@ class ConfigFolders(NamedTuple):
 
 def config_folders() -> ConfigFolders:
     """Return this system's folders for configuration, less any that has a relative path."""
-    system = platformdirs.site_config_dir("clpolicy", False, multipath=True).split(os.pathsep)
+    # Without `appauthor=False`, the paths on Windows would have a folder for the author too.
+    joined = platformdirs.site_config_dir("clpolicy", appauthor=False, multipath=True)
+    system = joined.split(os.pathsep)
     system.reverse()  # platformdirs gives the most important folder first.
 
     user = []
     with suppress(RuntimeError, KeyError):  # The user has no home.
-        user.append(platformdirs.user_config_dir("clpolicy", False))
+        user.append(platformdirs.user_config_dir("clpolicy", appauthor=False))
     return ConfigFolders(_absolute_among(system), _absolute_among(user))
 
 

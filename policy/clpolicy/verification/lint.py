@@ -61,6 +61,7 @@ def lint_files(paths: Sequence[Path], named: Container[Path] = ()) -> dict[Path,
 
     policies = {path: result.policy for path, result in results.items() if result.policy}
     of_layers = check_layers(policies, named)
+    # A layer may be what uses a policy's test kernel, so unused ones show only across all files.
     of_checks = check_idle_checks(policies)
     for path in policies:
         result = results[path]
@@ -161,8 +162,9 @@ def _lint_policy(
 
     # A layer may refer to roles that it does not hold, or hold only a part of one. Its constraints
     # cannot be judged then.
+    has_unknown_references = bool(check_references(policy))
     has_partial_roles = any(role.extends for role in policy.roles.values())
-    if not check_references(policy) and not has_partial_roles:
+    if not has_unknown_references and not has_partial_roles:
         findings += check_constraints(policy)
     return policy, findings
 
@@ -184,7 +186,8 @@ def _lint_tests(root: Node, path: Path) -> list[Finding]:
             conditions += policy_conditions(case.policy)
         doubts += check_spelling(conditions, case.vendors)
 
-        # The reader does not report a damaged file among several machines, which only fails a test.
+        # One damaged file among a test's several machines only fails that test, so
+        # `read_test_file` does not report it. Lint must.
         for member in case.machines:
             if not member.machine:
                 findings += member.findings

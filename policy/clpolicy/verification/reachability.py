@@ -23,8 +23,8 @@ from ..language.model import Policy, Role, Rule, policy_conditions
 from ..text import quote, series
 from .logic import covering, is_impossible
 
-# A rule is held against this many before it, so that the time grows with the number of rules, and
-# not with the number of their pairs.
+# Only this many of the rules before a rule are tried as its shadows, so that the time grows with
+# the number of rules, and not with the number of their pairs.
 _MOST_EARLIER_RULES = 128
 _MOST_RULES_NAMED = 5
 
@@ -118,6 +118,7 @@ def _check_live_rule(
 ) -> Iterator[Finding]:
     """Warn if a rule that is not dead is shadowed, or matches only a very odd device."""
     rivals = _rules_that_can_shadow(role, rule, earlier)
+    # These are the positions of some rivals that together match every device of this rule.
     positions = covering([admission, rule.match], [rival.match for rival in rivals])
     if positions:
         names = series(quote(rivals[position].name) for position in positions[:_MOST_RULES_NAMED])
@@ -143,7 +144,7 @@ def _rules_that_can_shadow(role: Role, rule: Rule, earlier: Sequence[Rule]) -> l
     avoided = {other.name for other in role.apart_from + rule.apart_from}
     rivals = []
     for rival in earlier:
-        # The first test only saves time, as most rules have no `apart_from`.
+        # `not rival.apart_from` is only a shortcut, for the many rules that have none.
         if not rival.apart_from or all(other.name in avoided for other in rival.apart_from):
             rivals.append(rival)
     return rivals

@@ -7,6 +7,11 @@ list of platforms.
 
 ``text_dump`` and ``json_dump`` call `split` on a run of *entries*, each of which is one of OpenCL's
 queries with its answer. They then call `answers_of` on each part.
+
+An entry's *label* is the text with which its line starts. In a *raw* dump, from ``clinfo --raw``,
+that is a *tag* such as ``[NV/1]``, which names the device. Four kinds of line answer no query, and
+have a constant in its place: `BUILD` is the result of clinfo's test kernel, `HOST_QUEUE` and
+`DEVICE_QUEUE` are the headings of the two kinds of queue, and `PROFILING` ends each such section.
 """
 
 from __future__ import annotations
@@ -109,6 +114,7 @@ def split(entries: Sequence[Entry], order: Order) -> list[list[Entry]]:
 
 def answers_of(entries: Sequence[Entry]) -> DumpAnswers:
     """Return the first answer to each query in one part, less those that could mislead."""
+    # The entries are reversed so that the first answer is written last, and stays.
     answers = {entry.query: entry.answer for entry in reversed(entries)}
 
     # Where OpenCL's own query failed, the query of an extension may have answered.
@@ -121,7 +127,8 @@ def answers_of(entries: Sequence[Entry]) -> DumpAnswers:
 
     # NVIDIA's PCI address takes three lines, and a domain that is absent counts as 0. That is right
     # if clinfo never printed the domain, but gives a wrong address if the line was lost. So drop
-    # the address if the device lacks its last line, or if this clinfo is new enough for OpenCL 3.
+    # the address if the device lacks its last line, or if this clinfo knows OpenCL 3, since one so
+    # new would have printed the domain.
     may_have_lost_the_domain = "EXTENSIONS" not in answers or "OPENCL_C_FEATURES" in answers
     if "PCI_DOMAIN_ID_NV" not in answers and may_have_lost_the_domain:
         answers.pop("PCI_BUS_ID_NV", None)

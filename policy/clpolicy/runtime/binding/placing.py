@@ -3,6 +3,8 @@
 `roles.py` calls this module for a first bind with no stored decision, and for every later change.
 `tuner.py` calls it for each device and setting that it tries.
 
+* A *role* is a use for a device, which the policy names. To *bind* it is to make the context, the
+  queues and the programs on its chosen devices.
 * The *engine* is the code that reads policies and ranks devices. A `Chooser` runs it, for one
   reading of the policy on one listing of the devices, and gives an *outcome* with the plan.
 * A *decision* is an outcome reduced to the plain data that the `Binder` needs.
@@ -68,7 +70,7 @@ class Placed(NamedTuple):
 
 
 def read_observed(request: Request, observer: Observer, environment: Environment) -> Policies:
-    """Read the request's policy and the site's files, and record in ``observer`` what was read.
+    """Read the request's policy and the administrator's files, and record them in ``observer``.
 
     That makes the files a part of the observation, so an edit to them rules out a stored decision.
     """
@@ -128,7 +130,8 @@ def remember(start: Start, policies: Policies) -> None:
         return
 
     decided = start.observer.complete(lambda _: decide(start.observation, policies))
-    # Otherwise something must still be done before a decision, such as a device's health check.
+    # The engine may instead ask for something to be done first, such as running a test kernel on a
+    # device. There is then nothing to store.
     if isinstance(decided, Decided):
         start.remember(decided.decision)
 
@@ -180,8 +183,8 @@ def bind(
     build_errors_by_role: dict[str, list[BuildError]] = defaultdict(list)
     while True:
         if failure:
-            # A fault concerns the device and not just this attempt, so the chooser must learn of it
-            # even if there will be no other attempt.
+            # A failure has a `fault` if no other role could use the device either. The chooser must
+            # learn of that even if there will be no other attempt.
             if falls_back or failure.fault:
                 chooser.leave_out(failure.role, failure.id, failure.reason, failure.fault)
             if not falls_back:
@@ -222,7 +225,7 @@ def changes_to_switch(current: Placed, role: str, selector: LiveSelector | None)
     pins = dict(current.changes.pins)
     pins.pop(role, None)
     if selector is None:
-        # An `unpinned` role chooses again before later roles are held to their present devices.
+        # Naming the role as `unpinned` lets it choose anew, even if it takes a later role's device.
         return current.changes._replace(pins=pins, unpinned=role)
 
     plain = plain_selector(selector, chooser.live)
@@ -307,9 +310,9 @@ def _raise_if_unplaced(
 
         logs = "\n".join(map(str, errors))
         message = f"role {quote(name)} is left with no device:\n{logs}"
-        # `NoVariantError` means that no variant was meant for the device, so nothing was built. Any
-        # other error is raised even for an optional role, because a typo in a kernel must not look
-        # like missing hardware.
+        # `NoVariantError` means that the policy has no form of a program for the device, so nothing
+        # was built. Any other error is raised even for an optional role, because a typo in a kernel
+        # must not look like missing hardware.
         if not all(isinstance(error, NoVariantError) for error in errors):
             raise BuildError(message)
         if role.required:

@@ -51,15 +51,16 @@ class Status(NamedTuple):
 def status(is_a_glance: bool) -> Status:
     """Return the devices and their holders, which is all that `clpolicy devices` needs.
 
-    `clpolicy status` passes ``is_a_glance``. It then also gets the other jobs, the queue, the
-    occupied cards and the site's denials. A glance makes no context on any device, not even to try
-    a driver, so it disturbs no job.
+    `clpolicy status` passes ``is_a_glance``. A *glance* looks at the jobs without disturbing them,
+    so it makes no context on any device, not even to try a driver. Its result also has the other
+    jobs, the queue, the occupied cards and the site's denials.
     """
     environment = read_environment()._replace(may_make_contexts=not is_a_glance)
     live, machine = whole_machine(probe(environment))
 
     readings = read_usage(addresses_of(machine.devices), with_processes=is_a_glance)
     usages = own_usages(machine.devices, readings)
+    # The gauges are the facts `free_memory` and `utilization`, which come from those readings.
     found = Status(with_gauges(machine, live.devices, usages), usages)
 
     keys = lease_keys_of(live.devices)
@@ -86,7 +87,7 @@ def _with_denials_and_memory(found: Status, machine: Machine, environment: Envir
     if environment.outer:
         notes.append("only the devices that `clpolicy run` or `env` chose are shown")
 
-    filled = {}
+    filled = {}  # By id, the total memory, which tells a whole card from a part of one.
     processes: dict[str, list[Job]] = {}
     for id, usage in found.usages.items():
         if is_filled(usage.total_memory, usage.free_memory):

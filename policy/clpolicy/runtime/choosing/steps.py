@@ -7,6 +7,7 @@ by then. The result is an *outcome*, whose plan is *ok* if every required role h
 
 The other terms are:
 
+* A *role* is a use for a device, which the policy names.
 * A *lease* reserves a device for one process. A device is *taken* if another process has leased it,
   has *occupied* it by filling its memory, or if it is *busy*, which is to refuse a context for now.
   The *awaited* devices are those for which the roles would queue.
@@ -41,8 +42,8 @@ _HANDOVER_RETRY_SECONDS = 0.25
 _SHORTEST_RETRY_SECONDS = 2.0
 _LONGEST_RETRY_SECONDS = 30.0
 
-# An administrator can edit the site's files with no sign in the table of leases. So no single wait
-# lasts longer than this, and the loop looks at those files between waits.
+# An administrator can edit the files that deny devices, with no sign in the table of leases. So no
+# single wait lasts longer than this, and the loop looks at those files between waits.
 _LONGEST_WAIT_SECONDS = 5.0
 
 
@@ -165,7 +166,8 @@ def _wait_or_retry(state: State, outcome: Outcome) -> Wait | RetryBusy:
             return RetryBusy(0)
         seconds = min(seconds, until_retry)
 
-    # A card stops settling by the clock alone, and nothing would wake the waiter for that.
+    # A settling card still counts as leased, although nobody holds it. It stops settling by the
+    # clock alone, and nothing would wake the waiter for that.
     settling = state.occupancy.leased.keys() - state.held_by_others
     if settling:
         seconds = min(seconds, state.pause)
@@ -173,6 +175,7 @@ def _wait_or_retry(state: State, outcome: Outcome) -> Wait | RetryBusy:
     # Only the first in the queue watches an occupied card's memory. To the waiters behind it, that
     # card is promised to another process, and so is among `held_by_others`.
     only_occupied = outcome.awaited.intersection(state.occupancy.occupied) - state.held_by_others
+    # A policy that goes by `free_memory` or `utilization` has gauges, and always needs watching.
     watches_memory = bool(only_occupied) or state.has_gauges
     return Wait(outcome.awaited, seconds, outcome.cards_wanted, watches_memory)
 
@@ -250,7 +253,8 @@ def _obstacles(state: State, outcome: Outcome) -> str:
 def _in_need_of_the_health_check(state: State, outcome: Outcome) -> list[str]:
     """Return the chosen ids that are to build source, and have not had the health check."""
     unchecked = state.knowledge.unchecked
-    if state.only_asks:  # A mere question is no reason to disturb another process's card.
+    # A caller that will not use its choice has no reason to disturb another process's card.
+    if state.only_asks:
         unchecked -= state.held_by_others
 
     ids = []

@@ -154,7 +154,8 @@ class Child:
 
     A survey makes a context on each device that ``devices_to_try`` yields, and then ends. Without
     that function the survey is a *lister*: it lists the devices, and then stays idle, to be asked
-    through `try_context`. A lister may be given a ``spare`` process, which is already running.
+    through `try_context`. A lister may be given a ``spare`` process, which was started early to
+    save time. A device's *key* is the name by which both processes know that device.
 
     Making a child raises `StrainedHostError` if the host lacks the resources for now, and
     `NoChildError` if no process can be started for another reason.
@@ -315,7 +316,8 @@ class Child:
                         keys_to_try = self._devices_to_try(event.platforms)
                     self._events.put(event)
 
-        # A child that has died may have sent no `Ended`. If it has sent one, this one is not read.
+        # A child that has died may have sent no `Ended`. If it did send one, `wait` stops at that
+        # event and never takes this second one.
         self._events.put(Ended(self._process.wait()))
 
     def _keep_output(self, line: bytes, linker_line: re.Pattern[bytes]) -> None:

@@ -6,6 +6,13 @@ drivers, lists their devices, and makes a context on each. A survey's stored res
 The work is split in two. `vetting.py` is pure: it looks at the results so far, and returns either
 its decision or a *step*, which names the surveys that it still needs. This module takes each step,
 and then asks again. It also stores the decision, under a hash of all that the decision rested on.
+Whatever starts OpenCL or lists its devices makes a `Vetter` first, as `startup.py` does.
+
+* The *observer* fetches the stored verdicts and other inputs that vetting asks for, and notes them.
+* A *crash marker* is a file that a process keeps while it loads the drivers. A marker that is left
+  behind makes the next start vet the drivers again. The *marker key* names that set of drivers.
+* An *unregistered* driver is installed, but the loader is not told of it. Vetting may add such a
+  driver, to bring a missing GPU back.
 
 A *warm start* finds that stored decision, and needs neither `vetting.py` nor `surveys.py`. So those
 two are imported inside the methods that use them.
@@ -40,8 +47,8 @@ class Vetter(ExitStack):
     """One vetting of the drivers. Leaving the `with` block ends its children.
 
     Making this object starts the first child, if one is needed, so that the caller can do other
-    work until `finish`. Both raise `OSError` where no child can run, and `StrainedHostError` if the
-    host lacks the resources for now.
+    work until `finish`. The constructor and `finish` raise `OSError` where no child can run, and
+    `StrainedHostError` if the host lacks the resources for now.
 
     With ``is_for_the_doctor``, nothing that is stored counts, and each driver is also tried alone.
     """

@@ -3,6 +3,8 @@
 `table.py` gives a *row* for each device, which lists the other processes that have to do with it.
 This module turns the rows into the `Occupancy` that a choice of devices must respect. The terms:
 
+* A *card* is one piece of hardware. It may show as several devices: one for each driver, or one for
+  each *part* into which it is split, such as NVIDIA's MIG instances.
 * A *holder* has a *lease* on a device, which reserves it. A *user* is only registered on the
   device, and keeps nobody off it. The table knows each process by a *number*.
 * A *waiter* queues for a lease. Its *ticket* is its place in the queue. A free device is *promised*
@@ -46,7 +48,8 @@ class Standing(NamedTuple):
     ancestors: Container[int] = ()  # These include the launchers.
     holds_a_lease: bool = False  # whether this process does, or one of its ancestors
     ranks: int = 1  # how many processes its own launch has
-    other_ranks: Collection[int] = ()  # the holders that are ranks of any launch, if it is one too
+    # The holders that are ranks, of any launch. This stays empty unless this process is a rank too.
+    other_ranks: Collection[int] = ()
 
 
 class SharedDevices(NamedTuple):
@@ -96,6 +99,7 @@ class SharedDevices(NamedTuple):
         """
         claims: set[Entry] = set()
         for id in ids:
+            # The key `ANY_DEVICE` lets others list all claimants without knowing their devices.
             for key in (*self.keys[id], ANY_DEVICE):
                 claims.add(Claim(purpose, key, number))
 
@@ -204,8 +208,8 @@ def occupancy_of(rows: Mapping[str, Row], standing: Standing) -> Occupancy:
         elif row.promised_to and not row.is_held_here:
             leased[id] = f"promised to process {row.promised_to.pid}, which has waited for longer"
             promised.append(id)
-            # That waiter may need a rank's card too. It would then keep this card from everyone
-            # until that rank ends.
+            # A waiter that wants a set of cards may need a rank's card too. It would then keep this
+            # card from everyone until that rank ends.
             if row.is_kept_for_a_set and standing.other_ranks:
                 held_by_ranks.append(id)
 

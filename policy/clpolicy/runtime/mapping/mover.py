@@ -2,8 +2,12 @@
 
 In `Binding.map`, a *chunk* is a run of rows of the caller's arrays. A *lane* is a thread with its
 own queue and buffers, which handles one chunk at a time. `run.py` gives each lane a `ChunkMover`,
-which runs on that lane's thread. The mover has a *channel* for each buffer, which knows how to copy
-that buffer's rows, and the mover decides when.
+which runs on that lane's thread. ``work`` is the caller's function that launches the kernels.
+
+An *operand* is what one buffer holds. Its *sources* are the inputs that are copied into the buffer,
+and its *target* is the output that is copied out. Each operand has a *channel*, which knows how to
+copy it, while the mover decides when. A channel may *stage* the rows, which is to copy them into a
+piece of host memory that the device reaches quickly. To *unstage* is to copy them back from there.
 
 The threads share Python's interpreter lock, and a thread that waits for the driver gives it up.
 Getting it back costs more than all of a chunk's Python. So a mover waits just twice for each chunk:

@@ -1,8 +1,9 @@
-"""The `Disk` through which the runtime reads policies, their programs and the site's files.
+"""The `Disk` through which the runtime reads policies, programs and administrators' files.
 
 The readers of policies reach files only through a `Disk`, by *looks* such as "what does this file
 hold?". This disk hands each look to an `Observer`, which records it with its answer. That is how a
-start learns which files its decision depends on, so that the next start can check just those.
+program that starts learns which files its *decision*, the choice of devices, depends on. The next
+start can then check just those files, and reuse the stored decision.
 
 The module stands apart from `observer.py` because it imports the readers, which a start that finds
 its decision stored does without.
@@ -36,7 +37,7 @@ class ObservedDisk(Disk):
         self._store = store
 
     def look(self, look: Callable[..., Any], *arguments: str | int) -> Any:
-        """Take a look, as a question whose topic is the name of the look's function."""
+        """Have the observer take the look, and record it under the name of the look's function."""
         return self._observer.ask((look.__name__, *arguments))
 
     def tree(self, content: str | Node, name: str, schema: str = "policy") -> Tree:
@@ -49,6 +50,7 @@ class ObservedDisk(Disk):
         plain = content if isinstance(content, str) else content.plain()
         key = cache_key(_validator_version(schema), plain)
 
+        # The record is the packed tree of a text, or just True for a policy that came as a mapping.
         packed = self._store.recall(_SUBFOLDER, key)
         if packed:
             if isinstance(content, Node):

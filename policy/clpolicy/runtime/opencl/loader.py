@@ -21,8 +21,9 @@ To keep a broken driver out, we *steer* the loader: we point its variables at a 
 whose .icd files name only the drivers that work. The loaders of Windows and macOS take their
 drivers from the system, and cannot be steered. There we load the working drivers directly instead.
 
-The standalone `clpolicy` has no pyopencl. It takes the system's loader, as the commands that it
-runs do. It also brings a spare loader, for a system that has none or only a very old one.
+A *frozen* program is one that PyInstaller has packed with a Python of its own. The *standalone*
+`clpolicy` is such a program, and has no pyopencl. It takes the system's loader, as the commands
+that it runs do. It also brings a spare loader, for a system that has none or only a very old one.
 
 Every start imports this module, so all of this stays in one file.
 """
@@ -53,7 +54,7 @@ NAMING_VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH"
 """The variables by which a user tells a loader which drivers to load."""
 
 RUN_VARIABLE = "CLPOLICY_RUN"
-"""The variable in which `clpolicy run` and `env` hand their choice down to a command."""
+"""The variable in which `clpolicy run` and `clpolicy env` hand their choice down to a command."""
 
 HIDING_LIBRARY = "libclpolicy-hiding.so"
 """The driver of our own with which `clpolicy run` hides devices. Its source is `run/hiding.c`."""
@@ -270,6 +271,7 @@ def conventions() -> Conventions:
 
     If that file cannot be read, the loader is taken to read every variable and the usual folder.
     """
+    # `registered_drivers` gives None on a system that uses .icd files.
     is_told_by_the_system = registered_drivers({}) is not None
     if is_told_by_the_system:
         return Conventions([], _SYSTEM_FOLDER, is_condas=False, is_steerable=False)
@@ -350,9 +352,9 @@ def wheel_drivers() -> list[Driver]:
 
 
 def embedded_drivers(installed: list[Driver], environ: Mapping[str, str]) -> list[Driver]:
-    """Return the driver of the extra ``intel-cpu``, which no loader finds by itself.
+    """Return the driver that ``pip install clpolicy[intel-cpu]`` brings, which no loader finds.
 
-    The list is empty if the extra is not there, or if its driver is among the ``installed`` ones.
+    The list is empty if that driver is not there, or if it is among the ``installed`` ones.
 
     Like the wheel's PoCL, the driver is also left out where ``OCL_ICD_VENDORS`` names a single
     driver. And it is left out under `clpolicy run`, where it is among the installed drivers if
@@ -513,8 +515,8 @@ def _variables_naming_only(
     `PolicyError` if the loader does not read that variable.
     """
     # A library may lie in the temporary folder into which a frozen program unpacks itself at each
-    # start. `cache_key` ignores that folder's name, and would give two starts the same folder of
-    # .icd files. Each start would then write its own paths over those of the other.
+    # start. The store's usual hash, `cache_key`, ignores that folder's name, so it will not do. Two
+    # starts would share a folder of .icd files, and each would overwrite the other's paths.
     name = f"vendors-{hash_of_text(ascii(libraries))}"
     write_files = partial(_write_icd_files, libraries)
 

@@ -1,13 +1,16 @@
 """Make temporary copies of a variant's files, for a compiler that must not see the real ones.
 
 A *variant* is one form of a policy's program. Its *snapshot* holds the content of its files and
-headers as the bind has read them. Files can be replaced under a running service, and a later build,
-as after `Roles.switch`, must still use the old text that belongs to the policy in force.
+headers as they were at the *bind*, when the program got its devices. Files can be replaced under a
+running service, and a later build, as after `Roles.switch`, must still use the old text that
+belongs to the policy in force.
 
 A compiler reads headers by itself, and only from files. So a variant whose files have changed is
 built from a *mirror*: a temporary folder that holds each file of the snapshot at its whole path.
 For example, ``/app/kernels/common.h`` becomes ``MIRROR/app/kernels/common.h``. That way a relative
 ``#include`` leads to the same file as before. `shadows.py` builds from a mirror too.
+
+`with_late_head` covers the opposite case, of a file that has appeared only since the bind.
 """
 
 from __future__ import annotations
@@ -28,8 +31,8 @@ def with_late_head(variant: Variant) -> Variant:
     """Return the variant with a head, even if its file did not exist at the bind.
 
     A variant's *head* is the start of its first file, which shows whether it is source or a binary.
-    An application may generate the file of a program that no role lists after the bind. Only such a
-    variant has no snapshot, and its head is read now.
+    If no role lists a program, the application may generate its file after the bind. A variant
+    whose file was missing in that way has no snapshot, so its head is read here.
     """
     if variant.snapshot is None:
         return with_head(variant)

@@ -27,6 +27,7 @@ def guard(environment: Environment) -> None:
     Where the drivers cannot be guarded, this warns and changes nothing.
     """
     why_not = why_no_child_here()
+    # The loaders of Windows and macOS cannot be told by variables to leave a driver out.
     if not why_not and not conventions().is_steerable:
         why_not = "this is not Linux"
     if why_not:
@@ -84,6 +85,7 @@ def _keep_the_broken_out(working: WorkingDrivers, environment: Environment) -> N
         with Startup(environment) as startup:
             startup.finish()
 
+    # pyopencl adds its wheel's driver by itself, so the variables name only the other drivers.
     outside_the_wheel = tuple(library for library in libraries if library not in in_wheel)
     settings = working.settings._replace(libraries=outside_the_wheel)
     set_variables(settings.variables_for_commands(environment.store))

@@ -8,8 +8,8 @@ another user.
 `store.py` tries the folders that this module offers, one after another. A *state folder* is the
 first choice, since it lasts. A temporary folder is the second.
 
-Windows has none of these folders. The tests for Windows in the helpers below are there so that
-mypy, when it checks for Windows, passes over the calls that only POSIX has.
+These folders are made only on POSIX systems. The private helpers still look at `sys.platform`, so
+that mypy, when it checks for Windows, passes over the calls that Windows lacks.
 """
 
 from __future__ import annotations

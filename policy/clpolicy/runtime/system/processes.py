@@ -25,7 +25,7 @@ from pathlib import Path
 
 # These signals are given by name, because not every system has them all.
 _FATAL_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
-# A process causes these itself, and they must never be blocked.
+# These come from a process's own work or from its children, so they are never blocked.
 _OWN_SIGNALS = (*_FATAL_SIGNALS, "SIGCHLD", "SIGTRAP", "SIGSYS")
 
 # Linux's PR_SET_PDEATHSIG, which asks `prctl` for a signal when the parent dies.
@@ -75,7 +75,7 @@ class ChildProcess:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                start_new_session=True,
+                start_new_session=True,  # This gives the child a process group for `kill` to end.
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
         assert process.stdin and process.stdout
@@ -237,8 +237,9 @@ def prepare_to_crash(on_end: Callable[[int], None]) -> None:
     """Set this child up to crash with no dialog and no core file, and to end with its parent.
 
     On Linux this forks, and returns in the new process, the *worker*. The first process waits for
-    the worker, calls ``on_end`` with the worker's status, and exits. That is needed because our
-    parent cannot always learn a status: the user's program may ignore SIGCHLD, or reap the child.
+    the worker, calls ``on_end`` with the worker's status, and exits. That is needed because the
+    parent, which is the user's program, cannot always learn a status: it may ignore SIGCHLD, or
+    reap the child elsewhere.
     """
     if sys.platform == "win32":
         # The parent has put this process in a job object, which ends it when the parent ends.
@@ -247,6 +248,7 @@ def prepare_to_crash(on_end: Callable[[int], None]) -> None:
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # If the parent ignores SIGCHLD, this process inherits that, and could learn no status either.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if sys.platform != "linux":
         end_with_the_parent()

@@ -12,7 +12,7 @@ from contextlib import suppress
 from ctypes.wintypes import HANDLE
 from pathlib import Path
 
-assert sys.platform == "win32"
+assert sys.platform == "win32"  # This makes mypy skip the module on other systems.
 
 from .api import call, handle_from
 

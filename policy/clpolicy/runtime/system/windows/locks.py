@@ -1,5 +1,8 @@
 """Shared locks on ranges of numbers, which the processes of all users can list.
 
+This is the back end of ``system/locks.py`` for Windows, so it has the same public names as the one
+for POSIX systems, even where they have nothing to do here.
+
 A *lease*, by which a job reserves a card, is made of such locks. ``runtime/leases/`` decides what
 the numbers mean. A lock excludes nobody, so several processes may lock the same range. All that
 matters is that others can see the lock, and that it vanishes when its process dies.
@@ -26,7 +29,7 @@ from ctypes.wintypes import HANDLE
 from itertools import count
 from pathlib import Path
 
-assert sys.platform == "win32"
+assert sys.platform == "win32"  # This makes mypy skip the module on other systems.
 
 from .api import call, handle_from
 
