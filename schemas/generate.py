@@ -183,9 +183,8 @@ def fact_test(fact: Fact) -> Schema:
             "title": title,
             "type": ["string"],
             "pattern": any_case(*fact.words),
-            "examples": list(
-                fact.words
-            ),  # Editors offer these, which they cannot do for a pattern.
+            # Editors offer these words, which they cannot get out of the pattern.
+            "examples": list(fact.words),
         }
         return one_or_list(word, title)
     return one_or_list(WORD, "a text or a list of texts")
@@ -349,6 +348,7 @@ def policy() -> Schema:
         "roles": mapping_of(or_empty(role())) | {"propertyNames": NAME},
         "routes": mapping_of(NAMES),
     }
+    # Of the values that `FLAG` allows, this takes `true` and the texts that mean it.
     is_true = {"not": {"const": False}, "pattern": any_case("true", "yes", "on")}
     return document("A clpolicy policy", properties) | {
         # Only a layer may do without roles.

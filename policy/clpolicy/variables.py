@@ -2,11 +2,13 @@
 
 Some variables are our own, and start with ``CLPOLICY_``. The others are set by a *launcher*, which
 is a program such as ``mpirun`` that starts several processes together. A launcher tells each
-process its *local rank*, which is its number among those processes on its host. A role with
-``spread: true`` takes a different device for each rank.
+process its *local rank*, which is its number among those processes on its host. A *role* is a use
+for a device, which a policy names. A role with ``spread: true`` takes a different device for each
+rank.
 
 Both the runtime and the code that evaluates policies need these names. This module stands apart
-from that code because every start imports it, even one that looks up a stored decision.
+from that code because every start imports it, even one that evaluates nothing and takes the choice
+of devices that an earlier process has stored.
 """
 
 from __future__ import annotations
@@ -84,6 +86,7 @@ def ranks_in_the_launch(environ: Mapping[str, str]) -> int:
         if rank is None:
             continue
         if size is None:
+            # A rank with no size still shows a launch, which is taken to have a second process.
             size = 1 if rank_variable in _SET_WITHOUT_A_LAUNCH else 2
         most = max(most, rank + 1, size)
     return most
@@ -92,8 +95,9 @@ def ranks_in_the_launch(environ: Mapping[str, str]) -> int:
 def choosing_variables(environ: Mapping[str, str]) -> dict[str, str]:
     """Return those of the variables that can bear on the choice of a device.
 
-    A bind hands only these to the code that decides. So no other variable can change a decision,
-    or keep a stored decision from being used again.
+    The runtime hands only these to the code that decides. So no other variable can change a
+    decision, or keep a stored decision from being used again. PYOPENCL_CTX is among them because it
+    is how users of pyopencl name a device, and clpolicy favours that device.
     """
     chosen = {}
     for name, value in environ.items():

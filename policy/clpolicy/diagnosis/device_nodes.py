@@ -3,7 +3,8 @@
 A *card* is one GPU as the kernel shows it. An OpenCL driver talks to a card through files in /dev,
 its *device nodes*. Each card has a node of its own, such as /dev/nvidia0. Some drivers also need
 nodes that all cards share, such as /dev/nvidiactl. Containers and schedulers divide a host's cards
-among their jobs by giving or withholding nodes.
+among their jobs by giving or withholding nodes. A *withheld* node exists, but a *device cgroup*
+refuses it, which is the kernel's list of the nodes that a group of processes may open.
 
 The first four functions are *links*: tests that `chains.py` makes in order, to find why OpenCL
 does not list a card. A link is named after what must hold. It takes an `Inquiry`, which is that
@@ -53,9 +54,11 @@ def card_is_granted(inquiry: Inquiry) -> Diagnosis | None:
         if has_another_card:
             evidence += ", which has other cards"
             return Diagnosis(Cause.HIDDEN, evidence, give_the_container_the_card(inquiry))
+        # Otherwise nothing shows that this is on purpose, and `can_be_opened` reports the node.
 
-    # NVIDIA's container toolkit also takes the other cards out of the kernel driver's list, from
-    # which we learn a card's node. So such a card shows a container even if nothing else does.
+    # We learn an NVIDIA card's node from the kernel driver's list of cards. NVIDIA's container
+    # toolkit takes the cards that it does not pass in out of that list. So a card with no known
+    # node is a sign of a container, even where there is no other sign.
     is_masked = card.kernel_driver == "nvidia" and not card.node
     if not node and has_another_card and (is_in_a_container or is_masked):
         evidence = "this container was given other GPUs of the host, and not this one"
@@ -79,6 +82,7 @@ def container_may_compute(inquiry: Inquiry) -> Diagnosis | None:
     capabilities = inquiry.system.variables.get("NVIDIA_DRIVER_CAPABILITIES")
     if not capabilities or {"compute", "all"} & set(capabilities.split(",")):
         return None
+    # The variable is not the cause if the library is here anyway, or if the card is not passed in.
     if inquiry.libraries or not inquiry.own_node:
         return None
 
@@ -253,8 +257,8 @@ def _join_the_group(place: Place, node: DeviceNode, group: str) -> str:
     if place.distribution == NIXOS:
         return f"add {group} to your user's `extraGroups`, rebuild the system"
     if place.is_an_image or place.sandbox:
-        # No command is safe here. The group may be missing from /etc/group, or the name that we
-        # see may not be the host's name for it.
+        # No command is safe here. A system that is a read-only image may lack the group in
+        # /etc/group, and a sandbox may have another name for the group than the host has.
         return place.on_the_host(f"add your user to the group of {node.path}")
     return f"run {advice.JOIN_GROUP.fill_in(place, group=group)}"
 

@@ -119,6 +119,7 @@ INTEL = KnownDriver(
     library="*libigdrcl*.so*",
     stem="libigdrcl(_legacy[0-9]+)?",
     icd="intel.icd",
+    # A bare "intel" would also fit intel64.icd, which registers Intel's driver for the CPU.
     icd_words=("intel.", "intel_legacy", "intel-neo"),
     kernel_drivers=("i915", "xe"),
     own_nodes=_RENDER_NODES,
@@ -214,13 +215,15 @@ def drivers_for_card(card: Card) -> tuple[KnownDriver, ...]:
         return (INTEL,)
 
     drivers = drivers_of_vendor(card.vendor)
+    # `on_chip` is the family of a GPU that is part of the processor, and is None for a PCI card.
     if card.on_chip is None or card.on_chip == TEGRA:
         return drivers
 
-    # The GPU is a board's or a phone's. We know a driver only for the families that Mesa supports.
+    # The GPU is a board's or a phone's. Apart from NVIDIA's Tegra, we know a driver only for the
+    # families that Mesa supports, which are those with a `module`.
     if card.on_chip.module is None:
         return ()
-    if card.kernel_driver in (None, UNBOUND):
+    if card.kernel_driver in (None, UNBOUND):  # The kernel driver is not known, or there is none.
         return drivers
     for driver in drivers:
         if card.kernel_driver in driver.kernel_drivers:

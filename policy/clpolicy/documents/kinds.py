@@ -41,7 +41,8 @@ from .parser import parse
 class FileKind(Enum):
     """What a file is meant to be. A member's value names the kind in a message."""
 
-    POLICY = "a policy"  # A layer and a site's file count as policies.
+    # A *layer*, which changes another policy, and an administrator's ``site.yaml`` count too.
+    POLICY = "a policy"
     TESTS = "a test file"
     MACHINE = "a machine file"
     CLINFO = "the output of clinfo"
@@ -83,6 +84,7 @@ _CLINFO = re.compile(
 # In YAML's *flow style*, of which JSON is a case, a mapping stands in braces. Its keys need not
 # start a line, so the top keys cannot be told from the others without parsing.
 _FLOW_STYLE = r"""\s*\{\s*["']?[\w$]"""
+# The longest key that these two need to find is `compute_units`, which has 13 characters.
 _ANY_KEY = r"""\b(\w{1,13})["']? *:"""
 _KEY_AT_LINE_START = r"""(?m)^["']?(\w{1,13})["']? *:"""
 _DOCUMENT_START = r"(?m)^---(?=\s|$)"
@@ -148,7 +150,8 @@ def kind_of(text: str) -> FileKind:
     is_flow_style = re.match(_FLOW_STYLE, text) is not None
     top_keys = _keys_in(text, at_any_depth=is_flow_style)
 
-    # The usual policy is told without parsing.
+    # The usual policy has two signs in plain sight, and is told without parsing. Any version will
+    # do here, so that lint reports a wrong one.
     if "version" in top_keys and top_keys & {"roles", "layer"} and not is_flow_style:
         return FileKind.POLICY
     if _CLINFO.search(text):
@@ -218,6 +221,7 @@ def _kind_of_tree(root: Node) -> FileKind:
 
     The items under a misspelt top key are looked at too, though that key is itself no sign.
     """
+    # A cutoff is how alike a typed key must be, from 0 to 1, to count as a misspelling.
     version_key = nearest("version", root.keys, cutoff=0.75)
     has_version = version_key is not None and root[version_key].text == "1"
 

@@ -12,7 +12,8 @@ candidate can lose in two ways, and it gets a reason for each way that applies:
 
 A *card* is one piece of hardware, which several drivers may show as several devices. A *peer* is a
 candidate as good as the best one but for its score. The *saved choice* is a role's selector in
-``prefer=``. Users read these reasons, so the reasons use none of these terms unexplained.
+``prefer=``. The *pool* is the cards that an ancestor of this process has leased. The fields *above
+the score* are those of `SortKey` that come before the score, and so count for more.
 """
 
 from __future__ import annotations
@@ -80,6 +81,7 @@ class Explainer:
     ) -> None:
         self._chosen = chosen
         self._with_a_saved_choice = with_a_saved_choice
+        # This is so when a running program moves one role, and the others keep their devices.
         self._roles_are_staying = bool(demands.changes.staying)
 
         # The placement is indexed once, so that a policy with many roles is explained quickly.
@@ -293,7 +295,8 @@ def _places_to_show(gap: float) -> int:
     """Return enough decimal places that two scores which are ``gap`` apart look different."""
     if gap > 0.01:
         return 2
-    if gap > 9e-7:  # Scores are rounded to six places, but for the points of versions.
+    # Scores are rounded to six places. Only the points that a version earns can differ by less.
+    if gap > 9e-7:
         return 6
     return 12
 

@@ -1,7 +1,8 @@
 """Give a plan in its other forms: JSON for a program, a table for a notebook, a line for a log.
 
-The full text for a person is in `explanation.py`. That module and the table of several machines in
-``clpolicy explain`` also use the short phrases here.
+A *plan* says which devices each of a policy's roles gets on one machine, and why the others lost. A
+role that gets no device is *unplaced*. The full text for a person is in `explanation.py`. That
+module and the table of several machines in ``clpolicy explain`` also use the short phrases here.
 
 An *entry* is one device as one role sees it: a `Candidate` if the role can use the device, and
 otherwise a `Rejection`. An *override* is a variable, an argument or a command's option that steers
@@ -55,13 +56,14 @@ def rules_of(role: RolePlan) -> list[str]:
 
 def why_unplaced(plan: Plan, role: RolePlan) -> str:
     """Say in a few words why a role has no device, by the device that came nearest to serving."""
-    missed_gpus = plan.missed.get(role.name)
-    if missed_gpus:
-        return f"OpenCL does not list {missed_gpus[0].name}"
+    unlisted_gpus = plan.missed.get(role.name)
+    if unlisted_gpus:
+        return f"OpenCL does not list {unlisted_gpus[0].name}"
     if not role.others:
         return "OpenCL lists none"
 
     def nearness(entry: Candidate | Rejection) -> tuple[bool, bool, float]:
+        """Rank a usable device highest, then a GPU, and then the fastest device."""
         device = entry.facts
         return isinstance(entry, Candidate), "gpu" in device.type, device.gflops
 

@@ -48,12 +48,13 @@ class Fact(NamedTuple):
 
     @property
     def is_ordered(self) -> bool:
-        """Whether one value can be greater than another, so that ``>=`` and ``most`` apply."""
+        """Whether one value can be greater than another, so that a policy can compare or rank."""
         return self.is_version or self.kind in (Kind.NUMBER, Kind.SIZE)
 
     @property
     def is_list(self) -> bool:
         """Whether a device can have several values at once, which are then kept in a tuple."""
+        # `type` is tested as a word, but a driver may give one device several types.
         return self.kind in (Kind.TOKENS, Kind.VERSIONS) or self.name == "type"
 
 

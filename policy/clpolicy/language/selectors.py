@@ -86,7 +86,7 @@ class Nth(NamedTuple):
 
 
 class Word(NamedTuple):
-    """The form of any other text: an id, a piece of a name, or a vendor that the machine has."""
+    """The form of any other text: an id, a piece of a name, or a vendor that `VENDORS` lacks."""
 
     text: str
 
@@ -244,6 +244,7 @@ def _parse_item(item: object, origin: str) -> Term:
         return Term(condition, str(condition))
     if type(item) is int:  # `isinstance` would take True for a number.
         return Term(Digit(), "a number")
+    # `as_seen` drops the invisible characters and odd spaces that come with pasted text.
     if not isinstance(item, str) or not as_seen(item).strip(", "):
         raise mistake(origin, f"a selector is {_EXAMPLES}")
     return _parse_text(as_seen(item), origin)
@@ -274,8 +275,8 @@ def _parse_term(piece: str, previous: Term | None, origin: str) -> Term:
     if not text or text.startswith("!"):
         raise mistake(origin, "`!` goes once before what it takes away, as in `!cpu`")
 
-    # A number after a numbered term goes on with that term. So `0:0,1` means `0:0,0:1`, and
-    # `!gpu:0,2` means `!gpu:0,!gpu:2`.
+    # A short number after a numbered term goes on with that term. So `0:0,1` means `0:0,0:1`, and
+    # `!gpu:0,2` means `!gpu:0,!gpu:2`. A longer number, such as `4090`, is a card's model.
     if previous and re.fullmatch("[0-9]{1,3}", text) and _ends_in_a_number(previous):
         removes = removes or previous.removes
         counted = previous.text.rpartition(":")[0].rstrip()

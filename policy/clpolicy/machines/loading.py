@@ -73,7 +73,7 @@ def load_machine(path: str | os.PathLike[str] | Mapping[str, Any]) -> Machine:
 
     This needs no OpenCL driver. ``path`` is any of these:
 
-    * the path of a machine file, which ``clpolicy devices --format json`` writes, or of a report;
+    * the path of a machine file, as ``clpolicy devices --format json`` or `Roles.report` gives it;
     * the path of a file with the output of ``clinfo``, even if that is quoted or stands amid prose;
     * the name of a machine that comes with clpolicy, such as ``"hybrid-laptop"``, unless a file of
       that name exists;
@@ -212,6 +212,7 @@ def _read_dump(text: str, path: str) -> Dump | None:
         help = "ask for the output of clinfo: clinfo > clinfo.txt"
         return refusal(start.error("clinfo", message, help))
 
+    # `mail_break` is the number of the first line that a mail program has wrapped, if any is.
     lines, mail_break = unquoted_lines(text)
     dump = read_json_dump(lines, path) or read_text_dump(lines, path)
     if dump and mail_break:
@@ -237,8 +238,9 @@ def _machine_of(dump: Dump) -> Machine:
             reason = f"clinfo could not build its test kernel on it: {failure}"
             reasons[device.id] = printable(reason)
 
-    # The dump's own problems tell of these failures already, so they replace those of `without`.
-    return replace(machine.without(reasons), problems=tuple(dump.problems))
+    machine = machine.without(reasons)
+    # `without` has added a problem for each of those devices. The dump's own problems say the same.
+    return replace(machine, problems=tuple(dump.problems))
 
 
 def _without_surroundings(text: str) -> str:

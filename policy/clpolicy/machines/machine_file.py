@@ -44,6 +44,7 @@ def read_machine_file(root: Node) -> tuple[Machine | None, list[Finding]]:
     replay = root["replay"]
     errors: list[Finding] = []
     devices = [_read_device(node, errors) for node in device_nodes]
+    # `clpolicy run` may have hidden devices from a report's process. A `deny` can still name one.
     hidden = [_read_device(node, errors) for node in replay["hidden"].each()[:MOST_DEVICES]]
 
     given_ids: set[str] = set()
@@ -58,7 +59,7 @@ def read_machine_file(root: Node) -> tuple[Machine | None, list[Finding]]:
     if errors:
         return None, findings
 
-    completed = complete(devices)
+    completed = complete(devices)  # This derives the facts that are not given, such as `id`.
     machine = Machine(
         completed,
         problems=_texts(root["problems"]),
@@ -89,6 +90,7 @@ def _warn_of_unknown_facts(device_nodes: list[Node]) -> list[Finding]:
 
     These are no errors, so that the file of a newer release loads.
     """
+    # Going backwards lets the first device that has a key replace the later ones.
     first_nodes = {}
     for node in reversed(device_nodes):
         for key in node.keys:
@@ -163,6 +165,7 @@ def _read_listing(replay: Node, known_ids: set[str]) -> tuple[ListedPlatform, ..
 
 
 def _read_state(replay: Node) -> HostState:
+    """Read what a report's process knew beside the facts, such as failures and others' leases."""
     return HostState(
         unavailable=_reasons_by_id(replay["unavailable"]),
         excluded={role: _reasons_by_id(node) for role, node in replay["excluded"].items()},

@@ -1,8 +1,8 @@
 """The runtime: all code that touches OpenCL or looks at the live machine.
 
-The rest of clpolicy is pure. It works out which devices a policy's roles would get on a machine
-that is merely described. The runtime describes the live machine to that code, and carries its
-answer out. Start reading at `bind_roles` in `api.py`.
+The code that evaluates policies needs no driver. It works out which devices a policy's roles would
+get on a machine that is merely described. The runtime describes the live machine to that code, and
+carries its answer out. Start reading at `bind_roles` in `api.py`.
 
 Each part imports only from the parts that stand above it in this list:
 

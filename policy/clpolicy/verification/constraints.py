@@ -12,7 +12,8 @@ Roles are tied together in three ways:
 
 A role's *partners* are the earlier roles that are tied to it, and that must have a device whenever
 it has one. An optional role can give way, so it is a partner only of the roles that name it in
-``same_device_as``, directly or through others.
+``same_device_as``, directly or through others. A role's *candidacy* is the condition that a device
+must meet for the role to be able to use it.
 """
 
 from __future__ import annotations
@@ -44,7 +45,8 @@ _MOST_PARTNERS = 4
 def check_constraints(policy: Policy) -> Iterator[Finding]:
     """Yield a finding for each role that can never get its devices, given its partners.
 
-    Every role that the policy refers to must be in it, so do not pass a layer that needs a base.
+    Every role that the policy refers to must be in it. So do not pass a *layer*, which is a file
+    that only changes another policy, and may name that policy's roles.
     """
     # For each role, the name of the role at which its chain of `same_device_as` ends.
     heads: dict[str, str] = {}
@@ -66,7 +68,7 @@ def check_constraints(policy: Policy) -> Iterator[Finding]:
         only_id = ids[0] if ids and len(ids) == 1 else None
         if only_id:
             yield from _check_sharing(policy, role, required_by_id[only_id], role.at)
-        if ids and len(ids) < role.devices:
+        if ids and len(ids) < role.devices:  # `role.devices` is the role's `count`.
             cause = f"it needs {role.devices} devices, and allows only {counted(len(ids), 'id')}"
             yield _unsatisfiable(role, role.at, cause)
         if role.devices > 1 and "id" in role.same:

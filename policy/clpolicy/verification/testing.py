@@ -108,7 +108,7 @@ def _run(case: Case) -> CaseResult:
     failing_plan = None
     warnings: list[str] = []
     for member in case.machines:
-        if member.machine is None:
+        if member.machine is None:  # The machine's file is damaged.
             first_error = errors_in(member.findings)[0]
             failures.append(f"{member.name} cannot be read: {first_error.message}")
             continue
@@ -145,7 +145,7 @@ def _idle_variables(case: Case, policy: Policy) -> dict[str, str]:
 
 def _failures(case: Case, plan: Plan) -> Iterator[str]:
     """Yield each way in which the plan for one machine is not what the test expects."""
-    if case.expected is None:
+    if case.expected is None:  # The test says `expect: no_device`.
         if plan.ok:
             yield "expected a required role to get no device, but all have one"
         return
@@ -168,7 +168,10 @@ def _failures(case: Case, plan: Plan) -> Iterator[str]:
 
 
 def _role_failures(expected: Expectation | None, role: RolePlan) -> Iterator[str]:
-    """Compare the number of a role's devices, and its rule, lease and settings."""
+    """Compare the number of a role's devices, and its rule, lease and settings.
+
+    ``expected`` is None if the role must get no device.
+    """
     got = ", ".join(map(_described, role.chosen)) or "no device"
     if expected is None:
         if role.chosen:
@@ -196,7 +199,11 @@ def _role_failures(expected: Expectation | None, role: RolePlan) -> Iterator[str
 
 
 def _wrong_devices(expected: Expectation, plan: Plan, role: str) -> Iterator[str]:
-    """Yield a failure for each of the role's devices that the test's ``device`` does not name."""
+    """Yield a failure for each of the role's devices that the test's ``device`` does not name.
+
+    If that key holds a mapping, it is the condition ``expected.device``. Otherwise it is
+    ``expected.selector``, such as ``gpu:1``.
+    """
     # A name in a test must mean what it would in the policy, so it is resolved on the same facts.
     machine = with_corrections(plan.policy, plan.machine)
     condition = resolve_names(expected.device, machine.whole)

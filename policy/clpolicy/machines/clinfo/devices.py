@@ -48,7 +48,7 @@ class ListedDevice(NamedTuple):
     """What a dump says of one device and its platform."""
 
     # By query. A query is absent if the dump has no line for it. Its answer is None if clinfo asked
-    # and got an error.
+    # and got an error. The key `BUILD` is no query: it holds why clinfo's test kernel failed.
     answers: Mapping[str, str | None]
     platform_index: int
 
@@ -59,6 +59,7 @@ class ListedDevice(NamedTuple):
     @property
     def has_a_type(self) -> bool:
         words = re.findall("[a-z]+", (self.answers.get("TYPE") or "").lower())
+        # OpenCL also has the type "default", which no policy can test.
         return any(word in (*DEVICE_TYPES, "default") for word in words)
 
     @property
@@ -150,7 +151,7 @@ def dump_of(listed: Sequence[ListedDevice], gaps: Sequence[str], at: Position) -
 
 
 def _named_by_boards(listed: Sequence[ListedDevice]) -> tuple[list[ListedDevice], list[str]]:
-    """Give its board's name to each device that goes by it. Return all devices, and those names."""
+    """Name each device that `goes_by_board` after its board. Return all devices and those names."""
     devices = []
     boards = []
     for device in listed:
@@ -228,14 +229,15 @@ def _facts_of(device: ListedDevice, system: str | None) -> Facts:
     # From OpenCL 3 on, the versions of OpenCL C come in two answers, and take several lines.
     has_both_answers = "OPENCL_C_VERSION" in asked and "OPENCL_C_ALL_VERSIONS" in asked
     lacks_an_answer = bool(asked & _ONLY_IN_OPENCL_3) and not has_both_answers
-    may_be_opencl_3 = (facts.opencl_version or "3") >= "3"
+    may_be_opencl_3 = not facts.opencl_version or facts.opencl_version >= "3"
     if lacks_an_answer or (may_be_opencl_3 and not is_whole):
         doubtful.append("opencl_c_version")
 
     # With no answer about shared virtual memory, `facts_from` says that OpenCL 1 has none. That is
     # unsafe if the answer may be lost, or if something suggests that the device could have it.
     if "SVM_CAPABILITIES" not in answers:
-        was_asked = "SVM_CAPABILITIES" in asked and (facts.platform_version or "2") >= "2"
+        may_be_opencl_2 = not facts.platform_version or facts.platform_version >= "2"
+        was_asked = "SVM_CAPABILITIES" in asked and may_be_opencl_2
         has_arms_extension = "cl_arm_shared_virtual_memory" in (facts.extensions or ())
         if was_asked or has_arms_extension or not is_whole:
             doubtful.append("svm")

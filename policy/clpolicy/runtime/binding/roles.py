@@ -3,6 +3,8 @@
 `api.bind_roles` makes a `Roles`, whose constructor does the first bind.
 
 * A *decision* says, as plain data, which devices each role gets. The *plan* also says why.
+* A decision's *warnings* tell what went wrong on the way, and are issued before it is bound. Its
+  *cautions* are warnings about the choice itself, and are issued afterwards.
 * A *start* is one call of `bind_roles` or of `Roles.reload`.
 * The *engine* is the code that reads policies and ranks devices. `placing.py` is the way to it.
 * A *warm start* binds a decision that an earlier process has stored, and does not load the engine.
@@ -354,6 +356,7 @@ class Roles(Mapping[str, Binding]):
         from .tuner import Tuner
 
         with self._change() as current:
+            # `unpinned` lets a role choose again, and must not outlast the `switch` that set it.
             changes = current.changes._replace(unpinned=None)
             changes = changes_for_one_role(current, role, changes)
             baseline = current._replace(changes=changes)

@@ -4,8 +4,9 @@ A user should hear of a broken device once, and only if it has made a difference
 returned under its *subject*, which is a device's id, or the pair of "check" and the name of one of
 the policy's checks. The caller issues the warnings, and adds their subjects to `State.warned_of`.
 
-`loop.py` asks after each health check, in which devices run clpolicy's own small kernel, and again
-when it has finished choosing. `deciding.py` stores the last warnings with its decision.
+A *check* is a test kernel of the policy's own, and the *health check* is clpolicy's. `loop.py` asks
+for warnings after each health check, and again when it has finished choosing. `deciding.py` stores
+the result of `warnings_at_the_end` with its decision, for the processes that reuse the decision.
 """
 
 from __future__ import annotations
@@ -22,7 +23,8 @@ def warnings_after_checking(state: State, ids: Sequence[str]) -> dict[object, st
     """Return a warning for each of these devices that has just failed the health check.
 
     A device that may be tried again gets no warning yet. That is so if another process's lease on
-    it has only just ended, or if it refuses a context and a role can wait for that to pass.
+    it has only just ended, since that process may still be letting go of the device. It is also so
+    if the device is *busy*, which means that it refuses a context, and a role can wait for it.
     """
     given_up = {id for id in ids if not state.is_in_handover(id)}
     if state.evaluators.policy.may_wait:
@@ -45,8 +47,9 @@ def warnings_at_the_end(state: State, outcome: Outcome) -> dict[object, str]:
     # Finding the preferred devices takes another evaluation, so skip it if no warning can follow.
     if state.knowledge.problems.keys() - state.warned_of:
         passed_over = _passed_over(state, outcome)
+        # A role would wait for the `awaited` devices, but may not. Its error will name them.
         if outcome.plan.why_no_wait:
-            passed_over -= outcome.awaited  # The error that ends the wait will name these.
+            passed_over -= outcome.awaited
         warnings |= _warnings_of_devices(state, passed_over)
     return warnings
 

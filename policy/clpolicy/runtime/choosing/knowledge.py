@@ -42,7 +42,8 @@ _SUPPOSED_FAILURE = TaskResult((Fault(FaultKind.WRONG_ANSWER, Stage.RUNNING),))
 class Knowledge(NamedTuple):
     """The devices that the drivers list, and what has been learnt of each since, by id."""
 
-    listed: Machine  # under the site's files, and with its free memory if that is needed
+    # The machine as the administrator's rules make it, with free memory and utilization if needed.
+    listed: Machine
     problems: Mapping[str, Problem] = EMPTY  # of the devices that are broken or busy
     checkable: frozenset[str] = frozenset()  # the devices that need the health check before use
     checked: frozenset[str] = frozenset()  # the devices whose health check is behind them

@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 
 # What `plain_copy` accepts. Subclasses do not count, since they may hold more than their `repr`.
 _PLAIN_SCALARS = (type(None), bool, float, str, PosixPath, WindowsPath)
-_LARGEST_INTEGER = 2**64
-_MOST_VALUES = 100_000  # A policy may hold no more either.
+_LARGEST_INTEGER = 2**64  # Some limit is needed, since `repr` refuses a huge integer.
+_MOST_VALUES = 100_000  # This is also the limit for the values in a policy.
 
-_LONGEST_TIMEOUT_SECONDS = 1e9  # A longer timeout counts as none.
+_LONGEST_TIMEOUT_SECONDS = 1e9  # This is over 30 years, so a longer timeout counts as none.
 
 
 class Command(NamedTuple):

@@ -6,6 +6,11 @@ process loads the driver, lists its devices and makes a context on each. It then
 check*, a small kernel, on every device. The results replace the old verdicts, so binding goes by
 what the doctor has found.
 
+The `Vetter` runs the surveys, and decides which drivers work. A loader's *settings* say which
+drivers it loads, and each survey's listing is kept under its settings. A device's *key* names it in
+every process, whichever drivers are loaded. An *OpenCL layer* is a library that the loader puts
+between a program and all drivers.
+
 A driver's fault is often only the symptom of a *missing GPU*, one that the system shows and OpenCL
 does not list. The diagnosis of that GPU then has the better fix, and the report defers to it.
 

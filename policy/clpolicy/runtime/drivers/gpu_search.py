@@ -67,7 +67,8 @@ def unregistered_drivers(
 def gpu_behind(problem: Problem, missing: Iterable[MissingGpu]) -> MissingGpu | None:
     """Return the missing GPU whose diagnosis covers a driver's problem, or None if none does.
 
-    The user then needs to be told only of the GPU.
+    The user then needs to be told only of the GPU. A driver that is used in spite of its problem is
+    never covered in this way.
     """
     if not isinstance(problem.subject, Driver) or problem.is_used:
         return None
@@ -93,6 +94,8 @@ def is_lost_by(gpu: MissingGpu, driver: Driver) -> bool:
 
 def _system(working: WorkingDrivers, answers: Answers) -> System:
     """Return the stack below OpenCL, with what trying the drivers has shown."""
+    # The stack must also describe each unregistered driver that was tried, whether it passed and
+    # was added, or failed.
     unregistered = [driver.library for driver in working.added]
     for problem in working.not_added:
         if isinstance(problem.subject, Driver):
@@ -121,9 +124,12 @@ def _failures_by_library(problems: Iterable[Problem]) -> Mapping[str, Failure]:
         details = {fault.kind: fault.detail for fault in problem.cause}
         absent_library = details.get(FaultKind.MISSING_LIBRARY)
         old_library = details.get(FaultKind.OLD_LIBRARY)
-        is_intact = problem.is_used or all(fault.is_only_an_error for fault in problem.cause)
-        is_in_loading = not is_intact or bool(old_library)
 
-        failure = Failure(problem.description, is_in_loading, absent_library, old_library)
+        # The diagnosis must know whether the driver's library is to blame. It is not if the driver
+        # is used all the same, or has only returned an error, unless a library is too old for it.
+        is_intact = problem.is_used or all(fault.is_only_an_error for fault in problem.cause)
+        is_unusable = not is_intact or bool(old_library)
+
+        failure = Failure(problem.description, is_unusable, absent_library, old_library)
         failures[problem.subject.library] = failure
     return failures

@@ -32,7 +32,8 @@ class Probe(ExitStack):
     """One listing of the devices. Leaving the `with` block ends its children.
 
     Making this object starts the first child, so that the caller can do other work until `finish`.
-    A ``spare`` child from `spawning.py`, which is already running, serves as the lister.
+    A ``spare`` is a child that the command has started early to save time, and that has no task
+    yet. If one is given, it serves as the lister.
     """
 
     def __init__(self, environment: Environment, spare: ChildProcess | None = None) -> None:
@@ -53,7 +54,7 @@ class Probe(ExitStack):
             if not vetter.has_children:  # The vetting's results are stored, so the lister is next.
                 self._finish_vetting_and_start_lister(vetter)
             self._vetter = vetter
-            self.enter_context(stack.pop_all())
+            self.enter_context(stack.pop_all())  # Nothing has failed, so the vetter stays open.
 
     def finish(self) -> Runtime:
         """Wait for the listing, and return it with the drivers that gave it.
@@ -74,7 +75,7 @@ class Probe(ExitStack):
     def _finish_vetting_and_start_lister(self, vetter: Vetter) -> WorkingDrivers:
         """Return vetting's decision. No lister is started if vetting has listed those drivers."""
         self._working = vetter.finish()
-        settings = self._working.settings
+        settings = self._working.settings  # These tell the loader which drivers to load.
         if settings not in vetter.listings:
             self.lister = start_survey(
                 vetter.installation, settings, self._environment, spare=self._spare

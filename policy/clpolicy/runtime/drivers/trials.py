@@ -88,9 +88,9 @@ class Trials:
     """Runs trials in children that load the drivers as this process loads them."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._loader_settings = runtime.working.settings
+        self._loader_settings = runtime.working.settings  # which drivers a child is to load
         self._environment = runtime.environment
-        self._drivers_setting = trial_setting(runtime.environment)
+        self._drivers_setting = trial_setting(runtime.environment)  # the hash in each key
 
     def recall(self, trial: Trial) -> TaskResult | None:
         """Return the trial's verdict, or None if there is no verdict that still holds."""
@@ -101,7 +101,8 @@ class Trials:
         """Return the result of each trial. Those that have no verdict are run, side by side.
 
         If several processes want the same trial at once, one of them runs it, and the others wait
-        for its verdict. With ``ignore_kept`` every trial is run anew, and nobody is waited for.
+        for its verdict. ``ignore_kept`` ignores the verdicts, so that every trial is run anew and
+        nobody is waited for.
 
         If no child can be started, the results say so in their ``why_untried``.
         """

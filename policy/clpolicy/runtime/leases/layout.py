@@ -1,8 +1,9 @@
 """Which bytes are locked for each entry of the table of leases. This module is pure.
 
-The table tells all processes of a host who has reserved which hardware, and who waits for it. It
-stores no data. Each entry is a shared lock on a range of bytes, and all that the entry says is in
-where that range starts and how long it is. `table.py` sets and lists the locks.
+A *lease* reserves hardware for one process. The table tells all processes of a host who has leased
+which hardware, and who waits for it. It stores no data. Each entry is a shared lock on a range of
+bytes, and all that the entry says is in where that range starts and how long it is. A lock ends
+with its process, so no entry is ever stale. `table.py` sets and lists the locks.
 
 Different releases of clpolicy must see each other's leases, so **no offset may ever change**.
 
@@ -17,9 +18,9 @@ that queue. A process's number is made like this::
 
     | process id: 22 | the container's namespace: 16 |
 
-A *note* tells a value of up to 40 bits about its *subject*, which is such a number. Each topic and
-subject has a *slot* of 2**22 bytes. The lock's start within the slot gives the high half of the
-value, and the lock's length gives the low half::
+A *note* tells a value of up to 40 bits about its *subject*, which is a number of 38 bits too. Each
+topic and subject has a *slot* of 2**22 bytes. The lock's start within the slot gives the high half
+of the value, and the lock's length gives the low half::
 
     start:   | topic: 3 | subject: 38 | zero: 2 | high half of the value: 20 |
     length:  low half of the value + 1
@@ -72,7 +73,7 @@ class Topic(Enum):
     SINCE = 3  # of a process: the millisecond at which it first leased a device, or registered
     WAITER = 4  # of a ticket: the number of the process that has it
     PULSE = 5  # of a ticket: a pulse, which shows that its process has not been stopped
-    TURN = 6  # of a table: a pulse of when a process began its turn; see `LeaseTable.turn`
+    TURN = 6  # of a table: a pulse, set when a process got the table to itself for a moment
     WANTS = 7  # of a ticket: how many cards its process needs at once
 
 
@@ -138,8 +139,8 @@ def offsets_of(entry: Entry, table: str) -> range:
 def claims_on(table: str, purpose: Purpose, key: str) -> range:
     """Return the offsets of all possible claims on a key, in the order of their numbers.
 
-    All tables of a host put their locks on the same things. The name ``table`` is hashed with the
-    key, so that jobs which use different tables do not see each other's claims.
+    Several tables of a host may lock bytes of the same file or folder. The name ``table`` is hashed
+    with the key, so that jobs which use different tables do not see each other's claims.
     """
     key_hash = int(digest(table, key), 16) % _KEY_HASHES
     start = purpose.value * _BYTES_OF_A_KIND + key_hash * NUMBERS
@@ -181,6 +182,7 @@ def value_of(lock: range) -> int:
     5000000
     """
     high_half = lock.start % _BYTES_OF_A_SLOT
+    # No note is longer than `_HALF` bytes. A longer lock must not spill into the high half.
     low_half = min(lock.stop - lock.start - 1, _HALF - 1)
     return high_half * _HALF + low_half
 

@@ -52,6 +52,7 @@ def page_locked(
         if not isinstance(array, np.ndarray):
             raise ArrayError(f"`page_locked` needs NumPy arrays, not {type(array).__name__}")
 
+    # A device that shares the host's memory has no bus to copy over, and so gains nothing.
     contexts = set()
     for facts, context in devices:
         if facts.vendor in _LOCKING_VENDORS and not facts.unified_memory:
@@ -66,8 +67,8 @@ def page_locked(
     with ExitStack() as unlocks:
         with _spans_mutex:
             for span in _merged_spans(lockable):
-                # A driver does not count how often a page is locked. If two blocks locked one page,
-                # the first block to end would unlock it for both.
+                # A driver does not count how often a page is locked. If two `with` blocks locked
+                # one page, the first block to end would unlock it for both.
                 if any(_share_a_page(span, other) for other in _locked_spans):
                     continue
                 arrays_in_span = [array for array in lockable if array.ctypes.data in span]

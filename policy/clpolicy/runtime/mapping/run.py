@@ -5,6 +5,7 @@
 * A *lane* is a thread with a queue and buffers of its own. It takes a chunk from the `Schedule`,
   has its `ChunkMover` carry that chunk through the caller's ``work``, and takes the next. Each
   member has several lanes, so that one chunk's transfers overlap another chunk's kernel.
+* The *timeline* records when each lane moved each chunk, for a file that the caller may ask for.
 
 The calling thread only starts the lanes and waits. An error in a lane is of one of two kinds. If
 the device is to blame, its chunks go back to the schedule for the other devices. Any other error
@@ -200,7 +201,9 @@ class _Run:
 
                 while rows := schedule.take(sizing):
                     unfinished = rows
-                    timing = mover.move(rows, launch, schedule.must_spare_the_cpu(sizing))
+                    # Drivers spin while they wait, which would take cores from a CPU's own lanes.
+                    must_sleep = schedule.must_spare_the_cpu(sizing)
+                    timing = mover.move(rows, launch, must_sleep)
                     unfinished = _NO_ROWS
 
                     seconds = (timing.ended - timing.began) / _NANOSECONDS_PER_SECOND
@@ -243,7 +246,8 @@ class _Run:
     def _finish_queues_in_reach(self, member: Binding) -> None:
         """Finish the role's queues in this member's context, since ``work`` may have used any."""
         for other in self._members:
-            if other is not member and other._shared is member._shared:
+            has_the_same_context = other._shared is member._shared
+            if other is not member and has_the_same_context:
                 # An error here is the other device's. Its own lanes will meet it, and handle it.
                 with suppress(cl.Error):
                     other.queues.finish()

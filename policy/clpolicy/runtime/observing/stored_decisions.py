@@ -113,6 +113,7 @@ def release() -> str:
       for them.
     """
     package = Path(__file__).parents[2]
+    # `stamp` gives a file's size and times, or None if it is absent. No wheel has this script.
     is_a_checkout = stamp(package.parent.parent / "schemas" / "generate.py") is not None
     files = _sources_in(package) if is_a_checkout else [package / "__init__.py"]
     archive_or_executable = getattr(__spec__.loader, "archive", sys.executable or "")

@@ -1,7 +1,9 @@
 """List a loader's platforms and devices, and ask each of them OpenCL's queries.
 
 The program's own process and the child processes that try the drivers both list with this module,
-so that they give a device the same key. `devices.py` explains a device's key and its fingerprint.
+so that they give a device the same *key*: the text that names it in every process. A device's
+*fingerprint* is a hash of its names and its UUID, which C code can compute too. Devices with the
+same fingerprint are *twins*, and are numbered in the order of the listing.
 
 A *query* is one parameter of `clGetPlatformInfo` or `clGetDeviceInfo`, such as ``NAME``. The
 queries are defined in `facts/queries.py`. A driver answers with bytes, which this module turns into
@@ -59,7 +61,10 @@ class PlatformReader:
         self._identities_seen = Counter[str]()
 
     def read_all(self, platforms: Sequence[int]) -> list[Platform]:
-        """Return a record for each handle. A handle that is repeated gets the same record again."""
+        """Return a record for each handle.
+
+        A loader that is told of a driver twice repeats its handle, which gets the same record.
+        """
         records: dict[int, Platform] = {}
         for platform in platforms:
             if platform not in records:
@@ -80,6 +85,7 @@ class PlatformReader:
             platform_answers = _ask(
                 self._api, "clGetPlatformInfo", platform, self._platform_queries
             )
+            # Only with this extension does the handle lead to a table of the driver's functions.
             if "cl_khr_icd" in platform_answers.get("PLATFORM_EXTENSIONS", ""):
                 library = library_of_platform(platform) or ""
             self._tracker.enter(Stage.LISTING)
@@ -139,7 +145,7 @@ def _platforms_if_loaded(driver: str) -> list[int]:
     """Return a driver's platforms, or none if the driver fails or is not loaded in this process."""
     library = loaded_library(driver)
     if library:
-        with suppress(DriverError, AttributeError):
+        with suppress(DriverError, AttributeError):  # The second means that it is no driver.
             return platforms_of_driver(library)
     return []
 

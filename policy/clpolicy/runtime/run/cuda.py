@@ -1,4 +1,4 @@
-"""Limit a command to the chosen NVIDIA cards, through CUDA_VISIBLE_DEVICES.
+"""Limit the command of ``clpolicy run`` to the chosen NVIDIA cards, through CUDA_VISIBLE_DEVICES.
 
 `steering.py` sets that variable beside its own, so that a command which uses CUDA gets the same
 cards as one which uses OpenCL. The variable has two more readers, and both need care:
@@ -63,9 +63,11 @@ def platform_without_nvidias(number: int, names: Sequence[str]) -> str:
     ``names`` are the names of all platforms as they are now, and ``number`` is the wanted one's.
 
     On Linux, NVIDIA's platform vanishes with its last card, so the platforms after it get lower
-    numbers. That has not been seen on other systems, so the name is safer than the new number. But
-    pyopencl takes the last platform whose name contains the given text, and splits that text at
-    colons. Where the name would therefore mislead it, this returns the new number.
+    numbers. It is not known to vanish on other systems. The wanted platform's name is right either
+    way, so this returns the name wherever the number could change.
+
+    But pyopencl takes the last platform whose name contains the given text, and splits that text at
+    colons. Where the name would therefore mislead pyopencl, this returns the number as on Linux.
 
     >>> platform_without_nvidias(1, ["NVIDIA CUDA", "Intel OpenCL"])
     'Intel OpenCL'

@@ -121,6 +121,7 @@ class GpuStack:
         """Yield each copy of a driver's library once, under the best of its names."""
         seen = set()
         for folder in self._folders_to_search(driver, place):
+            # A search takes only the names that start as the maker's name does.
             paths = self._root.glob(driver.library.lstrip("*"), inside=folder)
             files = [self._root.file(path) for path in paths]
             files.sort(key=lambda file: _rank_of_name(file.name, driver))
@@ -172,7 +173,7 @@ class GpuStack:
 
         for file in _paths_through_links(library):
             for part in (file, *file.parents):
-                if top not in part.parents:
+                if top not in part.parents:  # Only what lies below the root is tested.
                     continue
                 # A sticky folder keeps others from replacing what is in it, as /nix/store does.
                 # That is not enough for the library's own folder: others could still add a file
@@ -309,6 +310,7 @@ def _access_to(file: Path) -> Access:
         if not os.access(file, os.R_OK | os.W_OK):
             os.close(os.open(file, os.O_RDWR | os.O_NONBLOCK))
     except PermissionError as error:
+        # A device cgroup refuses with EPERM. A file's mode and a security module give EACCES.
         if error.errno == errno.EPERM:
             return Access.WITHHELD
         return Access.FORBIDDEN

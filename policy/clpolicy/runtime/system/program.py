@@ -88,6 +88,7 @@ def interpreter() -> str | None:
     if os.access(installed, os.X_OK):
         return str(installed)
 
+    # A Python from the PATH may be another one, so it is only the last resort.
     if is_named_python:
         return sys.executable
     return None

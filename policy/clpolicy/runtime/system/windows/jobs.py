@@ -52,7 +52,7 @@ class _Limits(ctypes.Structure):
 
 
 class JobObject:
-    """A group that holds the process ``pid``, and all that this process starts from now on.
+    """A group that holds the process ``pid``, and all that ``pid`` starts from now on.
 
     The members are killed when this object is garbage collected, or when our own process ends,
     unless `let_go` was called first. Raises OSError if the group cannot be made.
@@ -94,7 +94,10 @@ class JobObject:
 
 
 def resume(pid: int) -> None:
-    """Let a process run that was started suspended. Raises OSError if that fails."""
+    """Let a process run that was started suspended. Raises OSError if that fails.
+
+    The command of ``clpolicy run`` is suspended so that it starts nothing outside its job object.
+    """
     process = handle_from("kernel32", "OpenProcess", _PROCESS_SUSPEND_RESUME, False, pid)
     try:
         # kernel32 can resume only a thread, and `subprocess` has closed the thread's handle. So we
