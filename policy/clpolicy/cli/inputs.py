@@ -108,6 +108,7 @@ class Fleet:
     def add_error(self, name: str, cause: PolicyError) -> None:
         """Keep an error that the command has met while it worked on the machine of this name."""
         error = PolicyError(f"{printable(name)}: {cause}")
+        # A labelled text says `error: ` itself, so the command line must not add that word again.
         error.is_labelled = cause.is_labelled
         self.errors[name] = error
 

@@ -19,6 +19,7 @@ The terms are these:
   lease is a *waiter*.
 * A card is *occupied* if other processes have filled its memory.
 * A *missing GPU* is one that the system shows and OpenCL does not list. It has no views.
+* ``P:D`` is the number of a view's platform, and the view's number on that platform.
 """
 
 from __future__ import annotations
@@ -63,10 +64,11 @@ class _Card(NamedTuple):
 
 
 def run(options: Namespace) -> bool:
-    """Print the cards and the queue.
+    """Print the cards and the queue, and return True, which makes the exit status 0.
 
     If an administrator's file is invalid, they are still printed, and then its error is raised.
     """
+    # A glance makes no context on any device, so it disturbs no job.
     snapshot = status(is_a_glance=True)
     cards = _cards_in(snapshot)
     for problem in snapshot.machine.problems:
@@ -243,7 +245,7 @@ def _job_line(job: Job, remark: str = "") -> str:
         user = shorten(job.user or "?", _USER_WIDTH).ljust(_USER_WIDTH)
         who = f"{user} {job.pid:>7}"
     else:
-        who = "in another container"
+        who = "in another container"  # Its process id would mean nothing here.
     age = "" if job.seconds is None else duration(job.seconds)
     line = f"{_INDENT}{who}  {age:>7}  "
 

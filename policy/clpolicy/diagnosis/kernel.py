@@ -58,7 +58,8 @@ def _why_unbound(inquiry: Inquiry) -> _Explanation:
     evidence = "no kernel driver is bound to it"
     dmesg = advice.DMESG.fill_in(inquiry.place.host)
 
-    # Linux has modules of its own for Mali GPUs, but Arm's library cannot use them.
+    # Linux has modules of its own for Mali GPUs. But if Arm's library is the one that is installed,
+    # advising those would not help, because that library cannot use them.
     if inquiry.driver is MALI and inquiry.is_present:
         evidence += f", and {MALI.name} needs Arm's own"
         fix = f"use the board maker's kernel, and read in {dmesg} why its module fails"

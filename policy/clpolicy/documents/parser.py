@@ -1,6 +1,7 @@
 r"""Turn YAML text into a tree of nodes, each of which knows its line and column.
 
 Every file that a user writes for clpolicy is parsed here. JSON is too, since it is nearly all YAML.
+A mistake is not raised, but returned as a *finding*, which is a message with a place in the file.
 
     >>> from clpolicy.documents.files import POLICY_LIMITS
     >>> root, findings = parse("driver: 1.10\ndriver: 2\n", "a.yaml", POLICY_LIMITS)
@@ -78,7 +79,7 @@ def parse(text: str, path: str, limits: Limits) -> tuple[Node | None, list[Findi
     The tree is None if a mistake keeps the rest from being read, or if the text is beyond
     ``limits``. A text that holds no value gives a null node. A tree may come with findings.
     """
-    text = without_idle_tabs(text)
+    text = without_idle_tabs(text)  # PyYAML would refuse even the tabs that indent nothing.
     if text.lstrip().startswith("{"):
         text = _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), text)
 
@@ -109,7 +110,10 @@ def _loader_for(text: str) -> Any:
 
 
 def _ignore_comments(text: str) -> dict[int, str | None]:
-    """Return the ``clpolicy: ignore`` comments by their lines, counted from 0 as PyYAML counts."""
+    """Return the ``clpolicy: ignore`` comments, with which an author silences lint on one line.
+
+    The keys are the numbers of the lines, counted from 0 as PyYAML counts.
+    """
     if "clpolicy:" not in text.lower():
         return {}
     comments = {}
@@ -167,7 +171,9 @@ class _TreeBuilder:
         self._text = text
         self._path = path
         self._limits = limits
-        self._is_repaired = is_repaired  # The text holds the stand-ins that `diagnose` puts in.
+        # A repair may have replaced the `>`, `*` or `!` that starts a value by a character that
+        # means nothing to YAML. The scalars must then get the typed character back.
+        self._is_repaired = is_repaired
 
         self._anchors: dict[str, _Anchor | None] = {}  # None while its value is being built.
         self._values = 0  # The number of values so far.

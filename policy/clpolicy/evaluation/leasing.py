@@ -6,8 +6,8 @@ and takes the leases that `reservation_for` names. These terms are used here:
 * A *lease* reserves a *card*, which is one piece of hardware, for one job.
 * A device is *taken* if another job has leased it, if it is *occupied* because other programs have
   filled its memory, or if it refuses a context for now.
-* An *option* is a device that a role can use, under one of its rules. A *peer* of an option is as
-  good as that option but for its score: it has the same type, under the same rule.
+* An *option* is a device that a role can use, under one of its rules. Two options are *peers* if
+  they have the same type and rule, and differ only in finer points of the ranking, such as speed.
 * A role's *patient* options are those that it has now, and those that it could wait for. An option
   of the second sort is *out of reach* for the moment.
 
@@ -45,10 +45,10 @@ _UTILIZATION_IN_USE = 10  # In percent.
 class LeaseLimits(NamedTuple):
     """The devices that other jobs keep each role from, and what to queue for."""
 
-    held: ExcludedDevices = EMPTY  # These are taken.
-    worse: ExcludedDevices = (
-        EMPTY  # These may be free, but a role that waits will not fall to them.
-    )
+    # These are taken, in any of the three ways, and so held back from the role.
+    held: ExcludedDevices = EMPTY
+    # These may be free, but a role that waits will not fall to them.
+    worse: ExcludedDevices = EMPTY
     # The ids to queue for. With these, all required roles could be placed. The free devices that
     # the roles would need are among them, or else later jobs could starve a job that wants several
     # cards. The set is empty if no role has to wait, or if waiting would not help.
@@ -181,8 +181,8 @@ def _held_by_others(
     """
     taken = occupancy.taken  # This is a new dict, so it may be changed.
     if has_own_limit:
-        # A waiter to whom an occupied card is promised cannot use that card yet. So the promise
-        # does not keep this role away either.
+        # An occupied card may be promised to a job that is waiting for it. That job cannot use the
+        # card yet, so the promise does not keep this role away either.
         for id in set(occupancy.occupied) - occupancy.held:
             del taken[id]
 
@@ -224,9 +224,9 @@ def _kind(option: Option) -> tuple[object, bool]:
 def _acceptable_ids(options: Sequence[Option], wanted: Sequence[Option]) -> set[str]:
     """Return the ids that a role would take in place of the wanted ones.
 
-    A selector in ``prefer=`` or PYOPENCL_CTX only puts a card first, and is no reason to wait. So
-    such favour makes no difference between peers here. What the policy would choose without the
-    favour is acceptable too.
+    A card that ``prefer=`` or PYOPENCL_CTX names is *favoured*. That only puts the card first, and
+    is no reason to wait for it. So favour is ignored here in judging which options are peers. The
+    peers of what the policy would choose without the favour are acceptable too.
     """
     standards = [_unfavoured(option) for option in wanted]
     plain_options = [_unfavoured(option) for option in options]

@@ -4,14 +4,15 @@ The runtime fills these records from the table of leases, which all jobs on a ho
 the cards' memory. `leasing.py` works out what they mean for each role.
 
 A *lease* reserves a card for one job. A job without a lease may still be *registered* on a card, so
-that other jobs can count it. A device can be *taken* in three ways, and a role that waits does so
-for any of them:
+that other jobs can count it. A role with ``lease: wait`` waits for a device that is *taken*, which
+the device can be in three ways:
 
 * It is *leased* by another process, or promised to a process that has waited for longer.
 * It is *occupied*: programs that need not know of clpolicy have filled its memory.
 * It is *busy*: it refuses a context for now, as a card does that is full or in exclusive mode.
 
-The devices that an ancestor of this process has leased are not taken. They are its *pool*.
+The devices that an ancestor of this process has leased are not taken. They are a *pool*, which this
+process shares with its *family*: that ancestor, and all the processes that it has started.
 
 These records stand apart from `leasing.py` for the sake of a *warm start*, which reuses a stored
 decision. It takes leases, but must not import the code that ranks and places.

@@ -42,8 +42,7 @@ class Changes(NamedTuple):
     excluded: ExcludedDevices = EMPTY  # The ids that a role must not use, each with the reason.
     # What the roles have now. A role moves from there only if a constraint forces it to.
     staying: Mapping[str, Sequence[Option]] = EMPTY
-    # The role that has just lost its pin. It chooses again before later roles are held to their
-    # present devices.
+    # The role that has just lost its pin. It chooses anew, and may take a device from a later role.
     unpinned: str | None = None
     tuned: Mapping[str, Tuning] = EMPTY
 

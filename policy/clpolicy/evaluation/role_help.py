@@ -1,12 +1,13 @@
 """Decide whether to show a role's ``help`` to a user for whom the role has no device.
 
-A policy's author writes ``help`` to say what the role needs, as in "Fractal needs double
-precision". That text would mislead if a suitable device is there, but is broken, denied or leased.
-It would also mislead if the user has mistyped the name of a device. So `evaluator.py` asks here
-whether the role is *asking too much*: whether its own conditions are why it has no device.
+A *role* is a use that a program has for devices. A policy's author writes ``help`` to say what the
+role needs, as in "Fractal needs double precision". That text would mislead if a suitable device is
+there, but is broken, forbidden, or reserved by another job. It would also mislead if the user has
+mistyped a *selector*, which is a text such as ``gpu:1`` that names devices. So `evaluator.py` asks
+here whether the role is *asking too much*: whether its own conditions are why it has no device.
 
-To find that out, the roles are ranked and placed again on an ideal machine. It has the same
-devices, but all of them work, none is denied, and no other job uses them.
+To find that out, the roles are *placed*, or given devices, again on an ideal machine. It has the
+same devices, but all of them work, none is forbidden, and no other job uses them.
 """
 
 from __future__ import annotations
@@ -49,13 +50,15 @@ def roles_asking_too_much(
     That is so if none of the devices that the user has left to the role meets its conditions. It is
     also so if the role could not be placed even with every device at its disposal, as when its
     ``count`` is too high. It is not so if the user has left the role no device at all, or if the
-    role only follows another role that has none.
+    role's ``same_device_as`` names a *leader* that has no device itself.
 
-    ``roles`` are all roles as the policy has them, without what ``require=`` adds.
+    ``roles`` are all roles as the policy has them, without what ``require=`` adds. ``local_rank``
+    is this process's number among those of its launch on this host.
     """
     idle_devices = [as_if_idle(device) for device in to_rank.devices]
     ideal = _with_nothing_barred(to_rank, idle_devices)
     options = {name: rank(role, ideal, pin=None).options for name, role in roles.items()}
+    # A role that counts as pinned is placed even if it is optional, so each gets its best chance.
     demands = Demands(pinned=frozenset(unplaced), local_rank=local_rank)
     at_best = place(list(roles.values()), options, demands).chosen
 

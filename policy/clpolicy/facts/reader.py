@@ -1,9 +1,11 @@
 """Read the facts that a YAML file gives for a device.
 
 A *fact* is one property of a device, such as its ``global_memory``. Two kinds of file give facts
-their values: a machine file describes each of its devices, and a policy's correction has a ``set``.
-Both are typed or pasted by people, so this module clears away what clings to a pasted value before
-`values.read_value` reads it. The tests in a condition are read elsewhere, in `language`.
+their values. A *machine file* describes each device of some computer. A policy may have
+*corrections*, whose ``set`` overrules what a driver reports.
+
+People type or paste both, so this module removes stray quotes, labels and invisible characters
+before `values.read_value` reads a value. The tests in a condition are read in `language`.
 """
 
 from __future__ import annotations
@@ -64,11 +66,12 @@ def _read_fact(fact: Fact, node: Node) -> Any:
 
 def _cleaned(fact: Fact, texts: list[str]) -> list[str]:
     """Return the typed texts of a fact in the form that `read_value` takes."""
-    # A text goes into the device's id, so changing it would change the id.
+    # Free text, such as a device's name, goes into the device's id. Cleaning would change that id.
     if fact.kind is Kind.TEXT:
         return texts
 
-    # A driver may give any text as its version, so this fact need not look like a version.
+    # A driver may give any text as its version, so this fact need not look like a version. An ASCII
+    # text also keeps its spaces, which `as_seen` would collapse as it removes invisible characters.
     if fact.name == "driver_version":
         text = texts[0]
         if not text.isascii():

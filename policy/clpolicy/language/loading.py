@@ -5,8 +5,8 @@ are merged into one, each over those before it. This module finds each layer's t
 read it, and has `layers` merge the results. There are three ways in:
 
 * `load_policy` is public, and loads exactly the source that it is given.
-* `policy_in_force` is for a program that binds. It adds the default file, and the layer that a user
-  names in ``CLPOLICY_FILE``.
+* `policy_in_force` is for `bind_roles`. It falls back to ``policy.yaml`` if there is no source, and
+  adds the layer that a user names in ``CLPOLICY_FILE``.
 * `policy_for_a_command` is for commands such as ``clpolicy run``, which work with no policy too.
 
 Files are reached through a `Disk`, so that the runtime can record which files its decision depends
@@ -120,7 +120,8 @@ def policy_in_force(
         layer = replace(_load(users_file, folder, disk), name=None)
         policy = merge([policy, layer])
 
-    # A layer's references have not been checked yet, and no further layer will come.
+    # A layer may name roles and programs that it expects from another layer, so its names have not
+    # been checked yet. No further layer will come, so they must all be there.
     if policy.layer:
         return checked(policy)
     return policy
@@ -163,10 +164,8 @@ def _is_another_tools(path: Path, disk: Disk) -> bool:
     Other tools use the name ``policy.yaml`` too. Such a file is ignored where it is found by
     default, but a damaged policy must never be.
     """
-    from ..documents.kinds import (
-        FileKind,
-        kind_of_file,
-    )  # It needs PyYAML, which is slow to import.
+    # This module needs PyYAML, which is slow to import.
+    from ..documents.kinds import FileKind, kind_of_file
 
     # `kind_of_file` opens the file by itself, so the disk cannot record what was read.
     disk.note_other_input()
@@ -281,8 +280,8 @@ def locate_policy(name: str | os.PathLike[str], folder: Path, disk: Disk = DISK)
     """Return the file that a path, a shipped policy's name or ``PACKAGE:FILE`` stands for.
 
     A file of that name in ``folder`` comes before the other two meanings. The result may not exist.
-    Raises `UnreadableError` for a package that cannot be found, and for a name that is no file's
-    and looks like that of a shipped policy.
+    Raises `UnreadableError` for a package that cannot be found, and for a name that seems to be a
+    shipped policy's name, mistyped.
     """
     if not isinstance(name, str):
         return folder / name

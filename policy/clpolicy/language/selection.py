@@ -2,8 +2,8 @@
 
 A *selector* is a user's short way to name devices, such as ``gpu,!nvidia:0``. `selectors` has
 parsed it into *terms*. Here each term becomes a condition on a device's facts, and the whole
-selector becomes a `Selection`. It names the devices of any plain term, less the devices of the
-terms after ``!``:
+selector becomes a `Selection`. A term with no ``!`` before it is *plain*. A selector names the
+devices of any plain term, less the devices of the terms after ``!``:
 
     >>> from clpolicy.language.selectors import parse_selector
     >>> devices = [
@@ -43,14 +43,15 @@ from .selectors import Digit, Indices, Nth, Off, ParsedSelector, Split, Term, Wo
 
 
 class Listing(NamedTuple):
-    """A machine's devices as programs count them, with denied devices and second views too.
+    """A machine's devices as programs count them, with denied devices and every view of a card.
 
     The numbers in a selector count these devices, so that they do not depend on any policy.
     """
 
     devices: Sequence[Facts]
     # For each platform, the ids of its devices. An id is empty where the platform lists a device
-    # that is not among `devices`. The field is None for a machine file, unless that is a report.
+    # that is not among `devices`. The field is None for a machine that a file describes, unless
+    # clpolicy has written that file for a bug report.
     platforms: Sequence[Sequence[str]] | None = None
     # The devices that `clpolicy run` has hidden from this process. They have no number, but they
     # still decide what a name means.
@@ -287,7 +288,7 @@ class _Resolver:
                 raise mistake(
                     self._origin, "`off` stands alone, and only leaves out a role that is optional"
                 )
-            case Digit():
+            case Digit():  # A bare `1` could mean a platform, a GPU or any device.
                 raise self._error_with_devices("programs disagree on what one number counts")
             case Indices(platform, device):
                 ids = self._ids_at(platform, device)
@@ -300,7 +301,10 @@ class _Resolver:
                 return _Resolved(resolve_names(condition, self._devices))
 
     def _ids_at(self, platform: int, device: int | None) -> Sequence[str]:
-        """Return the ids that ``P:D`` or ``P:*`` names. A number that is too large names none."""
+        """Return the ids that ``P:D``, device D of platform P, names. ``P:*`` names all of P's.
+
+        A number that is too large names none.
+        """
         platforms = self._listing.platforms
         if platforms is None:
             raise self._error_with_devices(

@@ -65,8 +65,8 @@ _NVIDIA = {
 # The keys match what `amd_chip` returns. The lanes are from data sheets, and have been held against
 # clpeak's results. An APU is a processor with a GPU in it.
 # RDNA 3 and 4 are sold as having 128 lanes. But that takes two instructions paired in one slot, and
-# compilers pair few. The cards get 80 lanes, since they also run well above the clock that they
-# report. The APUs report their top clock, and so get 64.
+# compilers pair few, which leaves 64. The table gives the discrete cards 80 lanes, since they run
+# well above the clock that they report. The APUs report their top clock, and so stay at 64.
 # CDNA 2 and later run packed FP32 at twice the rate of FP64.
 _AMD = {
     r"terascale2": Architecture("TeraScale 2", 80, 5, 6, 700, 250),
@@ -256,9 +256,10 @@ def _units_by_class(device: Facts, name: str) -> int | None:
     geforce = re.search(r"(?:rtx|gtx?) (?:1[06]|[2-9]0)([356789])0\b", name)
     if geforce:
         units = _GEFORCE_UNITS[geforce[1]]
+        # The table is for Turing and later, which are the GeForces of capability 7 and above.
         if _capability(device) > (7,):
             return units
-        # Before Turing a compute unit had twice the lanes, and a card had far fewer units.
+        # An earlier card of the same class has roughly a third as many units.
         return units // 3
 
     radeon = re.search(r"rx [567]([3-9])[05]0\b", name)

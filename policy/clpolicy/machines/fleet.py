@@ -1,5 +1,7 @@
 """Read a *fleet*: many machines at once, from a folder or from the files that a wildcard names.
 
+A *machine* is the description of a computer's devices, such as the saved output of ``clinfo``.
+
 The commands ``test``, ``diff`` and ``explain`` take fleets. They call `sources_in` to list the
 files, and then `read_fleet`. Nothing here raises for a bad file, so that one file does not keep the
 others from being shown. Each file has one of three outcomes:
@@ -58,13 +60,14 @@ class FleetMachine(NamedTuple):
 def sources_in(name: str, folder: Path) -> list[Source]:
     """List the files that a user means by ``name``, which is relative to ``folder``.
 
-    For a folder, those are the files in it and below it. For a wildcard, they are its matches. Both
-    lists may be empty. Any other name is returned as it is, whether or not such a file exists.
+    For a folder, those are the files in it and below it. For a wildcard, they are its matches. In
+    either case there may be none. Any other name is returned as it is, even if no such file exists.
     """
     if os.path.isdir(folder / name):  # noqa: PTH112  (which never raises)
         return _sources_below(name, folder)
 
-    # A file may have a `*` or a `[` in its real name. No path holds a NUL, so reading reports that.
+    # A file may have a `*` or a `[` in its real name. A name with a NUL cannot be searched for, so
+    # it is passed on too, and reading it then reports the mistake.
     has_no_wildcard = glob.escape(name) == name
     if os.path.lexists(folder / name) or has_no_wildcard or "\0" in name:
         return [Source(name)]

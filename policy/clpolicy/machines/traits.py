@@ -1,8 +1,9 @@
 """Tell what kind of thing a device is, where drivers do not say or say wrongly.
 
-Each public function works out the fact of its own name, mostly from the names of the device and
-its platform. ``deriving`` calls them in the order in which they stand here, and only for a fact
-that is not given.
+A *fact* is a property of a device that a policy can test. Each public function here works out the
+fact that it is named after, mostly from the names of the device and its platform. ``deriving``
+calls a function only if its fact is not given. It calls them in the order in which they stand here,
+so `integrated` can rely on ``vendor`` and ``emulated``.
 """
 
 from __future__ import annotations
@@ -39,6 +40,7 @@ def vendor(device: Facts) -> str | None:
     """
     is_gpu = "gpu" in device.type
     texts = [plain_name(device.name), device.board, device.vendor_name]
+    # The platform names the driver's maker, which says nothing of who has made a CPU.
     if is_gpu and not device.vendor_name:
         texts.append(device.platform)
 

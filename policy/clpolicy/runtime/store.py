@@ -1,5 +1,8 @@
 """The user's cache folder, and the hashes and file stamps of which its keys are made.
 
+The runtime keeps here what a program should not have to find out at each *start*, such as which
+drivers work and which devices a policy chooses. A start that finds all of that here is *warm*.
+
 A *record* is a JSON object in a small file of its own, at ``SUBFOLDER/KEY.json``. It is always
 replaced whole, so writers need no lock, and readers never see half of it. There are two ways to
 keep a record:

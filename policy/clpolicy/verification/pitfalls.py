@@ -6,7 +6,9 @@ a CI runner, and ``global_memory: ">=4 GiB"`` rules out a card that is sold with
 
 A *role* is a use for a device, and has a list of *rules* that say which devices it takes. A *fact*
 is a property of a device, and a *test* is a condition on one fact. A *check* is a policy's own
-kernel, which a condition asks a device to get right with ``passes``.
+kernel, which a condition asks a device to get right with ``passes``. A *layer* is a file that is
+laid over another policy, its *base*. A layer's role may *extend* the base's role, and so inherit
+keys that cannot be seen here.
 """
 
 from __future__ import annotations
@@ -76,9 +78,9 @@ def check_pitfalls(policy: Policy) -> Iterator[Finding]:
 def check_idle_checks(policies: Mapping[Path, Policy]) -> dict[Path, list[Finding]]:
     """Return for every file a warning of each of its checks that would never be run.
 
-    A *layer* is a file that is laid over another policy, its *base*. A layer may use its base's
-    checks, and replace them. So a base's check counts as used if any of these layers names it, and
-    a layer's check if any of these files does. With no base at hand, nothing can be judged.
+    A layer may use its base's checks, and replace them. So a base's check counts as used if that
+    base or any of these layers names it. A layer's check counts as used if any of these files names
+    it. With no base at hand, nothing can be judged.
     """
     findings: dict[Path, list[Finding]] = {path: [] for path in policies}
     if all(policy.layer for policy in policies.values()):
@@ -108,8 +110,8 @@ def _check_fallback(policy: Policy, role: Role) -> Iterator[Finding]:
     if role.optional or role.extends:
         return
 
-    # A role that no device at all can fill is reported by `reachability`.
-    condition = candidacy(policy, role)
+    condition = candidacy(policy, role)  # This holds for each device that the role could take.
+    # A role that no device at all can fill is left to `reachability`, which reports it.
     if is_impossible(condition, _NOT_A_GPU) and not is_impossible(condition):
         message = f"role {quote(role.name)} fails on a machine without a GPU"
         help = "add a last rule {match: {type: cpu}}, or make the role optional"
@@ -151,6 +153,7 @@ def _check_comparisons(
             message = f"`{fact}` cannot be compared across vendors"
             yield at.note("across-vendors", message, _INCOMPARABLE[fact])
         elif fact == "cache_size" and not is_impossible(condition, _NOT_A_GPU):
+            # The rule may take a CPU, whose caches cannot be compared even within one vendor.
             message = "for one CPU, each driver reports another level as `cache_size`"
             yield at.note("as-reported", message, "use `last_level_cache`")
 

@@ -3,7 +3,8 @@
 A program has one or more *variants*. Each is a source or a binary for the devices that meet its
 ``match``, and has ``options`` for the compiler. In the options, ``{tile}`` stands for one of the
 role's *settings*, and ``{facts.name}`` for a fact of the device. A role gets its settings from the
-*rule* that chose its device, and from each *quirk* that matches the device.
+*rule* that chose its device. A *quirk* adds settings for the devices that meet its own ``match``,
+under whichever rule.
 
 A *check* is a kernel with which a policy tries a device. It is written like a variant.
 
@@ -66,7 +67,7 @@ def _check_variant(variant: Variant) -> Iterator[Finding]:
 
 
 def _check_files(variant: Variant) -> Iterator[Finding]:
-    is_joined = len(variant.files) > 1
+    is_joined = len(variant.files) > 1  # Several files are compiled as one source.
     for file in variant.files:
         if not os.path.isfile(file):  # noqa: PTH113  (which never raises)
             suggestion = did_you_mean(file.name, _files_beside(file))

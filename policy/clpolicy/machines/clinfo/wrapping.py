@@ -4,9 +4,9 @@ A terminal breaks a line at exactly its width, even inside a word. A mail progra
 last space that fits, and drops that space. Either way the rest of the line has no label, so it
 would be taken for prose, and the value would be cut short.
 
-``lines`` calls `unwrapped` before it reads anything. Here a *break* is the index of a line that is
-the rest of the line above it. Each joined line is followed by blank ones, so that messages give the
-right line numbers.
+``lines`` calls `unwrapped` before it reads anything. If line 7 is really the rest of line 6, there
+is a *break* at index 7. Joining the two leaves line 7 blank, so that messages give the right line
+numbers.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 _TERMINAL_WIDTHS = range(60, 300)
 _LEAST_FULL_LINES = 3  # Fewer lines may have the greatest width by chance.
+# A mail program is taken to wrap its lines at some width between these two.
 _NARROWEST_MAIL = 64
 _WIDEST_MAIL = 132
 _QUOTING = re.compile(r"(?:> ?)*")
@@ -66,12 +67,14 @@ def _is_wrapped_by_a_terminal(lines: Sequence[str], width: int, mail_breaks: set
     if width not in _TERMINAL_WIDTHS or full_lines < _LEAST_FULL_LINES:
         return False
 
-    # A terminal's breaks look like a mail program's too. But nearly all come after a full line.
+    # A terminal's breaks are found as `mail_breaks` too, but nearly all of them follow a full line.
+    # So if more than a quarter follow a shorter line, a mail program has made them.
     early_breaks = sum(len(lines[index - 1]) < width - 1 for index in mail_breaks)
     if early_breaks > len(mail_breaks) / 4:
         return False
 
-    # In a list of extensions, a terminal's breaks seldom all come just between two names.
+    # A terminal cuts the list of extensions at any letter. So if each break comes just before the
+    # name of an extension, a mail program has made them.
     all_between_names = all(lines[index].startswith("cl_") for index in mail_breaks)
     return not (mail_breaks and all_between_names)
 

@@ -1,7 +1,8 @@
 """Turn a choice of devices into OpenCL objects, and hold those for the running program.
 
 A *role* is a named need for devices in a policy. To *bind* a role is to make its context, queues
-and programs on the devices that were chosen for it. `api.bind_roles` is the way into this folder.
+and programs on the devices that were chosen for it. A *decision* is that choice as plain data,
+which can be stored for the program's next start. `api.bind_roles` is the way into this folder.
 
 What the user holds:
 

@@ -2,7 +2,10 @@
 
 `binder.py` asks `Resources` for bindings, and `roles.py` tells it whether a change went through.
 
-* A *member* is a role on one of its devices.
+* A *role* is a use that a program has for devices. A *decision* says which devices each role gets,
+  and a *binding* is the object through which the program uses them.
+* A *member* is a role on one of its devices. Its *spares* are the queues and buffers that it keeps
+  idle between uses, as between two calls of `Binding.map`.
 * A *start* is one call of `bind_roles` or of `Roles.reload`. It stands for one reading of the
   policy and of its programs' files.
 * A *library* holds the programs of one member, built with that member's settings.
@@ -34,10 +37,10 @@ if TYPE_CHECKING:
 
 
 class Resources:
-    """Owns the leases, the queues and the spare buffers of a `Roles`, and the bindings to them.
+    """Owns the leases, the queues, the spares, the programs and the bindings of a `Roles`.
 
-    Each is made once and kept, so that switching back to a device creates nothing. Queues and spare
-    buffers outlast a reload. Programs and bindings belong to one start, so that a reload builds
+    Each is made once and kept, so that switching back to a device creates nothing. Queues and
+    spares outlast a reload. Programs and bindings belong to one start, so that a reload builds
     edited files again.
     """
 
@@ -127,15 +130,17 @@ class Resources:
         return self._bindings[key]
 
     def commit(self) -> None:
-        """Keep the leases of the last placement, and end those that only earlier ones needed."""
+        """Keep the leases of the latest choice, and end those that only earlier choices needed."""
         if self._lease_holder:
             self._lease_holder.keep()
 
     def roll_back(self, start: Start | None) -> None:
         """Give back the leases that are only reserved, and forget what other starts have made.
 
-        ``start`` is the start that is in force, or None if the first bind has failed. This is also
-        called after a change that was committed. It then forgets the start before a reload.
+        ``start`` is the start that is in force, or None if the first bind has failed.
+
+        This is called after every change, also after one that was committed. If that change was a
+        reload, ``start`` is the new start, and so what the old start has made is forgotten.
         """
         if self._lease_holder:
             self._lease_holder.abandon()

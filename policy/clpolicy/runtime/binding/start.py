@@ -1,13 +1,14 @@
 """One start of a program's roles: what it has observed, and the decision that is stored for that.
 
-A *start* is one call of `bind_roles` or of `Roles.reload`. `api.py` and `placing.py` make a `Start`
-once they have listed the devices.
+A *start* is one call of `bind_roles` or of `Roles.reload`. `runtime/api.py` and `placing.py` make a
+`Start` once they have listed the devices.
 
 * A *decision* says, as plain data, which devices each role gets.
 * The *observation* is everything that the decision may depend on: the caller's request, the listed
   devices, and the answers to *questions*. A question asks for an input that becomes known only on
   the way, such as the content of a file. The `Observer` asks the questions and keeps the answers.
 * The *engine* is the code that reads policies and ranks devices.
+* A *lease* reserves a card for one process, in a *table* that all processes on the host share.
 
 A decision is stored with its questions and a hash of its observation. A *warm* start asks those
 questions again, arrives at the same hash, and binds the stored decision. It never imports the
@@ -130,7 +131,7 @@ class Start:
         return decision_from(data)
 
     def remember(self, decision: Decision) -> None:
-        """Store the decision that the engine has made of this start's observation alone.
+        """Store a decision for the next start. It must depend on nothing but the observation.
 
         The next start must get the very same decision. So nothing is stored if JSON cannot hold a
         setting, or would change one, as it turns the key of ``{1: "a"}`` into a text.

@@ -1,18 +1,24 @@
 """From an observation to a decision. This module is pure: it opens no file and reads no variable.
 
-An *observation* is everything that the choice of devices may depend on. A *decision* is all that
-binding needs to carry the choice out. After a bind, `binding/placing.py` runs `decide`, and stores
-the decision under a hash of the observation. A later start that observes the same binds that
-decision at once.
+To *bind* is to give a policy's roles their devices, with contexts and queues. An *observation* is
+everything that the choice of devices may depend on. A *decision* is all that binding needs to carry
+the choice out.
+
+A program's first start chooses with `loop.py`, and binds. `binding/placing.py` then runs `decide`,
+which repeats that choice from the observation alone, and stores the decision under a hash of the
+observation. A later start that observes the same is *warm*, and binds the stored decision at once.
 
 A *step* is something that has to be done before a choice is final, such as checking a device.
 `decide` follows the same steps as `loop.py`, but takes none of them. It can go past a step only
 where the observation already shows how that step would end. For example, it goes past a device's
 health check if an earlier process has stored a good result, which is called a *verdict*.
 
-`loop.py` uses this module's other functions too, so that both begin with the same `State` and make
-the same decision of it. Each function that takes ``answers`` raises `NotObservedError` if one is
-lacking.
+A `Situation` is what holds for the whole choice, such as the policy and the listed devices. A
+`State` is what the steps have found out so far. `loop.py` uses this module's other functions too,
+so that it begins with the same state as `decide`, and turns its result into the same decision.
+
+The ``answers`` are the inputs that are observed only on demand, such as verdicts and the *leases*
+by which processes reserve cards. A function raises `NotObservedError` if it lacks an answer.
 """
 
 from __future__ import annotations
@@ -65,7 +71,7 @@ def decide(observation: Observation, policies: Policies) -> Decided | Step | Non
     """
     request, machine, answers = observation
     situation = situation_of(request, policies, live_machine(machine, answers), answers)
-    if situation.needs_gauges:
+    if situation.needs_gauges:  # The gauges are `free_memory` and `utilization`.
         return None
     warnings = [*policies.warnings, *situation.live.warnings, *situation.live.problems_to_warn_of]
 
@@ -102,6 +108,7 @@ def _after_the_first_look(situation: Situation, answers: Answers) -> State:
     By then the loop has read the cards' memory and the table of leases, if the policy needs them.
     """
     state = first_state(situation, answers)
+    # Nothing waits here, so there is no deadline.
     state = state.for_a_call(NO_CHANGES, math.inf, takes_leases=situation.policy.shares_hardware)
     devices = situation.live.devices
 
@@ -118,7 +125,7 @@ def first_state(situation: Situation, answers: Answers) -> State:
     """Return what is known before any step: the devices, the drivers' faults and the verdicts."""
     listed = situation.listed(answers)
     knowledge = Knowledge(listed)
-    if situation.sees_all:
+    if situation.sees_all:  # The devices of an application's own context get no health check.
         knowledge = known_health(situation.live, listed, answers)
     if situation.policy.checks:
         knowledge = knowledge._replace(checks=policy_checks(situation, knowledge).known(answers))
@@ -195,8 +202,9 @@ def cautions_of(outcome: Outcome, live: LiveMachine, only: str | None = None) ->
     """Return what to warn of once a plan is carried out. With ``only``, that is for one role."""
     plan = outcome.plan
     cautions = plan.cautions(only)
-    # The faults of a missing GPU's driver have been held back, because the warning about that GPU
-    # says more. If a discrete GPU was chosen, there is no such warning, so report the faults.
+    # A missing GPU is one that OpenCL does not list. The faults of its driver have been held back
+    # in `live.covered`, because the warning about that GPU says more. If a discrete GPU was chosen,
+    # there is no such warning, so report the faults.
     if not plan.missed and _has_a_discrete_gpu(outcome):
         cautions += worded(live.covered)
     return cautions
@@ -210,6 +218,7 @@ def _has_a_discrete_gpu(outcome: Outcome) -> bool:
 
 
 def _member(option: Option, policy: Policy, live: LiveMachine) -> Member:
+    """Return as plain data what binding needs to know of one device that a role has taken."""
     facts = option.device
     device = live.devices[facts.id]
 

@@ -1,7 +1,8 @@
 """Choosing for the commands and the pytest plugin, which make no contexts or queues of their own.
 
-`clpolicy run`, `env` and `explain` choose with the same `Chooser` as `bind_roles`. This module
-turns their options into such a chooser. Two things differ from a bind:
+A `Chooser` is the loop that gives each of a policy's roles devices that are free and known to work.
+`clpolicy run`, `env` and `explain` use the same chooser as a *bind*, which is a call of
+`bind_roles`. This module turns their options into such a chooser. Two things differ from a bind:
 
 * A *probe* has a child process list the devices. The command's own process then loads no driver,
   and stays free to fork or to become another program.
@@ -74,6 +75,8 @@ def chooser_for(
     role = role_in(policy, options.role)
     policies = with_sites(policy, request, disk)
 
+    # A job heeds the other jobs on the host. With no policy of the user's, `explain` shows what
+    # `run` would do, and so it counts as a job too.
     command = Command(
         role=role,
         devices=options.devices,
@@ -83,7 +86,8 @@ def chooser_for(
     )
     request = request._replace(command=command)
     if command.is_for_a_program:
-        # That program may have a policy of its own, so any variable may be meant for that policy.
+        # `run` and `env` choose for another program, which may have a policy of its own. So a
+        # variable that names an unknown role is `foreign`, and is not taken for a typing mistake.
         request = request._replace(foreign=list(request.variables))
     if options.device:
         request = request._replace(arguments=Arguments(device_option=(role, options.device)))

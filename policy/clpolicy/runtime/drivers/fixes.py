@@ -1,7 +1,10 @@
 """Word the advice of `clpolicy doctor` for a driver that fails, or that lists no device.
 
-A *fix* is one sentence that tells the user what to try. `doctor.py` asks for one here, and replaces
-it if the driver's trouble explains a GPU that is missing, since `diagnosis/` then knows better.
+A *fault* is one thing that went wrong when a driver was tried, and a `Problem` holds all of a
+driver's faults. A *fix* is a short text that tells the user what to try.
+
+`doctor.py` asks for a fix here. If the driver turns out to be why OpenCL does not list some GPU,
+`doctor.py` shows the fix of `diagnosis/` instead, which knows more about that GPU.
 
 These fixes look at the live system, for example to see where the dynamic linker finds a library.
 That is why they stand apart from `problems.py`, which is pure.
@@ -40,14 +43,14 @@ def fix_for_driver(driver: Driver, problem: Problem, environ: Mapping[str, str])
     if driver.library != driver.library.strip(_STRAY_CHARACTERS):
         fix = "the .icd file must hold just the library's name: no spaces, no Windows line end"
         return place.unless_packaged(fix, driver.file)
-    if problem.shortage:
+    if problem.shortage:  # The host lacked something, such as disk space, during the try.
         return f"the host may be at fault: {problem.shortage}"
     if fault.kind is FaultKind.OLD_LIBRARY:
         return fix_for_an_old_library(fault.detail, environ, place)
     if fault.kind is FaultKind.MISSING_LIBRARY:
         fix = f"install the package that provides {fault.detail}, or {_how_to_unregister(driver)}"
         return place.unless_packaged(fix, driver.file)
-    if problem.drivers:
+    if problem.drivers:  # The driver works alone, and fails only beside these others.
         return place.unless_packaged("these drivers clash in one process: keep one of them")
 
     devices_fix = fix_for_device(fault, _device_of(fault, problem), missing_link_tool())
@@ -75,7 +78,7 @@ def _device_of(fault: Fault, problem: Problem) -> Device | None:
 
 def _how_to_unregister(driver: Driver) -> str:
     """Say how to keep the loader from loading a driver. The report has just named its file."""
-    if driver.file == driver.library:
+    if driver.file == driver.library:  # No file or key registers it.
         return "unset the variable that names it"
     if driver.file.startswith("HKLM\\"):
         return "remove the value that names it from that key of the registry"

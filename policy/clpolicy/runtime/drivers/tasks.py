@@ -60,7 +60,7 @@ class Survey(NamedTuple):
     """Load the drivers, list and query their devices, and make the contexts that are asked for."""
 
     drivers: tuple[str, ...]  # These are the libraries that are expected to be loaded.
-    # The loader cannot find these of the drivers, so the child loads them directly.
+    # These are among the `drivers`. The loader cannot find them, so the child loads them directly.
     added: tuple[str, ...] = ()
 
 
@@ -136,7 +136,7 @@ class TaskResult(NamedTuple):
     # The other fields decide for how long the result may serve as a verdict.
     files: frozenset[str] = frozenset()  # The result holds only while these libraries are the same.
     hung_after: float | None = None  # If the child hung, this is the timeout that was in force.
-    was_killed: bool = False  # The system or a user has killed the child, which no driver does.
+    was_killed: bool = False  # The system or a user has killed the child, so no driver is to blame.
 
     @property
     def fault(self) -> Fault | None:
@@ -182,6 +182,7 @@ def as_kept(device: Device) -> Device:
 
 
 def _kept_device(key: str, answers: Mapping[str, str]) -> Device:
+    # A verdict keeps neither `fingerprint` nor `twin`, but a `Device` must have both.
     return Device(fingerprint=0, twin=0, key=key, answers=answers)
 
 

@@ -1,5 +1,8 @@
 """Decide which of the installed drivers are safe to load together. This module is pure.
 
+The *loader* is the library that a program calls for OpenCL, and that loads the drivers. It is
+*steerable* if it can be told which drivers to load.
+
 A *survey* is a child process that loads some drivers, lists their devices, and makes a context on
 each. A survey is identified by its `LoaderSettings`, which say which drivers it loads. What goes
 wrong in it is a *fault*. A crash, a hang or a call of ``exit`` is a *fatal* fault.
@@ -126,6 +129,7 @@ class _Vetting:
 
         libraries, has_nothing_to_add = self._find_unregistered_drivers(working, survey)
         for library in libraries:
+            # No file registers such a driver, so its library stands in for that file.
             working = self._try_to_add(Driver(library, library), working)
 
         if self._surveyed.is_for_the_doctor:
@@ -160,8 +164,9 @@ class _Vetting:
             if result.faults:
                 problems[driver] = _problem_of(driver, result)
 
-        # A loader that cannot be told to leave a driver out would have to be bypassed. Programs
-        # refer to platforms by the loader's numbers, so that is done only if they would die.
+        # If the loader is not steerable, leaving a driver out means bypassing the loader. But
+        # programs refer to platforms by the loader's numbers. So keep all drivers, unless loading
+        # them all would kill the process.
         if not self._installation.is_steerable and not self._has_a_fatal_driver():
             together = self._result(LOADER_DEFAULT)
             loader = Driver(self._installation.loader, self._installation.loader)
@@ -284,9 +289,10 @@ class _Vetting:
         """Return the libraries that might bring a missing GPU back, and whether to stop looking.
 
         If OpenCL lists a discrete GPU and this look finds nothing, the look is not repeated, so
-        that warm starts need not read the PCI bus. A driver that was found is judged again at each
-        start, since it may become unsafe.
+        that the program's later starts need not read the PCI bus. A driver that was found is judged
+        again at each start, since it may become unsafe.
         """
+        # A user who names the drivers in a variable wants those drivers and no others.
         can_add = self._installation.is_steerable and not working.why_not_isolated
         if not can_add or self._installation.is_named_by_the_user:
             return [], False
@@ -387,14 +393,18 @@ class _Vetting:
         if verdict:
             return result_from(verdict)
 
-        # A survey is partial if it made no context on some device, as on one that was leased or
-        # denied. Its verdict counts only while a new survey might have to spare a device too.
+        # A survey is partial if it has spared some device, by making no context there. Its verdict
+        # counts only while a new survey might have to spare a device too.
         partial_verdict = self._answers[VERDICT, "verdicts", survey.key_if_partial]
         if partial_verdict and self._may_have_to_spare_a_device():
             return result_from(partial_verdict)
         return None
 
     def _may_have_to_spare_a_device(self) -> bool:
+        """Return True if a survey might find a device on which it must make no context.
+
+        An administrator's rules may deny the device, or another process may have leased it.
+        """
         if not self._installation.may_make_contexts:
             return True
         return bool(self._answers[ANY_SITE,] or self._answers[ANY_LEASE,])

@@ -87,7 +87,7 @@ class ChunkSizing:
     is_staging: bool = False
     # The device waits this long before it looks whether the call is long enough to join.
     delay_seconds: float = 0.0
-    # A chunk that is larger than all before it must run by itself, or the driver may abort.
+    # A chunk that is larger than all before it must run by itself, or PoCL 4 and 5 may abort.
     grows_alone: bool = False
 
     # The sizes of the chunks in hand.
@@ -142,8 +142,8 @@ class Schedule:
     def take(self, device: ChunkSizing) -> slice | None:
         """Return the next chunk for one of the device's lanes, or None if that lane should end.
 
-        If there is nothing for the device at present, this waits until the call is over. Until
-        then, another device may fail and give rows back, or turn out to be the slower one.
+        If there is nothing for the device at present, this waits until there is, or until the call
+        is over. Another device may yet fail and give rows back, or turn out to be the slower one.
         """
         with self._changed:
             if device.delay_seconds and not device.last_rows:

@@ -1,9 +1,10 @@
 """Asking the world the questions on which a decision depends.
 
-An *observation* is everything that a decision may depend on. Some of it is always needed, such as
-the caller's arguments. What else is needed shows only on the way: a policy names its programs'
-files, and a device's facts name its stored measurements. Each such input is a *question*, which is
-a tuple of a *topic* and plain arguments:
+A *decision* says which devices a program gets. An *observation* is everything that a decision may
+depend on. Some of it is always needed, such as the caller's arguments. What else is needed shows
+only on the way: a policy names its programs' files, and a device's facts name its stored
+measurements. Each such input is a *question*, which is a tuple of a *topic* and plain arguments.
+For example, this question asks for the content of a file, up to a number of bytes:
 
     ("content", "policy.yaml", 2097153)
 
@@ -14,6 +15,9 @@ answers are all that a decision can have depended on, and nobody keeps a list of
 A *warm start* asks the questions that an earlier start needed, through this same `Observer`. If the
 answers are the same, it takes that start's stored decision. So this module imports neither the
 policy language nor the tables of hardware, and each rare topic imports its code when it is asked.
+
+Several topics concern *leases*, by which processes reserve cards. All processes on a host enter
+their leases in one shared *table*.
 """
 
 from __future__ import annotations
@@ -41,8 +45,8 @@ if TYPE_CHECKING:
 Question = tuple[Any, ...]
 _Result = TypeVar("_Result")
 
-# The topics. The name of each function in `_LOOKS`, which look at files, is a topic too. A topic's
-# arguments are those of its function in `_ANSWERERS`, after the environment.
+# These are the topics. A topic's arguments are those of its function in `_ANSWERERS`, after the
+# environment. A *look* is a function in `_LOOKS`, which examines a file. Its name is a topic too.
 VERDICT = "verdict"  # How did a driver or a device do when a child process tried it?
 RECORD = "record"  # What does the cache hold under a key?
 CRASHES = "crashes"  # Has a process died or hung in a call to a driver?
@@ -50,13 +54,13 @@ LIBRARY = "library"  # Which files could a library's name stand for?
 LINK_TOOL = "link tool"  # Which program is lacking that PoCL needs to link a kernel?
 CARDS = "cards"  # Which GPUs does the system show?
 GPU_STACK = "gpu stack"  # What stands between those GPUs and OpenCL?
-ANY_SITE = "any site"  # May an administrator's rules, in a site's file, be in force?
+ANY_SITE = "any site"  # Is there a *site's file*, which holds an administrator's rules?
 ANY_LEASE = "any lease"  # Has another process reserved any hardware?
-# The next three ask what other processes do with the devices, for three kinds of policy. Each takes
-# a pair for each device: its id, and the keys under which its hardware is leased.
-LEASED = "leased"
-JOBS = "jobs"
-OCCUPANCY = "occupancy"
+# The next three ask what other processes do with the devices. Each takes a pair for each device:
+# its id, and the keys under which its hardware is leased.
+LEASED = "leased"  # This is for a policy that only avoids leased devices.
+JOBS = "jobs"  # This is for a `clpolicy run` that takes no lease.
+OCCUPANCY = "occupancy"  # This is for a policy with `lease` or `spread: least-used`.
 FILLED = "filled"  # On which cards have other processes filled the memory?
 
 

@@ -1,6 +1,6 @@
 """Change pyopencl itself, once, for the whole process.
 
-Binding makes three changes, unless its caller passes ``patch_pyopencl=False``:
+`bind_roles` makes three changes, unless its caller passes ``patch_pyopencl=False``:
 
 * Calling a kernel holds a lock, so that threads can share the kernel.
 * A build warns only if its log holds a warning.
@@ -47,7 +47,10 @@ def patch_pyopencl() -> None:
 
 
 def lock_kernel_calls() -> None:
-    """Make only the change that lets threads share a kernel, unless it has been made."""
+    """Make only the change that lets threads share a kernel, unless it has been made.
+
+    `Binding.acquire` and `watching.py` call this even under ``patch_pyopencl=False``.
+    """
     with patching:
         _lock_kernel_calls()
 
@@ -58,7 +61,7 @@ def _lock_kernel_calls() -> None:
 
     A call first sets the kernel's arguments, and then launches the kernel. If another thread came
     between the two, the kernel would run on that thread's arguments. Threads share kernels without
-    knowing it, because pyopencl keeps the kernels of its arithmetic by context.
+    knowing it, because pyopencl has one kernel per context for each operation on arrays.
     """
     launch = cl.Kernel.__call__
     locks = [threading.RLock() for _ in range(_NUMBER_OF_LOCKS)]

@@ -1,8 +1,12 @@
 """Hold what lasts as long as the process: whether OpenCL has started, and the contexts.
 
 OpenCL has *started* once the loader has loaded the drivers, which it does only once in a process.
-`drivers/startup.py` starts it, and notes that in `state`. Binding gets its contexts here, so that
-all bindings of the same devices share one context, and can use each other's arrays.
+`drivers/startup.py` starts it, and notes that in `state`.
+
+A *role* is a use that a program has for devices, and its *binding* holds its context and queues.
+`binding/binder.py` gets the contexts here, so that all bindings of the same devices share one
+context, and can use each other's arrays. A *handle* is the pointer by which OpenCL knows an object,
+and is what pyopencl calls ``int_ptr``.
 
 A process that is forked before OpenCL has started begins afresh. A process that is forked after
 that inherits drivers whose threads are gone, and would hang in them. So there every call of ours
@@ -104,8 +108,9 @@ def existing_context(devices: Sequence[Device], name: str | None) -> SharedConte
 def context_over(devices: Sequence[Device], name: str | None) -> SharedContext:
     """Return the process's context over these devices, and make it if this is the first call.
 
-    The devices must be of one platform. Each ``name`` gets a context of its own, even over the same
-    devices. Raises pyopencl's errors if the driver refuses the context.
+    The devices must be of one platform. ``name`` is what a role gives under its key ``context``, or
+    None. Each name gets a context of its own, even over the same devices. Raises pyopencl's errors
+    if the driver refuses the context.
     """
     import pyopencl as cl
 

@@ -3,8 +3,9 @@
 A *program* is a named piece of OpenCL code in a policy. It has one or more *variants*, each of them
 source, SPIR-V or a binary. A role *lists* the programs that it needs under its key ``programs``.
 
-`binding/resources.py` makes a `Library` for each binding. `Binding.kernel`, `Binding.program` and
-`Lane.kernel` look their results up in it.
+A *role* is a use that an application has for devices. `binding/resources.py` makes a `Library` for
+each role and device. `Binding.kernel`, `Binding.program` and `Lane.kernel` look their results up in
+that library.
 
 A device gets the first variant that passes three tests, and any earlier variant is passed over:
 
@@ -43,11 +44,14 @@ Programs = Mapping[str, Sequence[Variant]]
 def programs_as_observed(
     decided: Mapping[str, Sequence[VariantData]], listed: Container[str], disk: Disk
 ) -> Programs:
-    """Turn the plain data that a decision holds about programs into variants that can be built.
+    """Turn the plain data that was kept with the choice of devices into variants that can be built.
 
-    Each variant gets the content of its files and headers from ``disk``, which shows them as the
-    bind has seen them. ``listed`` holds the names of the programs that any role lists. The variants
-    have no ``match``, because the decision has already tested those conditions.
+    Each variant gets a *head*, which is the first bytes of its file, and a *snapshot*, which is the
+    content of its files and headers. Both come from ``disk``, which shows the files as they were
+    when the devices were chosen.
+
+    ``listed`` holds the names of the programs that any role lists. The variants have no ``match``,
+    because choosing the devices has already tested those conditions.
     """
     programs: dict[str, list[Variant]] = {}
     for name, variants in decided.items():
@@ -150,6 +154,7 @@ class Library:
     def _variants(self, name: str) -> Iterator[tuple[Variant, Sequence[str]]]:
         """Yield each variant of a program, with the reasons why the device fails its ``match``."""
         for variant, mismatch in zip(self._programs[name], self._mismatches[name], strict=True):
+            # The application may have written the variant's file since the devices were chosen.
             yield with_late_head(variant), mismatch
 
     def _build_first_usable(

@@ -1,8 +1,9 @@
 """Choose the devices for ``clpolicy run`` and ``clpolicy env``, and return the variables to set.
 
-Both commands choose for one role of a policy, as a bind would. ``run`` then becomes the user's
-command, which is its *job*. ``env`` only prints the variables. `steering.py` makes the variables,
-and the modules in `cli/` start the command or do the printing.
+Both commands choose for one role of a policy, as a *bind*, or call of `bind_roles`, would. The
+variables hide all other devices. ``run`` then becomes the user's command, which is its *job*.
+``env`` only prints the variables. `steering.py` makes the variables, and the modules in `cli/`
+start the command or do the printing.
 
 * The *probe* lists the devices, in a child process so that no driver is loaded into this one. That
   child is the *lister*. The caller has made the probe before it imported this module, so the
@@ -10,7 +11,7 @@ and the modules in `cli/` start the command or do the printing.
 * The *chooser* is the loop that chooses devices. Its *outcome* holds the plan, and the devices that
   each role has taken.
 * A *lease* reserves a card for one job, in a table that all jobs on the host share. The *holder*
-  makes this job's entries in that table, and queues for it.
+  makes this job's entries in that table, and queues for cards that are not free.
 """
 
 from __future__ import annotations
@@ -88,7 +89,7 @@ def environment_for(
     _warn_of_other_jobs(chooser, outcome.chosen[role])
 
     # The variables can still fail, so the leases are made to last only once those are ready.
-    holder_number = own_number() if holder else None
+    holder_number = own_number() if holder else None  # The table knows this job by that number.
     steering = variables_to_show_only(devices, chooser, holder_number)
     if holder:
         holder.keep(roles_to_place(chooser.policy, [role]))

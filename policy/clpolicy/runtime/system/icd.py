@@ -1,4 +1,4 @@
-"""Find and load OpenCL's loader and its drivers, in the way of this system.
+"""Find and load OpenCL's loader and its drivers, which each operating system does differently.
 
 The *loader* is the library that a program calls for OpenCL, such as libOpenCL.so.1. It loads each
 *driver* that is registered with it, and passes the calls on. The standard calls such a driver an
@@ -93,9 +93,11 @@ def systems_loader() -> str | None:
 def registered_drivers(environ: Mapping[str, str]) -> list[tuple[str, str]] | None:
     """Return the drivers that the loader is told of, on a system that has no .icd files.
 
-    Each pair is where the driver is registered, and the driver's library. Returns None if this
-    system does use .icd files, which the caller must then read. On macOS the list is empty, because
-    the one driver there is part of the system.
+    Each pair is where the driver is registered, and the driver's library. For a driver that a
+    variable names, the library stands in both places. On macOS the list is empty, because the one
+    driver there is part of the system.
+
+    Returns None if this system does use .icd files, which the caller must then read.
     """
     if sys.platform == "win32":
         from .windows.registry import registered_drivers as drivers_in_the_registry
@@ -162,10 +164,10 @@ def load_library(name: str) -> ctypes.CDLL:
 
 
 def old_library_in(error: OSError) -> tuple[str, str] | None:
-    """Recognise the error of loading a library that was given too old a copy of another library.
+    """Recognise an error which says that a library cannot load because a dependency is too old.
 
-    Returns the path of that copy, and the linker's words for what the copy lacks. Returns None for
-    any other error.
+    Returns the path at which the linker has found that dependency, and the linker's words for what
+    the dependency lacks. Returns None for any other error.
     """
     # `dlopen` has no error codes, only this text.
     match = re.match(r"(.+?): (version `[^']+' not found.*)", str(error))

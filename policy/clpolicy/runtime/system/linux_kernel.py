@@ -1,7 +1,8 @@
 """Read what Linux says of the GPUs' kernel modules: which are loaded, and which are kept out.
 
 `linux_gpu_stack.py` calls `read_kernel`, as part of finding why OpenCL does not list a GPU. A
-module is *blacklisted* if a setting keeps it from loading at boot.
+module is *blacklisted* if a setting keeps it from loading at boot. All files are read through a
+`Root`, which stands for ``/``, so that tests can supply the files of a pretend computer.
 """
 
 from __future__ import annotations
@@ -25,8 +26,9 @@ _BLACKLIST_OPTIONS = ("modprobe.blacklist", "module_blacklist")
 def read_kernel(root: Root, wants_nvidias_package: bool) -> Kernel:
     """Return the state of the GPUs' kernel modules.
 
-    `Kernel.is_nvidias_for_servers` is looked up only if ``wants_nvidias_package`` is set, because
-    that means searching the long list of installed packages.
+    `Kernel.is_nvidias_for_servers` says whether NVIDIA's driver is from Ubuntu's ``-server``
+    packages. It is looked up only if ``wants_nvidias_package`` is set, because that means searching
+    the long list of installed packages.
     """
     # This line names the version of NVIDIA's running module, and says "Open" of the open module.
     nvidias_banner = root.text("/proc/driver/nvidia/version")
@@ -59,6 +61,7 @@ def _loaded_modules(root: Root, nvidias_banner: str) -> dict[str, str] | None:
         if root.has(f"/sys/module/{name}"):
             versions[name] = root.text(f"/sys/module/{name}/version")
 
+    # If /sys gives no version for NVIDIA's loaded module, take the version from the banner.
     in_the_banner = re.search(r" ([0-9]{3}\.[0-9.]+) ", nvidias_banner)
     if in_the_banner and versions.get("nvidia") == "":
         versions["nvidia"] = in_the_banner[1]

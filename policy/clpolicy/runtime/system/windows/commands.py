@@ -69,12 +69,14 @@ def hold_until_exit(locks: Sequence[RangeLocks]) -> None:
 def _run_in_a_job_object(command_line: str | list[str], environ: Mapping[str, str]) -> int:
     """Run the command, and return its status. What it leaves running may outlive this process.
 
-    This process must stay out of our job object. The launcher of a virtual environment keeps Python
-    in a job object of its own, which ends with Python, and which only Python's children leave. If
-    this process joined our job object, ours would become a part of the launcher's. The command's
-    tree would then be in both, and nothing that it leaves running could outlive us.
+    This process must stay out of our job object, because it may already be in another. The launcher
+    of a virtual environment puts Python in a job object that is killed when Python ends. Python's
+    children normally stay outside that one. But if this process joined our job object, ours would
+    become a part of the launcher's. The command's tree would then be in both, and nothing that it
+    leaves running could outlive us.
     """
-    # The command starts suspended, so that it can start nothing before it is in the job object.
+    # The command starts suspended, so that it can start nothing before it is in the job object. It
+    # inherits the open handles, as it would if this process could become the command.
     process = subprocess.Popen(
         command_line, env=environ, close_fds=False, creationflags=_CREATE_SUSPENDED
     )
