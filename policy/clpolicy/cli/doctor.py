@@ -65,10 +65,10 @@ def run(options: Namespace) -> bool:
 
 
 def _under_sites_if_valid(machine: Machine, environment: Environment) -> tuple[Machine, bool]:
-    """Apply the site's files, in which an administrator denies devices. Also return their validity.
+    """Return the machine under the site's files, and whether those files are valid.
 
-    If a file is invalid, its error is shown and the machine is returned as it is, because the
-    drivers' health is still worth showing.
+    An administrator denies devices in those files. If one is invalid, its error is shown and the
+    machine is returned as it is, because the drivers' health is still worth showing.
     """
     try:
         machine, notes = under_live_sites(machine, environment)
@@ -114,8 +114,8 @@ def _gpu_lines(
     cards: Sequence[_Card], missing: Sequence[MissingGpu], failed_ids: Container[str], paint: Paint
 ) -> Iterator[str]:
     """Yield a line for each GPU that OpenCL lists, and then the diagnosis of each missing GPU."""
-    # A missing GPU is `used` if clpolicy has added a driver for it. It is then among the cards too,
-    # but is shown only once, with its diagnosis.
+    # A missing GPU is `used` if clpolicy loads its unregistered driver, so that only other programs
+    # lack it. It is then among the cards too, but is shown only once, with its diagnosis.
     shown_as_missing = {(gpu.vendor, gpu.pci) for gpu in missing if gpu.used}
 
     for card in cards:

@@ -9,6 +9,10 @@ it though no heeded registration names it.
 The first four functions are *links*: tests that `chains.py` makes in order, to find why OpenCL
 does not list a GPU. A link is named after what must hold. It takes an `Inquiry`, which is that
 GPU and one OpenCL driver, and returns None unless it can show a fault.
+
+A diagnosis has *evidence* and a *fix*. The fix depends on the *place*, which is the distribution
+and the sandbox that this process runs in. The user cannot change the files of a package such as a
+Flatpak or a snap, so there `unless_packaged` replaces a fix by the advice to ask the publisher.
 """
 
 from __future__ import annotations
@@ -60,7 +64,7 @@ def is_switched_on(inquiry: Inquiry) -> Diagnosis | None:
 
 
 def is_installed(inquiry: Inquiry) -> Diagnosis | None:
-    """Diagnose a driver of which there is no trace that a later link could say more about."""
+    """Diagnose a driver that is not installed. Any trace of the driver is left to later links."""
     if _may_be_installed(inquiry):
         return None
 
@@ -141,8 +145,8 @@ def can_be_loaded(inquiry: Inquiry) -> Diagnosis | None:
 def diagnose_unregistered(inquiry: Inquiry) -> Diagnosis:
     """Diagnose a driver that is installed, but is registered only for other loaders or not at all.
 
-    The diagnosis offers the driver's library to be added, where that is safe. The driver must
-    have either a library or an unheeded registration.
+    Where it is safe, the diagnosis *offers* the driver's library in its field ``unregistered``, so
+    that clpolicy can add it. The driver must have either a library or an unheeded registration.
     """
     folder = inquiry.system.loader_folder
 

@@ -51,7 +51,7 @@ class SharedLibrary(NamedTuple):
     """The file of an OpenCL driver."""
 
     path: str
-    # What the library is built for, if this program is built for something else. None is good.
+    # The library's architecture if it differs from this program's, and otherwise None.
     architecture: str | None = None
     # The release of the driver, where the file tells it.
     version: str | None = None
@@ -153,6 +153,7 @@ class System(NamedTuple):
     is_conda_loader: bool = False
     # The environment variables that the drivers see.
     variables: Mapping[str, str] = EMPTY
+    # The distribution and the sandbox in which this process runs, on which the advice depends.
     place: Place = Place()
     # Whether the libraries exist through which WSL 2 reaches the cards of Windows.
     has_windows_libraries: bool = False

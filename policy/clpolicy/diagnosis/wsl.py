@@ -30,7 +30,7 @@ def card_is_not_nvidias(inquiry: Inquiry) -> Diagnosis | None:
 
 
 def windows_is_reachable(inquiry: Inquiry) -> Diagnosis | None:
-    """Diagnose a /dev/dxg that is absent or closed, or the absence of Windows's libraries.
+    """Diagnose a /dev/dxg that is absent or cannot be opened, or a lack of Windows's libraries.
 
     A container has the file and the libraries only if it was started with them.
     """
@@ -46,7 +46,7 @@ def windows_is_reachable(inquiry: Inquiry) -> Diagnosis | None:
         fix = give_the_container_the_card(inquiry)
     else:
         fix = "update WSL, which supplies that library in /usr/lib/wsl/lib"
-        fix = inquiry.place.unless_packaged(fix)
+        fix = inquiry.place.unless_packaged(fix)  # In a Flatpak or a snap, ask its publisher.
     return Diagnosis(Cause.DRIVER_NOT_LOADED, evidence, fix)
 
 

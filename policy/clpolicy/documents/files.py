@@ -4,8 +4,9 @@ A file may be anything that a user has named by mistake, such as a disk image. S
 limit on its size. Each failure is an `UnreadableError`, whose *finding* names the file and says in
 plain words what is wrong.
 
-The readers of machine files and test files call this module directly. The readers of policies go
-through ``disk.py``, which shares only the checks and the decoding.
+Lint, and the readers of test files and of files that describe a machine, call `read_text`. A policy
+that is to be used is read through ``disk.py`` instead, so that the runtime can record each read.
+``disk.py`` takes the check of the size, the errors and the decoding from here.
 """
 
 from __future__ import annotations

@@ -1,12 +1,12 @@
 """Check the shape of a document against its JSON Schema, and put each objection in our own words.
 
 The *shape* is which keys a document has, and what types their values have. The schemas lie in the
-shipped folder ``schemas/``, and are named ``policy``, ``site``, ``machine`` and ``test``. Editors
-use the same files.
+shipped folder ``schemas/``, and are named ``policy``, ``site``, ``machine`` and ``test``. Text
+editors use the same files to check a document as it is typed.
 
-jsonschema's own messages quote Python's data and have no line. Here each becomes a *finding* at the
-place of the value in the file. The wording comes from the schema, in which each ``title`` finishes
-the sentence "this must be ...".
+jsonschema's own messages quote Python's data and have no line. Here each becomes a *finding*: a
+message with the value's place in the file, and perhaps a *help* that says what to write. The
+wording comes from the schema, in which each ``title`` finishes the sentence "this must be ...".
 """
 
 from __future__ import annotations
@@ -126,6 +126,7 @@ def _findings_for(error: Any, root: Node) -> Iterator[Finding]:
             if key in node:
                 continue
             # A misspelt key is one mistake. It is reported as unknown, and not also as missing.
+            # The cutoff is stricter than for a suggestion, since a false match hides an error.
             if not nearest(key, _unknown_keys(node, schema), cutoff=0.75):
                 yield subject.key_at.error("missing-key", f"{subject.name} needs {quote(key)}")
 

@@ -7,13 +7,19 @@ An evaluation ranks the devices for each role, takes away those that the role mu
 now, places all roles together, and then builds a `Plan` that explains the result. These terms are
 used below:
 
+* A *role* is one of the program's uses for a device. A role *follows* another if the policy says
+  that it must have the same device.
 * An *option* is a device that a role can use, under one of its rules. A role's *ranking* holds its
   options, best first.
 * A *selector* names devices, as ``gpu:1`` does. A *pin* is a selector that takes the place of a
   role's rules. A *saved choice* is a selector in ``prefer=``, which only puts its devices first.
 * A *lease* reserves a card for one job. A device is *taken* if another job has leased it, if its
   memory is full, or if it refuses a context for now.
+* The *pool* holds the cards that an ancestor of this process has leased.
+* A *local rank* is the number of a process among those of one parallel job on this host. It has
+  nothing to do with a ranking. A role with ``spread: true`` picks its device by that number.
 * A *missing GPU* is one that the system shows and OpenCL does not list.
+* A *report* is a machine that was saved for a bug report, with the state that decided its choice.
 """
 
 from __future__ import annotations
@@ -155,8 +161,9 @@ class Evaluator:
     It resolves the selectors and ranks the devices once, since neither changes between the
     placements of a running program. Raises PolicyError if a selector is wrong on this machine.
 
-    With ``is_building``, no device is rejected for lack of a fitting variant of a program. The
-    caller then builds the roles' programs, and strikes off a device on which no variant builds.
+    A role's program has *variants*, such as source and SPIR-V, and a device that suits none is
+    rejected. With ``is_building`` it is not. The caller then builds the roles' programs, and
+    strikes off a device on which no variant builds.
     """
 
     def __init__(
@@ -169,7 +176,7 @@ class Evaluator:
         self.machine = machine
         self.overrides = overrides
         self._is_building = is_building
-        # The machine with the policy's corrections, on which all conditions are tested.
+        # All conditions are tested on this machine, whose facts the policy's `corrections` amend.
         self.corrected = with_corrections(policy, machine)
 
         self._required: dict[str, Selection] = {}
@@ -192,7 +199,7 @@ class Evaluator:
         # PYOPENCL_CTX counts platforms and devices as pyopencl lists them. Only the live machine
         # and a report have such a listing, so the variable is ignored on any other.
         self._pyopencl_ctx = None if machine.listing is None else overrides.pyopencl_ctx
-        self._favoured = frozenset[str]()
+        self._favoured = frozenset[str]()  # The ids that PYOPENCL_CTX names, and puts first.
         if self._pyopencl_ctx:
             self._favoured = named_to_pyopencl(self._pyopencl_ctx, self.corrected)
 
@@ -200,8 +207,8 @@ class Evaluator:
         self._rankings = self._rank(self.policy.roles, self._to_rank, self.pins)
 
         # In a tie, these roles take the card that other jobs use least. A role with `spread: true`
-        # does not. Its ranks count through the ranking, so they must all see one order, whatever
-        # is leased as each of them starts.
+        # does not. Each process picks its device by its local rank, so all of them must see one
+        # order, whatever is leased as each of them starts.
         self._roles_avoiding_others = []
         for name, written in self.policy.roles.items():
             if written.least_used or not written.spread:
@@ -288,7 +295,7 @@ class Evaluator:
     def _beside_other_jobs(
         self, rankings: Mapping[str, Ranking], state: HostState
     ) -> dict[str, Ranking]:
-        """Reorder each ranking by what other jobs are using, and what our ancestors have leased."""
+        """Reorder each ranking by what other jobs are using, and put the pool's cards first."""
         ordered = dict(rankings)
         if state.leased or state.users:
             for name in self._roles_avoiding_others:
@@ -298,7 +305,7 @@ class Evaluator:
             for name in ordered:
                 sharers = state.pool
                 if name not in self._roles_avoiding_others:
-                    # Ranks count through the ancestors' cards, so they must all see one order.
+                    # All local ranks must see the pool in one order, however each card is used.
                     sharers = dict.fromkeys(state.pool, 0)
                 ordered[name] = ordered[name].pool_first(sharers)
         return ordered

@@ -1,10 +1,11 @@
 """Write the JSON for a bug report: the machine, the plan, and the versions involved.
 
-`Roles.report`, `NoDeviceError.report` and ``clpolicy explain --format report`` return it. A report
-has two aims, which pull against each other:
+The *plan* says which devices a policy has given to each role, and why. `Roles.report`,
+`NoDeviceError.report` and ``clpolicy explain --format report`` return the JSON. A report has two
+aims, which pull against each other:
 
-* It must *replay*. It is a machine file, on which the policy chooses as it did for the user. So it
-  holds all that decided the choice, such as the devices that had failed or were leased.
+* It must *replay*: loaded as a machine, it must make the policy choose as it did for the user. So
+  it holds all that decided the choice, such as the devices that had failed or were leased.
 * It must be safe to post in public. So it holds none of the user's folders, none of the program's
   settings, and only those UUIDs that a replay needs.
 """
@@ -68,7 +69,7 @@ def report(plan: Plan) -> str:
 
 
 def _replayable(plan: Plan) -> Machine:
-    """Return the plan's machine, with the devices marked that roles were kept from.
+    """Return the plan's machine, with a mark on each device that some role could not have.
 
     A device that has failed or is leased, and that no role is using, becomes plainly unavailable.
     Any other device is excluded only for the roles that were kept from it.
@@ -118,6 +119,7 @@ def _with_needed_uuids_only(machine: Machine, plan: Plan) -> Machine:
     ``uuid`` in a replay, just as it did with its UUID.
     """
     tests = [test for test in policy_tests(plan.policy) if test.fact == "uuid"]
+    # The plan's notes quote each override, such as `--device`, as its user gave it.
     overrides = " ".join(plan.notes).lower().replace("-", "")
 
     def cleaned(device: Facts) -> Facts:

@@ -22,8 +22,9 @@ from ..language.model import Preference
 
 _DECIMAL_PLACES = 6
 
-# Under `least`, an unknown value counts as 2**64, which is 64 points. A version's points are not
-# the logarithm of its value, so an unknown version counts as this many points instead.
+# An unknown fact is scored as `Preference.unknown`. Under `least` that is 2**64, so that the device
+# loses 64 points. A version's points are not a logarithm, and 2**64 points would swamp the rest of
+# the sum. So the points of an unknown version are capped at this.
 _BEYOND_ANY_VERSION = 10.0**6
 
 

@@ -8,8 +8,8 @@ policy's own check kernels. The readers of policies, of selectors and of test fi
 A test is read from its text as typed, and the kind of its fact says what that text means. YAML's
 own reading would turn the version ``1.10`` into the number 1.1.
 
-Mistakes are added to a list of findings, so that one reading reports all of them. The condition
-that is returned can be relied on only if no finding was added.
+Each mistake is added to a list as a *finding*, a message with a position, so that one reading
+reports all of them. The condition that is returned can be relied on only if no finding was added.
 """
 
 from __future__ import annotations
@@ -94,7 +94,10 @@ def _read_list_of_conditions(
 
 
 def _read_passes(node: Node, key_at: Position, findings: list[Finding]) -> list[Passes]:
-    """Return a condition for each check that ``passes`` names."""
+    """Return a condition for each check that ``passes`` names.
+
+    Each negates a test that the check has failed, so a check that has not run counts as passed.
+    """
     items = _typed_items(node)
     conditions = []
     for name, at in items:
@@ -113,6 +116,7 @@ def _read_passes(node: Node, key_at: Position, findings: list[Finding]) -> list[
 def _read_entry(fact: Fact, mapping: Node, findings: list[Finding]) -> Condition | None:
     """Return what ``mapping`` asks of one fact, or None after adding a mistake to ``findings``."""
     node = mapping[fact.name]
+    # A *slip* is a well-formed value that cannot be what was meant, such as `vendor: nvida`.
     slips = list(slips_in(fact, node))
     if slips:
         findings += slips

@@ -15,7 +15,7 @@ The helps are built from the user's own values, so that they can be typed as the
 reverse what the user meant.
 
 A *fact* is a property of a device, a *test* is a fact with a value, such as ``type: gpu``, and a
-*condition* is a mapping of tests.
+*condition* is a mapping of tests. A *site's file* holds an administrator's rules for all programs.
 """
 
 from __future__ import annotations
@@ -101,8 +101,8 @@ def with_better_help(root: Node, findings: list[Finding]) -> list[Finding]:
     """Return the findings of a policy, with a better help wherever the author's aim is plain."""
     findings = with_helps(findings, _policy_helps(root))
 
-    # A file that only denies or corrects lacks `roles`. It was most likely meant to lie over some
-    # policy, so advising its author to add roles would mislead.
+    # A file that only denies or corrects lacks `roles`. It was most likely meant to amend some
+    # other policy, so advising its author to add roles would mislead.
     only_denies_or_corrects = "roles" not in root and ("deny" in root or "corrections" in root)
     if not only_denies_or_corrects:
         return findings
@@ -382,8 +382,8 @@ def _misplaced_test_helps(node: Node, parent: str) -> Helps:
 def _misplaced_tests(node: Node) -> Iterator[str]:
     """Yield each key that would be right in a condition, or that is another word for a fact."""
     for key in node.keys:
-        # `name` is a fact, but a rule has a `name` of its own too. Beside a `match`, the rule's is
-        # meant. `Name` is that key in the wrong case, for which the schema's help is right.
+        # `name` is a fact, and also the key that names a rule. Beside a `match`, it names the rule.
+        # `Name` is the rule's key in the wrong case, for which the schema's help is right.
         is_a_rules_name = key.lower() == "name" and ("match" in node or key != "name")
         if (key in CONDITION_KEYS or fact_meant_by(key)) and not is_a_rules_name:
             yield key

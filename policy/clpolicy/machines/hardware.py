@@ -8,7 +8,7 @@ gives all views of a card the same name, such as ``pci-0000:03:00.0`` or ``host`
 Each view starts in a group of its own. Groups are then joined in four rounds, with the strongest
 evidence first:
 
-1. the same ``hardware``, where a machine file gives it;
+1. the same ``hardware``, where a file that describes the machine gives it;
 2. the same PCI address;
 3. the same UUID;
 4. the same chip, with the same number of compute units.
@@ -29,7 +29,7 @@ from .chips import amd_chip, real_units
 from .names import plain_name
 
 _HOST = "host"  # the name of the host's CPU
-# What drivers add to the name of a product. Without it, two drivers' names for a card are equal.
+# Drivers add these words to a product's name. They are removed so that names can be compared.
 _NOISE = r"^mesa |^zink .*?\(|^d3d12 \(|\b(nvidia|amd|intel)\b|\(.*|\)| compute engine| series"
 
 
@@ -210,7 +210,8 @@ def _differ(one: _View, other: _View) -> bool:
 def _differ_as_chips(one: _View, other: _View) -> bool:
     """Return True if two views of the same kind of chip seem to be two cards.
 
-    A chip's name is weak evidence, so more tells such views apart than in `_differ`.
+    A shared chip is weaker evidence than a shared address, so this heeds more differences than
+    `_differ` does.
     """
     integrated = {one.device.integrated, other.device.integrated}
     if _differ(one, other) or integrated == {True, False}:

@@ -5,7 +5,8 @@ ids. ``deriving`` assigns the ids when a machine is read.
 
 Users put ids into policies and scripts, and measurements are stored under them. So **every release
 must compute the same id for the same device**. An id should also outlive a driver's update and a
-change in the order of the devices. It is therefore a hash of as few facts as possible:
+change in the order of the devices. It is therefore a hash of as few of the device's *facts*, or
+properties, as possible:
 
 1. The hash covers the device's name, platform, type and PCI address.
 2. Devices with equal ids are *twins*. Twins are hashed again with more facts.
@@ -203,7 +204,8 @@ def _twins(ids: Sequence[str]) -> list[list[int]]:
 def _hashed_id(device: Facts, facts: Sequence[str], spelling: _Spelling) -> str:
     """Return an id made of the device's type, and of a hash of its name and these facts.
 
-    Derived facts are left out, because another release may derive them differently.
+    A *derived* fact is one that clpolicy has worked out because no driver reported it. Such facts
+    are left out, because another release may derive them differently.
     """
     values: list[object] = [spelling(_without_versions(device.name))]
     for fact in facts:

@@ -1,8 +1,8 @@
 """Warn of a setting or a role whose name is one typing mistake from an earlier one's.
 
 A *role* is a use for a device, and its *settings* are values that the policy hands to the program.
-A role's rules and quirks can replace those settings for some devices. A *layer* is a file that is
-laid over a policy, and can replace both roles and settings.
+A role's rules and its *quirks*, which are workarounds, can replace those settings for some devices.
+A *layer* is a file that is laid over a policy, and can replace both roles and settings.
 
 Both kinds of name are free, so a mistyped one is valid. It adds a new setting or a new role, and
 leaves the one that was meant as it was. Lint and the reader of test files call this module.
@@ -44,7 +44,8 @@ def check_over(layer: Policy, earlier: Mapping[str, Role]) -> Iterator[Finding]:
     """Yield a warning for each of a layer's roles and settings that is nearly an earlier one.
 
     ``earlier`` holds the roles of the policies under the layer. Any policy can be laid over
-    another, so ``layer`` need not be marked as one. But only a marked one has its settings checked.
+    another, so ``layer`` need not say ``layer: true``. If it does not, it may be unrelated to the
+    earlier policies, and its settings are not compared with theirs.
     """
     new_roles: dict[str, Position] = {}
     for name, role in layer.roles.items():

@@ -2,7 +2,7 @@
 
 A *fact* is a property of a device, and a *test* is a condition on one fact, such as
 ``compute_units: ">=8"``. ``logic`` breaks a policy's conditions down into tests, and then calls
-`value_for` on each fact.
+`value_for` on each fact. A test's *terms* are the words, patterns or bounds that it compares with.
 
 A fact can have endlessly many values, but a few tests can tell only a few of them apart. For
 example, ``>=8`` and ``<16`` cut the numbers into three regions. So it is enough to try one value
@@ -23,8 +23,9 @@ from ..facts.table import FACTS, Fact, Kind
 from ..language.conditions import FactTest, NameTest, telling_versions
 from ..language.patterns import matches_whole_words
 
-# In a made-up text, these two stand for any characters that no pattern mentions.
-_EDGE = "\0"  # before and after a pattern that may match anywhere in the text
+# In a made-up text, the next two stand for any characters that no pattern mentions.
+# This goes around a pattern that may match anywhere. It is no letter, so it ends a word.
+_EDGE = "\0"
 # This takes the place of any other `*`. It is a letter, since the text may go on in the same word.
 _GAP = "\N{RUNIC LETTER X}"
 
@@ -47,7 +48,8 @@ def value_for(name: str, must_pass: Sequence[FactTest], must_fail: Sequence[Fact
         return None  # An unknown fact fails every test.
 
     if fact.kind is Kind.TOKENS:
-        # More tokens can only pass more tests. So the fewest that are needed are the best try.
+        # Such a fact is a set of names, as `extensions` is. More names can only pass more tests, so
+        # the fewest that are needed are the best try.
         needed: list[str] = []
         for test in must_pass:
             needed += test.terms
@@ -85,7 +87,8 @@ def _text_for(name: str, must_pass: Sequence[FactTest], must_fail: Sequence[Fact
                 return _first_that_fits(test.terms, must_pass, must_fail)
 
     # For each test, take the least text that one of its patterns matches. If even that text is
-    # ruled out, so is every other text that the pattern matches.
+    # ruled out, so is every other text that the pattern matches. Most patterns look for a
+    # substring, so joining those texts is the best try at passing all tests at once.
     pieces = []
     for test in must_pass:
         pieces.append(_first_that_fits(map(_least_text, test.terms), [], must_fail))

@@ -1,6 +1,8 @@
-"""Give each line of a plain, a raw or AMD's *dump* (clinfo's output) to its device and platform.
+"""Give each line of a *dump* (the output of the tool clinfo) to its device and platform.
 
-``loading`` calls `read_text_dump`. A whole dump has this structure:
+`machines/loading.py` calls `read_text_dump`. A dump in text has one of three formats: clinfo's
+*plain* one, the *raw* one of ``clinfo --raw``, or that of AMD's own program of the same name. A
+whole plain dump has this structure:
 
 .. code-block:: text
 
@@ -19,7 +21,8 @@
 
 So there is a *section* for each platform, and only the section's *heading* ties its devices to the
 list at the top. In a raw dump each line also has a *tag* such as ``[NV/0]``, which names the
-platform and the device. An *entry* is one query with its answer.
+platform and the device. An *entry* is the answer to one of OpenCL's *queries*, such as ``NAME`` for
+``CL_DEVICE_NAME``. `lines.py` makes the entries, also for the two kinds of count.
 
 Any of these lines may be missing, since users trim and filter dumps. A device then gets only the
 answers that are certain to be its own. A *gap* is a phrase that tells the user of a missing part.

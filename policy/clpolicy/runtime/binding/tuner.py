@@ -8,9 +8,10 @@
 * A *quirk* is a policy's workaround for certain devices. A setting that a quirk gives is *fixed* on
   those devices, and tuning leaves it alone there.
 
-The tuner binds each try just as `Roles.switch` would, but commits none of them. It times the work
-on every try, and then times the close finishers again. `Roles.tune` commits the winner.
-`tunings.py` has the format in which the times are stored.
+To *bind* a try is to make the context, queues and programs for it, just as `Roles.switch` would.
+The tuner times the work on every try, and then times the close finishers again. All that leaves the
+program's roles as they are, and only `Roles.tune` puts the winner in force. `tunings.py` has the
+format in which the times are stored.
 """
 
 from __future__ import annotations
@@ -70,9 +71,10 @@ class _Try(NamedTuple):
 class Tuner:
     """Finds the fastest way to bind one role, in one call of `Roles.tune`.
 
-    Each try is bound under the changes of ``baseline``, with its own device and settings added. The
-    other arguments are those of `Roles.tune`. Raises `PolicyError` if the role can have several
-    devices, or if ``settings`` cannot be used.
+    ``baseline`` is the state of all roles from which each try starts. A try adds its own device and
+    settings to that state's ``changes``, such as earlier switches. The arguments after it are those
+    of `Roles.tune`. Raises `PolicyError` if the role can have several devices, or if ``settings``
+    cannot be used.
     """
 
     def __init__(

@@ -31,7 +31,8 @@ from .knowledge import CheckResults, why_it_never_builds
 class PolicyChecks:
     """A policy's checks on a live machine.
 
-    ``devices`` are the machine's facts after corrections, which a check's options may name.
+    ``devices`` are the devices' facts as the policy's ``corrections`` leave them. A check's build
+    options may have placeholders for such facts.
     """
 
     def __init__(self, policy: Policy, live: LiveMachine, devices: Sequence[Facts]) -> None:
@@ -42,7 +43,8 @@ class PolicyChecks:
     def known(self, answers: Answers) -> CheckResults:
         """Return the verdicts of all checks on all devices, as far as there are any.
 
-        This method is pure. It raises `NotObservedError` if ``answers`` lacks a question.
+        This opens no file, but takes the stored verdicts from ``answers``. It raises
+        `NotObservedError` if one has not been looked up yet, so that the caller can look it up.
         """
         questions = {}
         for id, device in self._devices.items():
@@ -83,10 +85,10 @@ class PolicyChecks:
         return results
 
     def why_broken(self, name: str, candidates: Sequence[str], runtime: Runtime) -> str | None:
-        """Say that a check itself is at fault, since it cannot be read or builds on no device.
+        """Return a message if a check cannot be read or builds on no device, and otherwise None.
 
-        Returns None if it is not. The ids in ``candidates`` are tried first, and the other devices
-        only if the check builds on none of those.
+        The fault then lies with the check, and not with the devices. The ids in ``candidates`` are
+        tried first, and the other devices only if the check builds on none of those.
         """
         from ..programs.sources import texts_of
 

@@ -5,7 +5,8 @@ programs that it describes. A decision is also stored in the cache. A *warm star
 there, and binds it without importing the code that reads policies and ranks devices. That is why
 these records hold only plain values, and why they stand apart from `deciding.py`.
 
-JSON stores each record as a list of its fields, in their order.
+A *role* is one of the program's uses for a device. JSON stores each record as a list of its fields,
+in their order.
 """
 
 from collections.abc import Mapping, Sequence
@@ -28,8 +29,8 @@ class Member(NamedTuple):
     facts: Mapping[str, Any]  # the fields of the device's `Facts`
     rule: str  # the name of the rule under which the device was chosen
     settings: Mapping[str, Any]
-    # The key of the crash marker to leave while a context or a queue is made on the device. If this
-    # process dies there, the marker warns the next process.
+    # While it makes a context or a queue on the device, this process leaves a file with this key in
+    # the cache. If the process dies there, that *crash marker* warns the next process.
     marker_key: str
     # For each variant of each program, the reasons why the device fails that variant's `match`. A
     # variant with no reasons suits the device.
@@ -51,12 +52,13 @@ class Decision(NamedTuple):
 
     roles: Mapping[str, RoleDecision]
     programs: Mapping[str, Sequence[VariantData]]  # the variants of each of the policy's programs
-    routes: Mapping[str, Sequence[str]]  # the roles on each route, in the order they are tried
+    # By the name or pattern of a kernel, the roles to send it to, in the order they are tried.
+    routes: Mapping[str, Sequence[str]]
     # By role, the ids of the devices that the role leases, which reserves them for this process.
     leased: Mapping[str, Sequence[str]]
     # By role, the ids on which the role is registered, which only lets other processes count it.
     used: Mapping[str, Sequence[str]]
-    warnings: Sequence[str]  # of what went wrong on the way, to be issued before binding
+    warnings: Sequence[str]  # of faults found while choosing, to be issued before binding
     cautions: Sequence[str]  # warnings about the choice itself, to be issued once it is bound
 
 

@@ -1,9 +1,10 @@
-"""What holds for a whole bind: a policy, the site's files and the overrides, on a machine.
+"""What holds for one whole choice of devices: a policy, the site's files and the overrides.
 
 This is the first stage of choosing. `read_policies` reads the files that a request names, and
 `situation_of` applies the request's variables and arguments. What is then found out about single
 devices, such as that one is broken, is kept in `knowledge.py`. The terms are:
 
+* A *request* is what a caller of `bind_roles`, or a command such as `clpolicy run`, has asked for.
 * A *site's file* holds an administrator's rules, which apply whatever the policy says.
 * The *overrides* are what the variables and the arguments change in the choice. Most of them hold
   *selectors*, which name devices, as ``gpu:1`` does.
@@ -61,7 +62,7 @@ class Policies(NamedTuple):
 
 
 class Situation(NamedTuple):
-    """All that holds for a whole bind, whichever devices turn out to be broken or leased."""
+    """All that holds for a whole choice, whichever devices turn out to be broken or leased."""
 
     request: Request
     as_read: Policies
@@ -171,6 +172,7 @@ def situation_of(
 
 
 def _overrides_of(request: Request, policy: Policy, live: LiveMachine) -> Overrides:
+    # These variables may be meant for another policy, so they may name roles that this one lacks.
     foreign = set(request.foreign)
     if live.observed.outer:
         # A variable that an enclosing `clpolicy run` has obeyed is no typing mistake, even if it
@@ -187,7 +189,10 @@ def _overrides_of(request: Request, policy: Policy, live: LiveMachine) -> Overri
 
 
 def _under_a_command(policy: Policy, sites: Sequence[Policy], command: Command) -> Policy:
-    """Return the policy as the options of `clpolicy run`, `env` or `explain` change it."""
+    """Return the policy as the options of `clpolicy run`, `env` or `explain` change it.
+
+    A role that is a *job* is placed as for `run`, so it avoids other jobs and may take a lease.
+    """
     lease = Lease.WAIT if command.waits else None
     if command.is_a_job:
         policy = as_a_job(policy, command.role)
@@ -197,7 +202,7 @@ def _under_a_command(policy: Policy, sites: Sequence[Policy], command: Command) 
                 lease = site.default_lease or lease
 
     if command.is_for_a_program:
-        # The program will not use the other roles, so it must not wait for their devices.
+        # The user's program gets only this role's devices, so it must not wait for any others.
         policy = with_leases_only_for(policy, roles_to_place(policy, [command.role]))
     return for_a_command(policy, command.role, command.devices, lease)
 

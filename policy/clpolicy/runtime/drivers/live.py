@@ -11,9 +11,14 @@ file. `live_machine` builds it from an `ObservedMachine`, which holds the driver
 Two additions cost more, and are made only where they matter. `with_missing` adds the *missing
 GPUs*, which the system shows and OpenCL does not list. `with_addresses` adds PCI addresses.
 
+An *added* driver is one that is installed but not registered, and that clpolicy loads all the same.
+A device has three kinds of name: its ``id``, its ``hardware``, which is the same under every driver
+of one card, and its *lease keys*, by which processes reserve that card.
+
 These functions are pure. They learn of files and of the system through `Answers`, and raise
-`NotObservedError` for an answer that is lacking; see `observing/observer.py`. Only
-`observe_live_machine` looks at the world, for the callers that have no policy.
+`NotObservedError` for an answer that is lacking; see `observing/observer.py`. For example,
+``answers[CARDS,]`` gives the GPUs that the system shows. Only `observe_live_machine` looks at the
+world, for the callers that have no policy.
 """
 
 from __future__ import annotations
@@ -120,7 +125,7 @@ def with_missing(live: LiveMachine, answers: Answers) -> LiveMachine:
 def with_addresses(machine: Machine, answers: Answers) -> Machine:
     """Return the machine with the PCI addresses that drivers leave out, where the system tells.
 
-    This is called only if a policy or a site's file tests an address. So the devices keep their
+    This is called only if some condition or selector tests an address. So the devices keep their
     ids, hardware and lease keys, which must not depend on what a policy tests.
     """
     if all(device.pci or "gpu" not in device.type for device in machine.devices):

@@ -46,7 +46,7 @@ _MIB = 2**20
 _GIB = 2**30
 _LARGEST_BUFFER = 512 * _MIB  # This is well past the size of any cache.
 _BUFFER_OF_AN_EMULATOR = _MIB
-_BUFFERS_IN_MEMORY = 8  # One buffer takes no more than this fraction of the device's memory.
+_BUFFERS_IN_MEMORY = 8  # So many buffers must fit into the device's memory.
 # These two are assumed where a device does not report its own limits.
 _ASSUMED_MAX_ALLOCATION = 16 * _MIB
 _ASSUMED_MEMORY = 128 * _MIB
@@ -147,8 +147,8 @@ def store_measurements(device: Facts, values: Mapping[str, float], store: Store)
 def measurement_questions(device: Facts, cache_folder: str) -> list[Question]:
     """Return the questions by which pure code asks an `Observer` for a device's stored files.
 
-    Each question is for the content of one file. A file under `measurement_key` comes first. Some
-    stored files are named by the device's model alone, and such a file comes second.
+    Each question is for the content of one file. The file under `measurement_key` comes first. A
+    cache may also hold a file under the shorter `_model_key`, which is still read but not written.
     """
     questions: list[Question] = []
     for key in (measurement_key(device), _model_key(device)):
@@ -195,8 +195,8 @@ def measurement_key(device: Facts) -> str:
 
 def _model_key(device: Facts) -> str:
     """Return the start of `measurement_key`: the id, and a hash of the driver's version."""
-    # The fact is derived if the version had to be found behind words in the driver's answer. Stored
-    # files are named without such a version, and would not be found if it were in the hash.
+    # Some drivers put words before their version. clpolicy then picks the version out, and marks it
+    # as `derived`. Stored files are named without such a version, so it must stay out of the hash.
     version = None if "driver_version" in device.derived else device.driver_version
     return f"{stored_id(device)}-{digest(version, device.version_text)[:_HASH_DIGITS]}"
 

@@ -6,8 +6,10 @@ The loop in `choosing/loop.py` decides when to do which, and a `LeaseHolder` doe
   keeps nobody off it.
 * A *ticket* is a waiter's place in the queue: the millisecond at which it joined. A free device
   goes to the lowest ticket that is on it.
-* A *claim* is an entry in the table of leases, which puts a lease, a registration or a ticket on a
-  device. A *note* is an entry that tells the other processes a value.
+* The *table* of leases is shared by all processes of the host. Each of its entries is a lock on a
+  range of bytes, and so ends with its process. A process's *number* stands for it there.
+* A *claim* is an entry that puts a lease, a registration or a ticket on a device. A *note* is an
+  entry that tells the other processes a value.
 * A *pulse* is a note of the time, which a waiter renews twice a second. Other processes pass over a
   waiter whose pulse is old, so that a stopped job does not hold up the queue.
 
@@ -43,7 +45,7 @@ class LeaseHolder:
 
     What `reserve` takes is provisional, because a device may yet fail its checks. `keep` makes the
     reservation last, and `abandon` gives it back. Leases that were kept earlier stay until the next
-    `keep`, so a `switch` that fails loses nothing.
+    `keep`, so a `Roles.switch` to other devices loses nothing if it fails.
 
     For that, the holder owns four separate sets of entries in a table. Their owners are the pairs
     of this object with "reserved", "kept", "ticket" and "pulse".
@@ -80,7 +82,8 @@ class LeaseHolder:
         table.take((self, "reserved"), entries)
 
         # Each process sets its claims first and looks afterwards. So if two want the same device,
-        # at least one sees the other's claim, and gives way.
+        # at least one sees the other's claim, and gives way. A *stranger* is any holder but an
+        # ancestor of this process that shares its device with it.
         if any(map(devices.is_held_by_a_stranger, new_ids)):
             self._give_back()
             return False

@@ -1,14 +1,18 @@
 """Work out how many lanes each device gets in `Binding.map`, and how large its chunks may be.
 
-`run.py` calls this module once, before the first chunk. The `Schedule` then picks the size of each
-chunk within these bounds, by the speeds that it measures.
+`map` streams the caller's arrays through the devices, and calls the caller's function ``work`` on
+each chunk. `run.py` calls this module before the first chunk. The `Schedule` then picks the size of
+each chunk within these bounds, by the speeds that it measures.
 
 * A *chunk* is a run of rows of the caller's arrays. Its size in bytes counts all arrays together.
 * A *lane* is a thread with its own queue and buffers, which handles one chunk at a time.
-* The best figures depend on the way in which a device's chunks are copied (see `channels.py`). A
-  card copies pinned or locked arrays *directly*. It *stages* other arrays, which means that the
-  lane's thread copies them through pinned memory. A device that *shares* the host's memory works
-  in that pinned memory. A CPU with many cores copies *by kernels*.
+* A *card* is a device with memory of its own.
+* Host memory is *pinned* or *locked* if the driver keeps the system from paging it out.
+
+The best figures depend on the way in which a device's chunks are copied (see `channels.py`). A card
+copies pinned or locked arrays *directly*. It *stages* other arrays, which means that the lane's
+thread copies them through pinned memory. A device that *shares* the host's memory works in that
+pinned memory. A CPU with many cores copies *by kernels*.
 
 The figures come from sweeps on a host with an H100 and 16 cores. There, a chunk costs from 0.2 to
 0.6 ms whatever its size, since only one lane can run Python at a time. So chunks are as large as

@@ -5,11 +5,12 @@ break with no change to its files, as when a GPU wedges, and its verdict then st
 
 So a process leaves a *crash marker*, an empty file in the cache, for as long as it is in a risky
 call. A marker that is still there after a second is *stale*: its process has probably died or hung.
-Whoever finds a stale marker tries that call in a child again before making it.
+Whoever finds a stale marker tries that call in a child again before making it. The risky calls are
+those that load the drivers, make a context or a queue, and build a program.
 
-A marker is named ``KEY-TIME-PROCESS``. The key says which call it is about, such as loading these
-drivers or making a context on this device. The time is when the call began, in nanoseconds. The
-process also holds a lock on its marker, by which others can tell that it is still alive.
+A marker is named ``KEY-TIME-PROCESS``. The key says which call it is about, such as making a
+context on this device, and must hold no hyphen. The time is when the call began, in nanoseconds.
+The process also holds a lock on its marker, by which others can tell that it is still alive.
 """
 
 from __future__ import annotations
@@ -78,7 +79,7 @@ def remove_markers(store: Store, names: list[str]) -> None:
 
 
 def _this_process() -> str:
-    """Return the end of this process's markers' names. The id tells a fork from its parent."""
+    """Return the last part of a marker's name. A fork shares the random tag, but not the pid."""
     return f"{_RANDOM_TAG}.{os.getpid()}"
 
 

@@ -224,7 +224,8 @@ def adopt_platforms(library: ctypes.CDLL, listed: Container[int]) -> list[int]:
         if table and table[0] == _VERSION_2_TAG:
             # A loader of version 2 calls such a platform through a second table, which the loader
             # attaches as it loads the driver. It crashes if there is no second table. So attach the
-            # driver's own table, which has the same layout. A loader of version 1 calls through it.
+            # driver's own table. That has the same layout, and is the table through which a loader
+            # of version 1 would call.
             attach = _entry_point(library, "clIcdSetPlatformDispatchDataKHR", c_void_p, c_void_p)
             status = attach(platform, table)
             if status:

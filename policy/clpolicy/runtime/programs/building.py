@@ -174,7 +174,7 @@ def _binary_of(variant: Variant) -> bytes:
     if not code:
         raise BuildError("the file is empty")
     if SETTING_IN_OPTIONS.search(" ".join(variant.options)):
-        # Reading the policy refuses this too, unless the file was made only after that.
+        # The policy's reader refuses this too, but cannot if the file did not exist at that time.
         raise BuildError("it is already compiled, so it cannot take a setting")
     return code
 

@@ -86,7 +86,7 @@ class AnnouncingHolder(LeaseHolder):
         return text
 
     def _those_ahead(self, ids: Sequence[str]) -> list[str]:
-        """Describe the jobs that hold these devices, fill them, or have queued for them earlier."""
+        """Describe the jobs that lease these devices, fill their memory, or queued earlier."""
         from ..leases.jobs import holders_of  # It needs psutil, which is slow to import.
 
         shared = self._chooser.shared

@@ -106,7 +106,7 @@ def with_its_name(card: Card, root: Root) -> Card:
     if card.name or card.chip is None:
         return card
 
-    # Only the cards of these makers are left without a name.
+    # `read_cards` names the cards of all other makers, so this card's is among `PCI_VENDORS`.
     vendor_ids = {vendor: vendor_id for vendor_id, vendor in PCI_VENDORS.items()}
     vendor_digits = vendor_ids[card.vendor].removeprefix(b"0x")
     for path in _PCI_IDS:
@@ -177,14 +177,14 @@ def _gfx_number(root: Root, pci: str) -> int | None:
 
     Returns 0 if the kernel surely does not offer the card to ROCm, and None if nothing is known.
     """
-    nodes = amd_nodes(root.folder)
-    for node in nodes:
+    offered = amd_nodes(root.folder)  # None stands for an entry that cannot be read.
+    for gpu in offered:
         # The last digit of an address is the function, in which a card's partitions differ.
-        if node and node.pci[:-1] == pci[:-1]:
-            return node.gfx or None
+        if gpu and gpu.pci[:-1] == pci[:-1]:
+            return gpu.gfx or None
 
     # That the card is not in the kernel's list means something only if we could read all of it.
-    if root.has("/sys/class/kfd/kfd/topology/nodes/0") and None not in nodes:
+    if root.has("/sys/class/kfd/kfd/topology/nodes/0") and None not in offered:
         return 0
     return None
 
@@ -352,7 +352,8 @@ def _kernel_driver(root: Root, folder: str) -> str | None:
     with suppress(OSError):
         return root.file(f"{folder}/driver").readlink().name
 
-    # A whole sysfs has this file for every device. Without it, the absent link proves nothing.
+    # Every device has this file. If it is absent, a sandbox hides parts of sysfs, and so may have
+    # hidden the link too.
     uevent = root.text(f"{folder}/uevent")
     if not uevent:
         return None

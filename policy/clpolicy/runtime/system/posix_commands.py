@@ -66,8 +66,9 @@ def hold_until_exit(locks: Sequence[RangeLocks]) -> None:
     them as well. If this is process 1, as in a container, the call returns in a forked process.
     """
     locks = [lock.copy(is_inherited=HAS_OPEN_FILE_LOCKS) for lock in locks]
-    # The keeper must not be the command's child. But process 1 adopts every orphan, so no keeper
-    # could hide from a command that is process 1.
+    # The keeper must not be the command's child, since a command may wait for all of its children.
+    # But process 1 adopts every orphan, and would adopt the keeper. So process 1 keeps the locks
+    # itself, and the command runs as its child.
     if os.getpid() == 1:
         _stay_as_parent()
         return
