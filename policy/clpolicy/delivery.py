@@ -57,12 +57,18 @@ def temporary_bundle_name() -> str | None:
 
 
 def help_for_a_missing_file(path: str) -> str | None:
-    """Say how to get a missing file into the bundle.
+    """Say how to get a missing file into a wheel, or into the bundle.
 
-    Returns None if ``path`` does not lead into PyInstaller's bundle, or if the file is there.
+    Returns None if ``path`` leads neither into an installed package nor into PyInstaller's bundle,
+    or if the file is there.
     """
+    if os.path.lexists(path):
+        return None
+
     bundle = pyinstallers_bundle()
-    if not bundle or not path.startswith(bundle + os.sep) or os.path.lexists(path):
+    if not bundle or not path.startswith(bundle + os.sep):
+        if "site-packages" in path.split(os.sep):
+            return "a wheel holds such a file only if its project lists the file as package data"
         return None
 
     # A package's data files lie in a folder of the bundle that has the package's name.

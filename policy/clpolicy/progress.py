@@ -30,6 +30,7 @@ def progress_bar(total: int) -> Iterator[Callable[[int, str], None]]:
         yield lambda _done, _label: None
         return
 
+    # The size is given because tqdm draws nothing on a terminal that reports a size of 0.
     with _Bar(total=total, bar_format=_FORMAT, leave=False, ncols=80, nrows=24) as bar:
 
         def show(done: int, label: str) -> None:

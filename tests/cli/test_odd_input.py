@@ -91,3 +91,23 @@ def test_an_optional_key_left_empty_is_left_out():
 def test_an_empty_key_that_could_mean_two_things_is_refused(keys):
     with pytest.raises(InvalidPolicyError):
         load_policy(policy_of("a:") | keys)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("is_unbuffered", ["", "1"])
+def test_a_version_that_cannot_be_written_is_an_error_of_one_line(is_unbuffered):
+    command = f"{sys.executable} -m clpolicy --version >/dev/full"
+    result = run("sh", "-c", command, status=2, environ={"PYTHONUNBUFFERED": is_unbuffered})
+    assert len(result.stderr.splitlines()) == 1
+
+
+def test_a_second_machine_without_its_option_is_told_of_it(cli, capsys):
+    with pytest.raises(SystemExit):
+        cli("explain", "fastest-gpu", "--machine", "apu", "ci-runner")
+    assert "put --machine before each" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("folder_name", "is_hinted"), [("site-packages", True), ("mine", False)])
+def test_a_file_that_a_wheel_lacks_gets_a_hint(cli, folder, folder_name, is_hinted):
+    _, _, errors = cli("explain", folder / folder_name / "app" / "policy.yaml", "--machine", "apu")
+    assert ("package data" in errors) == is_hinted

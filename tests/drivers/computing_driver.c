@@ -101,7 +101,14 @@ static int device_info(void *device, uint32_t query, size_t room, void *out, siz
     char text[4096];
     const char *posing = getenv("TEST_GPU_NAME");
     if (posing && query == 0x1002) return answer(&(uint32_t){number < gpu_count ? 132 : 16}, 4, room, out, size_out);
-    if (posing && query == 0x102B && number >= gpu_count) return answer("AMD Ryzen 7", 12, room, out, size_out);
+    // The manual shows this CPU's name, id and speed, so none of them may depend on the host.
+    if (posing && number >= gpu_count) switch (query) {
+    case 0x1001: return answer(&(uint32_t){0x1022}, 4, room, out, size_out);
+    case 0x100A: case 0x103A: return answer(&(uint32_t){8}, 4, room, out, size_out);
+    case 0x100C: return answer(&(uint32_t){3000}, 4, room, out, size_out);
+    case 0x102B: return answer("AMD Ryzen 7", 12, room, out, size_out);
+    case 0x102C: return answer("AuthenticAMD", 13, room, out, size_out);
+    }
     if (number >= gpu_count || number == device_count) return ask(device, query, room, out, size_out);
     if (getenv("TEST_SERVER")) switch (query) {
     case 0x1001: return answer(&(uint32_t){0x10de}, 4, room, out, size_out);

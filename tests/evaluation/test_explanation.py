@@ -31,7 +31,7 @@ def test_each_earlier_rule_has_its_reasons_also_for_the_winner():
     plan = plan_of(TWO_ROLES, gpu("card", 100, fp64=True), cpu())
     b = explanation_data(plan)["roles"]["b"]
     assert b["devices"][0]["missed"] == [
-        {"rule": "apart", "reasons": ["apart_from a, placed here"]}
+        {"rule": "apart", "reasons": ["used by a, and this role is apart_from a"]}
     ]
     assert b["others"][0]["missed"] == [{"rule": "apart", "reasons": ["type is cpu, needs gpu"]}]
     assert plan.explain().startswith("a: card\nb: card, by rule any\n  warning: so slow\n")
@@ -99,7 +99,8 @@ def test_a_replay_that_differs_names_the_reports_overrides():
     assert "differs" not in evaluate(FRACTAL, replay, environ=environ).explain()
     (note,) = evaluate(FRACTAL, replay).machine.notes
     assert (
-        "differs" in note and "CLPOLICY_FRACTAL_ROLE_SOLVE=cpu selects the device for solve" in note
+        "differs" in note
+        and "CLPOLICY_FRACTAL_ROLE_SOLVE=cpu says which device solve must take" in note
     )
 
 

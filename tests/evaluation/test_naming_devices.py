@@ -62,9 +62,9 @@ def test_a_term_that_must_name_a_device_lists_them_if_it_does_not(options):
         ({"pins": {"x": "radeon"}}, "all:1 gpu:1 0:1"),
         ({"devices": "gpu:1,7"}, "no device is named by `gpu:7`"),
         ({"pins": {"x": "!gpu:7"}}, "no device is named by `!gpu:7`"),
-        ({"prefer": {"x": "gone"}}, "names no candidate, so the policy decides"),
+        ({"prefer": {"x": "gone"}}, "no device that the role can use, so the policy"),
         ({"prefer": {"x": "cpu"}}, "the saved choice names c"),
-        ({"pins": {"x": "b,a"}}, "the override lists b first"),
+        ({"pins": {"x": "b,a"}}, "b comes first among the devices that were asked"),
     ],
 )
 def test_the_explanation(options, told):

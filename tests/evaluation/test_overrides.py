@@ -45,7 +45,7 @@ def test_a_variable_beats_a_pin_and_is_named_unless_it_is_empty():
         POLICY, MACHINE, pins={"my-role": "cpu"}, environ={"CLPOLICY_ROLE_MY_ROLE": "amd"}
     )
     assert names(plan) == {"my-role": ["gfx90a:xnack-"]}
-    assert "CLPOLICY_ROLE_MY_ROLE=amd selects the device for my-role" in plan.explain()
+    assert "CLPOLICY_ROLE_MY_ROLE=amd says which device my-role must take" in plan.explain()
     assert chosen(pins={"my-role": "cpu"}, environ={"CLPOLICY_ROLE_MY_ROLE": ""}).facts.type == (
         "cpu",
     )

@@ -72,6 +72,12 @@ def test_where_not_all_fit_those_that_do_are_placed():
     assert "count is 2" in str(error)
 
 
+def test_a_count_above_the_supply_is_not_reported_as_no_device_at_all():
+    error = str(NoDeviceError(plan_of("a: {count: 3}", BIG, SMALL)))
+    assert error.startswith("There are too few devices for `a`")
+    assert "count is 3, and the role can use only 2 devices" in error
+
+
 @pytest.fixture
 def few_steps(monkeypatch):
     """The measure of "at once": a hundredth of the limit."""

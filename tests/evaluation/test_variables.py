@@ -112,7 +112,7 @@ def test_the_users_file_stands_alone_where_there_is_no_policy(explain, other):
         write("policy.yaml", other)
     assert winner_in(explain(RULES)) == "A"
     assert explain(RULES | {"name": "app"})["notes"] == []
-    assert "a layer has no roles of its own" in explain(LAYER)
+    assert "has `layer: true` and no roles" in explain(LAYER)
 
 
 def test_a_named_default_policy_says_which_variable_it_reads(explain):

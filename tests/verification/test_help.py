@@ -46,6 +46,9 @@ def test_a_file_with_only_deny_is_meant_as_a_layer(cli):
     [
         ('#include "gone.h"', ["error"]),
         ('#include "guarded.h"', ["error"]),
+        ('#if X\n#include "guarded.h"\n#endif\n#include "guarded.h"', ["error"]),
+        ('#include "guarded.h"\n#if X\n#include "guarded.h"\n#endif', ["error"]),
+        ('#if X\n#include "guarded.h"\n#include "guarded.h"\n#endif', ["note"]),
         ("#ifdef __CUDACC__\n#include <cuda.h>\n#endif", ["note"]),
         ('/* \n#include "gone.h"\n */ // #include "gone.h"', []),
         ('#include "far.h"\n#include <pyopencl-complex.h>\n#include "k.cl"', []),
@@ -136,6 +139,13 @@ def test_a_guess_in_a_condition_gets_a_form_that_keeps_its_meaning(cli, guess, f
         ("roles: {a: }\ndeny: [nvidia]", "deny: [{match: {vendor: nvidia}}]"),
         ("roles: {a: }\ndeny: {vendor: amd}", "deny: [{match: {vendor: amd}}]"),
         ("roles: {a: }\nfallback: cpu", RULES),
+        ("roles: {a: {rules: [{warn: No GPU, so slow}]}}", "put all of `warn` in quotes"),
+        ("roles: {a: {help: Sorry, no}}", "put all of `help` in quotes"),
+        ("roles: {a: }\ndeny: [{match: {}, reason: old, slow}]", "put all of `reason` in quotes"),
+        ("roles: {a: {kernel: k.cl}}", "write programs: [main] here"),
+        ("roles: {a: }\nprograms: {p: k.cl}", "write p: [{file: k.cl}]"),
+        ("roles: {a: }\nprograms: {p: {source: k}}", "write p: [{source: k}]"),
+        ("roles: {a: {typ\u0435: gpu}}", "this one is not: 'typ\\u0435'"),
         ("roles: {a: }\ncorrections: [{match: {}, set: {discrete: true}}]", "integrated: false"),
         (
             "policy: fastest-gpu\ntests: [{name: n, machine: apu, expect: {a: {vendor: nvidia}}}]",
@@ -164,3 +174,8 @@ def test_other_guesses_get_the_right_form(cli, text, form):
 def test_lint_warns_of_a_model_in_a_vendor(cli, vendor, helps):
     findings = lint(cli, f"roles: {{a: }}\ndeny: [{{match: {{vendor: {vendor}}}}}]")
     assert [finding["help"] for finding in findings] == helps
+
+
+def test_a_bare_word_in_a_test_may_be_meant_as_a_rule(cli):
+    tests = "policy: fastest-gpu\ntests: [{name: n, machine: apu, expect: {a: discrete}}]"
+    assert "a: {rule: discrete}" in lint(cli, tests)[0]["help"]

@@ -111,3 +111,13 @@ def test_in_a_fleet_other_files_are_skipped_but_a_broken_machine_is_not(cli):
         device = f"{{name: x, type: gpu, global_memory: {memory}}}"
         write("fleet/m.yaml", f"{{version: 1, devices: [{device}]}}")
         assert cli(*arguments)[0] == status
+
+
+@pytest.mark.parametrize("form", ["text", "markdown"])
+def test_a_diff_says_on_which_side_a_role_without_a_device_stops_the_program(cli, form):
+    write("loose.yaml", "{version: 1, roles: {a: {count: 9, optional: true}}}")
+    write("strict.yaml", "{version: 1, roles: {a: {count: 9}}}")
+    for files, stops_first in (("loose.yaml strict.yaml", False), ("strict.yaml loose.yaml", True)):
+        output = cli("diff", *files.split(), "--machine", "apu", "--format", form)[1]
+        _, old, new = output.split("no device")
+        assert ("stops" in old, "stops" in new) == (stops_first, not stops_first)

@@ -25,11 +25,10 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from typing import TextIO
 
 from ..errors import PolicyError, PolicyWarning
 from .arguments import parse
-from .output import complain, complain_of
+from .output import complain, complain_of, flush_or_discard
 
 _YES = 0
 _NO = 1
@@ -64,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             # A broken pipe only means that a reader such as `head` has seen enough.
             if not isinstance(error, BrokenPipeError):
                 complain_of(error)
-            _flush_or_discard(sys.stdout)
+            flush_or_discard(sys.stdout)
             return int(options.failure_status)
         except KeyboardInterrupt:
             return _INTERRUPTED
@@ -81,12 +80,3 @@ def _stand_in_for_closed_streams() -> None:
     # Messages, on the other hand, can simply be dropped.
     if sys.stderr is None:
         sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
-
-
-def _flush_or_discard(stream: TextIO) -> None:
-    try:
-        stream.flush()
-    except OSError:
-        # Python flushes the stream again as it exits, and would print a second error of its own.
-        # Pointing the stream at the null device lets that flush succeed.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from .. import __version__
 from ..text import printable, quote
+from .output import complain_of, flush_or_discard
 from .shells import FAILING_COMMANDS
 
 if TYPE_CHECKING:
@@ -50,7 +51,12 @@ class _PrintVersion(argparse.Action):
     """Prints the version as it is. argparse's own action would wrap it to the terminal's width."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        print("clpolicy", __version__)
+        try:
+            print("clpolicy", __version__, flush=True)
+        except OSError as error:
+            flush_or_discard(sys.stdout)
+            complain_of(error)
+            parser.exit(_FAILED)
         parser.exit()
 
 
@@ -82,7 +88,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     if options.command == "run" and not words:
         options.parser.error("give the command after `--`, as in: clpolicy run -- clinfo -l")
     if unknown:
-        options.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+        message = f"unrecognized arguments: {' '.join(unknown)}"
+        has_a_list_of_machines = isinstance(getattr(options, "machine", None), list)
+        if has_a_list_of_machines and not unknown[0].startswith("-"):
+            message += "; for several machines, put --machine before each"
+        options.parser.error(message)
     return options
 
 

@@ -63,15 +63,11 @@ def _text_lines(changed: _ChangesByMachine) -> Iterator[str]:
     paint = paint_for(sys.stdout)
     for name, its_changes in changed.items():
         yield paint(printable(name), "heading")
-        for role, before, after in its_changes:
-            # The two sides are equal if the role has no device under either policy. That is still
-            # a change if the lack stops the program under only one of them.
-            if before == after:
-                yield f"  {role}, which is required on only one side"
-            else:
-                yield f"  {role}"
-            yield paint(printable(f"    - {_described(before)}"), "error")
-            yield paint(printable(f"    + {_described(after)}"), "good")
+        for change in its_changes:
+            before, after = _sides_of(change)
+            yield f"  {change.role}"
+            yield paint(printable(f"    - {before}"), "error")
+            yield paint(printable(f"    + {after}"), "good")
         yield ""
 
 
@@ -81,9 +77,22 @@ def _markdown_lines(changed: _ChangesByMachine) -> Iterator[str]:
         yield "| Machine | Role | Before | After |"
         yield "|---|---|---|---|"
     for name, its_changes in changed.items():
-        for role, before, after in its_changes:
-            cells = map(markdown, (name, role, _described(before), _described(after)))
+        for change in its_changes:
+            cells = map(markdown, (name, change.role, *_sides_of(change)))
             yield f"| {' | '.join(cells)} |"
+
+
+def _sides_of(change: Change) -> tuple[str, str]:
+    """Describe what the role gets under the old policy, and under the new one."""
+    before = _described(change.old)
+    after = _described(change.new)
+    # The role may lack a device on both sides. Only the effect on the program then differs.
+    if not change.old and not change.new:
+        if change.stops == "old":
+            before += ", which stops the program"
+        else:
+            after += ", which stops the program"
+    return before, after
 
 
 def _described(chosen: _Chosen) -> str:
@@ -107,10 +116,10 @@ def _described(chosen: _Chosen) -> str:
 def _json_of_changes(changed: _ChangesByMachine) -> list[dict[str, object]]:
     entries: list[dict[str, object]] = []
     for name, its_changes in changed.items():
-        for role, before, after in its_changes:
-            old = _json_of_devices(before)
-            new = _json_of_devices(after)
-            entries.append({"machine": name, "role": role, "old": old, "new": new})
+        for change in its_changes:
+            old = _json_of_devices(change.old)
+            new = _json_of_devices(change.new)
+            entries.append({"machine": name, "role": change.role, "old": old, "new": new})
     return entries
 
 

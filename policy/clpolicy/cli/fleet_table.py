@@ -32,7 +32,7 @@ _COLUMN_GAP = "  "
 
 # An *outcome* is what is counted above the table. It is the name of a rule, or one of these.
 _NO_DEVICE = "no device"  # A required role has no device.
-_UNPLACED = "unplaced"  # An optional role has no device.
+_UNPLACED = "goes without"  # An optional role has no device.
 _HAS_A_DEVICE = "has a device"  # A role that lists no rules has one.
 
 

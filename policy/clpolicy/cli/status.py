@@ -29,6 +29,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ..evaluation.explanation import no_driver
 from ..facts.table import Facts
 from ..runtime.choosing.status import Status, status
 from ..runtime.leases.jobs import Job, Waiter
@@ -82,6 +83,8 @@ def run(options: Namespace) -> bool:
         print(to_json({"hardware": hardware, "waiting": waiting}))
     else:
         _print_text(cards, snapshot)
+        if not cards:
+            print(no_driver(), file=sys.stderr)
 
     if snapshot.site_error:
         raise snapshot.site_error

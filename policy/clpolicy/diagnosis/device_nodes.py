@@ -190,11 +190,11 @@ def _diagnose_absent(inquiry: Inquiry, paths: list[str]) -> Diagnosis:
         fix = give_the_container_the_card(inquiry)
     elif inquiry.driver is NVIDIA:
         commands = [_command_that_makes(path, place.host) for path in paths]
-        fix = place.on_the_host(f"make what is absent with {series(commands)}")
+        fix = place.on_the_host(f"make each missing file with {series(commands)}")
     else:
         kernel_driver = inquiry.card.kernel_driver or "the kernel"
         dmesg = advice.DMESG.fill_in(place.host)
-        fix = place.on_the_host(f"read in {dmesg} why {kernel_driver} made none")
+        fix = place.on_the_host(f"read in {dmesg} why {kernel_driver} did not make it")
         fix += "; in a sandbox or a container, have the file passed in"
     return Diagnosis(Cause.NO_DEVICE_NODE, evidence, fix)
 

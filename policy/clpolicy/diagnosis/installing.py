@@ -121,14 +121,15 @@ def install(inquiry: Inquiry) -> str:
             return in_words + _IN_AN_IMAGE
         return in_words
     if offer.fit is Fit.NONE:
-        return f"{in_words}; this system's usual package may not be that"
+        return f"{in_words}; this system's usual package may be the wrong release"
 
     package = offer.package
     if place.distribution == NIXOS:
         option = f"{_nixos_options(place)}.extraPackages"
         return f"add `{package.name}` to `{option}`, and rebuild the system"
     if offer.fit is Fit.UNCHECKED:
-        return f"{in_words}; its package is `{package.name}`{_from_where(package)}, if that fits"
+        name = f"`{package.name}`{_from_where(package)}"
+        return f"{in_words}; its package is {name}, but check that it supports this card"
     return _install_the_package(package, place)
 
 

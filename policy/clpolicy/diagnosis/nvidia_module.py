@@ -74,11 +74,11 @@ def _install_for(family: NvidiaFamily, host: Place) -> str:
     packaged_series = nvidias_series_in(host)
     if packaged_series and not family.is_in_series(packaged_series):
         return (
-            f"{fix}. Do not take this system's own, since series {packaged_series} cannot run "
-            "this chip"
+            f"{fix}. Do not take this system's own package, since series {packaged_series} "
+            "cannot run this chip"
         )
     if family.needs_the_open_module:
-        return f"{fix}. No other runs this chip, so check that before you take this system's own"
+        return f"{fix}. No other driver runs this chip, so check what this system's package holds"
     if host.is_an_image:
         return f"{fix}. This system comes as a read-only image, so follow its manual"
 

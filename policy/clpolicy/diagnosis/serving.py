@@ -204,7 +204,10 @@ def intel_serves_the_chip(inquiry: Inquiry) -> Diagnosis | None:
 
     newest_year = max(releases)[0]
     if newest_year < family.first_year:
-        evidence = f"{driver_and_chip} came out in 20{family.first_year}, a later year"
+        evidence = (
+            f"{driver_and_chip} came out in 20{family.first_year}, after that driver's year, "
+            f"20{newest_year}"
+        )
         fix = inquiry.place.unless_packaged("update to a newer release of Intel's compute-runtime")
         return Diagnosis(Cause.UNSUPPORTED, evidence, fix)
     return None

@@ -86,7 +86,8 @@ def unknown_key(mapping: Node, key: str, known: Iterable[str]) -> Finding:
     if ":" in key:
         help = space_after_colon(key)
     elif not key.isascii():
-        help = f"it holds a character that only looks plain: {key[:_LONGEST_KEY]!a}"
+        # The escapes give away a letter that only looks like a Latin one.
+        help = f"every key is plain ASCII, and this one is not: {key[:_LONGEST_KEY]!a}"
     else:
         help = did_you_mean(key, known)
     return mapping.key_at(key).error("unknown-key", f"unknown key {quote(key)}", help)
@@ -128,7 +129,10 @@ def _findings_for(error: Any, root: Node) -> Iterator[Finding]:
             # A misspelt key is one mistake. It is reported as unknown, and not also as missing.
             # The cutoff is stricter than for a suggestion, since a false match hides an error.
             if not nearest(key, _unknown_keys(node, schema), cutoff=0.75):
-                yield subject.key_at.error("missing-key", f"{subject.name} needs {quote(key)}")
+                help = "add `version: 1`" if key == "version" else None
+                yield subject.key_at.error(
+                    "missing-key", f"{subject.name} needs {quote(key)}", help
+                )
 
     elif error.validator in ("minItems", "minProperties", "minLength"):
         yield node.at.error("invalid-value", f"{subject.name} must not be empty")

@@ -97,5 +97,5 @@ class RolePlan:
 
 
 def device_names(role: RolePlan) -> str:
-    """Return the names of the role's devices as a ``repr`` shows them, or "unplaced"."""
-    return ", ".join(repr(candidate.facts.name) for candidate in role.chosen) or "unplaced"
+    """Return the names of the role's devices as a ``repr`` shows them, or "no device"."""
+    return ", ".join(repr(candidate.facts.name) for candidate in role.chosen) or "no device"

@@ -48,8 +48,9 @@ if TYPE_CHECKING:
 
 # pyopencl's manual gives this command, and the tests install the same extra.
 _CPU_DRIVERS = (
-    "on x86-64 Linux and Windows, clpolicy's extra `intel-cpu`, or on Linux the smaller\n"
-    "`pip install 'pyopencl[pocl]'`; elsewhere, pocl from your system or from conda-forge."
+    "on x86-64 Linux, with `pip install 'pyopencl[pocl]'`; on Windows, by installing clpolicy\n"
+    "again with the extra `[intel-cpu]` after its path; elsewhere, pocl from your system or from\n"
+    "conda-forge."
 )
 _CPU_DRIVERS_WITHOUT_PIP = (
     "Intel's CPU Runtime for OpenCL Applications, or on Linux your system's package of PoCL."
@@ -174,7 +175,7 @@ def _summary(plan: Plan, role: RolePlan, paint: Paint) -> list[str]:
         if role.required:
             outcome = paint("no device", "error")
         else:
-            outcome = paint("unplaced, and optional", "faint")
+            outcome = paint("no device, and the role is optional", "faint")
         lines = [f"{paint(role.name, 'heading')}: {outcome}"]
         help = _help_of(plan, role.name)
         if help:
@@ -196,7 +197,11 @@ def _no_device_lines(plan: Plan, names: Sequence[str]) -> list[str]:
     if any(is_the_whole_job(name, plan.policy) for name in names):
         subject = "this job"
 
-    lines = [f"There is no device for {subject} on this computer."]
+    opening = "There is no device"
+    if all(0 < len(plan[name].candidates) < plan.policy.roles[name].devices for name in names):
+        opening = "There are too few devices"
+
+    lines = [f"{opening} for {subject} on this computer."]
     for help in dict.fromkeys(_help_of(plan, name) for name in names):
         if help:
             lines += wrapped(help, "")

@@ -145,7 +145,7 @@ class Explainer:
             in_the_way = avoided & self._roles_on_card[option.device.hardware]
             if not in_the_way:
                 return option, lost_rules
-            lost_rules.append(f"{option.rule.label}: apart_from {_names(in_the_way)}, placed here")
+            lost_rules.append(f"{option.rule.label}: {kept_apart(_names(in_the_way))}")
         return None, lost_rules
 
     def _judge_loser(
@@ -185,7 +185,7 @@ class Explainer:
 
         in_the_way = {other.name for other in role.apart_from} & roles_there
         if in_the_way:
-            yield f"apart_from {_names(in_the_way)}, placed here"
+            yield kept_apart(_names(in_the_way))
         keeping_apart = self._roles_keeping_apart[card, role.name]
         if keeping_apart:
             yield f"needed by {_names(keeping_apart)}, which is apart_from {role.name}"
@@ -255,7 +255,7 @@ class Explainer:
         if lost.sharers_in_the_pool != won.sharers_in_the_pool:
             return f"fewer processes of this job are on {won.id}"
         if lost.place_in_pin != won.place_in_pin:
-            return f"the override lists {won.id} first"
+            return f"{won.id} comes first among the devices that were asked for"
         if lost.not_favoured != won.not_favoured:
             if role.name in self._with_a_saved_choice:
                 return f"the saved choice names {won.id}"
@@ -271,6 +271,11 @@ class Explainer:
         if lost.layered != won.layered:
             return "layered over Direct3D or Vulkan, and native drivers go first"
         return None
+
+
+def kept_apart(roles: str) -> str:
+    """Return the reason against a device that is used by ``roles``, which ``apart_from`` names."""
+    return f"used by {roles}, and this role is apart_from {roles}"
 
 
 def _difference_from_the_score_down(lost: SortKey, won: SortKey) -> str:
@@ -315,14 +320,16 @@ def _is_decided_by_score(role: Role, loser: Option, winner: Option) -> bool:
 def _why_none_was_taken(role: Role, supply: _Supply) -> str:
     """Say why a role got no device, though it has candidates."""
     if role.devices > supply.cards:
-        reason = f"count is {role.devices}, and the role has {counted(supply.cards, 'candidate')}"
+        reason = (
+            f"count is {role.devices}, and the role can use only {counted(supply.cards, 'device')}"
+        )
         if supply.devices > supply.cards:  # The reader sees more rows than this number.
             reason += " (hardware under several drivers counts once)"
         return reason
     if role.devices > 1 and role.same:
         return f"count is {role.devices}, and too few devices agree in {series(role.same)}"
     if role.devices > 1:
-        return f"count is {role.devices}, and the constraints leave fewer devices"
+        return f"count is {role.devices}, and too few devices meet the role's other keys"
     return _NO_ROOM_FOR_OTHERS
 
 

@@ -45,7 +45,7 @@ class OverrideNotes(NamedTuple):
         if role in self.of_saved_choices:
             own.append(self.of_saved_choices[role])
         if role in self.tunings:
-            own.append("tune chose it")
+            own.append("`tune` timed the devices, and chose this one")
         return (*own, *self.general)
 
     def of_the_plan(self) -> tuple[str, ...]:
@@ -70,7 +70,7 @@ def pin_note(role: str, pin: Selection, policy: Policy) -> str:
     if pin.is_off:
         return left_out_note(role, pin.origin)
     subject = "this job" if is_the_whole_job(role, policy) else role
-    return f"{pin.origin} selects the device for {subject}"
+    return f"{pin.origin} says which device {subject} must take"
 
 
 def left_out_note(role: str, origin: str) -> str:
@@ -82,9 +82,9 @@ def saved_choice_note(role: str, origin: str, ids: Sequence[str], is_pinned: boo
     """Say what a saved choice does. ``ids`` are the devices that it names, and the role can use."""
     subject = f"for {role}, {origin}"
     if is_pinned:
-        return f"{subject} decides only where another override leaves a choice"
+        return f"{subject} only orders the devices that a variable or `pins` has named"
     if not ids:
-        return f"{subject} names no candidate, so the policy decides"
+        return f"{subject} names no device that the role can use, so the policy decides"
     return f"{subject} puts {', '.join(dict.fromkeys(ids))} first"
 
 
@@ -196,4 +196,4 @@ def differences_from_report(machine: Machine, role_plans: Mapping[str, RolePlan]
 
     overrides = "; ".join(machine.recorded.overrides) or "none"
     note = f"this differs from the report's own plan, where {series(differences)}"
-    return [f"{note}. The overrides that it recorded: {overrides}"]
+    return [f"{note}. The variables and arguments that steered it: {overrides}"]

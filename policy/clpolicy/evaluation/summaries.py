@@ -20,6 +20,7 @@ from ..facts.table import Facts
 from ..language.model import Lease, rule_label
 from ..text import html_table, printable, series, shorten
 from .candidates import Candidate, Rejection, RolePlan
+from .reasons import kept_apart
 from .variants import expected_variants
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def why_unplaced(plan: Plan, role: RolePlan) -> str:
 
 def log_line(role: RolePlan) -> str:
     """Return the line that a bind logs for a role: its devices, its rules and its overrides."""
-    outcome = "unplaced"
+    outcome = "no device"
     if role.chosen:
         ids = ", ".join(chosen.facts.id for chosen in role.chosen)
         rules = series(map(rule_label, rules_of(role)))
@@ -112,7 +113,7 @@ def missed_rules(plan: Plan, role: str, entry: Candidate | Rejection) -> list[Mi
             other.name for other in rule.apart_from if _uses(plan[other.name], entry.facts)
         ]
         if in_the_way:
-            reason = f"apart_from {series(in_the_way)}, placed here"
+            reason = kept_apart(series(in_the_way))
             missed.append(MissedRule(rule.name, [reason], is_only_apart=True))
         elif isinstance(entry, Rejection):
             break  # This rule holds, so the device was rejected for another reason.

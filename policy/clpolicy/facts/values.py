@@ -108,7 +108,9 @@ def read_value(fact: Fact, texts: Sequence[str]) -> Any:
     if fact.kind is Kind.TOKENS:
         return tuple(sorted(set(split_tokens(texts))))
     if fact.kind is Kind.VERSIONS:
-        return tuple(sorted(set(split_tokens(texts)), key=leading_version))
+        # `3.0` and `3.0-beta` have the same version. Their text keeps them in a fixed order.
+        versions = set(split_tokens(texts))
+        return tuple(sorted(versions, key=lambda text: (leading_version(text), text)))
     if fact.is_list:
         words = {read_word(fact, text) for text in split_tokens(texts)}
         return tuple(word for word in fact.words if word in words)

@@ -55,6 +55,9 @@ _ALLOWING_KEYS = frozenset({"include", "allow", "whitelist", "allowlist", "only"
 _FALLBACK_KEYS = frozenset({"fallback", "fallbacks", "fall_back", "default", "else", "otherwise"})
 # Flags that people try in a role, each with the real flag that says the opposite.
 _OPPOSITE_KEYS = {"required": "optional", "shared": "exclusive"}
+_KERNEL_KEYS = frozenset({"kernel", "kernels", "source", "sources"})
+# The values of these keys are sentences, which often hold a comma.
+_SENTENCE_KEYS = ("help", "warn", "reason")
 _KINDS_OF_GPU = {
     **dict.fromkeys(("discrete", "dedicated", "dgpu"), "{type: gpu, integrated: false}"),
     **dict.fromkeys(("integrated", "igpu", "apu"), "{type: gpu, integrated: true}"),
@@ -119,7 +122,9 @@ def expectation_helps(root: Node) -> Helps:
     for case in root["tests"].each():
         for role, expected in case["expect"].items():
             if expected.text:
-                yield expected.at, f"write {role}: {{device: {_as_yaml(expected)}}}"
+                word = _as_yaml(expected)
+                as_a_rule = f"if it names a rule, write {role}: {{rule: {word}}}"
+                yield expected.at, f"{as_a_rule}; otherwise write {role}: {{device: {word}}}"
             for key in _misplaced_tests(expected):
                 line = f"{role}: {{device: {{{_as_test(key, expected[key])}}}}}"
                 yield expected.key_at(key), f"a test goes inside `device`, as in {line}"
@@ -213,7 +218,11 @@ def _policy_helps(root: Node) -> Helps:
     yield from _denial_helps(root["deny"])
     for correction in root["corrections"].each():
         yield from _correction_helps(correction)
-    for _, variants in root["programs"].items():
+    for name, variants in root["programs"].items():
+        if variants.text:
+            yield variants.at, f"write {name}: [{{file: {_as_yaml(variants)}}}]"
+        elif variants.is_mapping:
+            yield variants.at, f"write {name}: [{_as_yaml(variants)}]"
         for variant in variants.each():
             yield from _item_helps(variant)
     for name, role in root["roles"].items():
@@ -242,6 +251,7 @@ def _denial_helps(deny: Node) -> Helps:
             continue
 
         yield from _misplaced_test_helps(denial, "match")
+        yield from _cut_sentence_helps(denial)
         for key, value in denial.items():
             # A denial excludes already. So here only a word such as `except` negates, and a word
             # such as `block` names the devices to deny.
@@ -269,6 +279,7 @@ def _correction_helps(correction: Node) -> Helps:
 def _item_helps(item: Node) -> Helps:
     """Yield the helps for a list's item that has its condition under ``match``, as a rule has."""
     yield from _misplaced_test_helps(item, "match")
+    yield from _cut_sentence_helps(item)
     for key, value in item.items():
         if key.lower() in _EXCLUDING_KEYS:
             yield item.key_at(key), _negation_help(item, "match", value)
@@ -295,6 +306,7 @@ def _role_helps(name: str, role: Node) -> Helps:
 
 def _role_key_helps(role: Node) -> Helps:
     yield from _misplaced_test_helps(role, "require")
+    yield from _cut_sentence_helps(role)
     for key, value in role.items():
         word = key.lower()
         at = role.key_at(key)
@@ -304,9 +316,27 @@ def _role_key_helps(role: Node) -> Helps:
             yield at, f"write require: {_as_condition(value)}"
         elif word in _FALLBACK_KEYS:
             yield at, _fallback_help(role, value)
+        elif word in _KERNEL_KEYS:
+            yield (
+                at,
+                (
+                    "give the file a name at the top, as in programs: {main: [{file: main.cl}]}, "
+                    "and write programs: [main] here"
+                ),
+            )
         elif word in _OPPOSITE_KEYS and _flag_in(value) is not None:
             opposite_flag = str(not _flag_in(value)).lower()
             yield at, f"write {_OPPOSITE_KEYS[word]}: {opposite_flag}"
+
+
+def _cut_sentence_helps(node: Node) -> Helps:
+    """Yield a help for each key that a comma has cut off, as in ``{warn: No GPU, so slow}``."""
+    sentence_key = None  # The key whose sentence may go on, if the last value was one.
+    for key, value in node.items():
+        if value.style != Style.LEFT_OUT:
+            sentence_key = key if key in _SENTENCE_KEYS else None
+        elif sentence_key:
+            yield node.key_at(key), f"a comma ends a value; put all of `{sentence_key}` in quotes"
 
 
 def _list_helps(key: str, node: Node) -> Helps:

@@ -189,7 +189,10 @@ def _mistakes_in_extending(policy: Policy) -> Iterator[Finding]:
 def with_roles(policy: Policy) -> Policy:
     """Return the policy. Raises `PolicyError` if it is a layer with no roles, given alone."""
     if policy.layer and not policy.roles:
-        raise PolicyError("a layer has no roles of its own; name the policy under it first")
+        raise PolicyError(
+            "this file has `layer: true` and no roles, so it only amends another policy; "
+            "name that policy before it"
+        )
     return policy
 
 

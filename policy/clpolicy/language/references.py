@@ -105,7 +105,7 @@ def _constraint_mistakes(policy: Policy, role: Role, earlier_roles: set[str]) ->
             yield other.at.error("role-order", f"{quote(role.name)} refers to itself")
         elif other.name not in earlier_roles:
             message = f"{quote(role.name)} can refer only to roles above it"
-            help = f"put the constraint on {quote(other.name)}, or move that role up"
+            help = f"move {quote(other.name)} up, or let that role refer to this one instead"
             yield other.at.error("role-order", message, help)
 
     if leader and leader.name in earlier_roles:

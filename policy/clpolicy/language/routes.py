@@ -36,7 +36,7 @@ def routed_role(routes: Mapping[str, Sequence[str]], name: str, placed: Containe
     roles = series(map(quote, route), "or")
     raise PolicyError(
         f"{quote(name)} is routed to {roles}, but no role on that route has a device "
-        "(all are unplaced here); add another role to the route"
+        "on this computer; add another role to the route"
     )
 
 

@@ -91,7 +91,7 @@ class Listing(NamedTuple):
                     selectors.append(f"{group}:{ids.index(device.id)}")
             rows.append([" ".join(selectors), device.id, device.name])
 
-        heading = printable(f"{message}; name one of these:")
+        heading = printable(f"{message}; name one of these, by any word before its name:")
         return "\n  ".join([heading, *aligned(rows)])
 
     def _numbered_groups(self) -> dict[str, list[str]]:
@@ -289,7 +289,9 @@ class _Resolver:
                     self._origin, "`off` stands alone, and only leaves out a role that is optional"
                 )
             case Digit():  # A bare `1` could mean a platform, a GPU or any device.
-                raise self._error_with_devices("programs disagree on what one number counts")
+                raise self._error_with_devices(
+                    "programs disagree on whether one number counts platforms, GPUs or all devices"
+                )
             case Indices(platform, device):
                 ids = self._ids_at(platform, device)
                 return _Resolved(is_one_of("id", *ids), is_numbered=True)

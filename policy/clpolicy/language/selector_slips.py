@@ -11,7 +11,7 @@ None if the term may well be meant. Where it can, the message shows what to type
 
     >>> from clpolicy.language.selectors import Word
     >>> malformed(Term(Word("gpu:0-1"), "gpu:0-1", removes=True))
-    '`!gpu:0-1` is no selector; write `!gpu:0,1`'
+    '`!gpu:0-1` is no way to name a device; write `!gpu:0,1`'
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def stray_numbers(term: Term) -> str | None:
     # `470/480` and `*4060` are pieces of names.
     if re.search(_MODEL_NUMBER, text) and (text[:1].isdigit() or "*" in text):
         return None
-    return f"{quote(term.text)} is no selector"
+    return f"{quote(term.text)} is no way to name a device"
 
 
 def malformed(term: Term) -> str | None:
@@ -130,8 +130,8 @@ def _keyword_with_no_number(term: Term, text: str) -> str | None:
 
     keyword = found["keyword"]
     return (
-        f"{quote(term.as_typed)} is no selector; only the numbers of devices follow "
-        f"`{keyword}`, as in `{_mark(term.removes)}{keyword}:0`, and a name stands alone"
+        f"{quote(term.as_typed)} is no way to name a device; only the numbers of devices "
+        f"follow `{keyword}`, as in `{_mark(term.removes)}{keyword}:0`, and a name stands alone"
     )
 
 
@@ -216,7 +216,7 @@ def _quoted_list(terms: Sequence[Term]) -> str:
 def _retype(term: Term, selector: str) -> str:
     """Return the message that refuses ``term``, and advises ``selector`` in its place."""
     advice = shorten(selector, _LONGEST_SELECTOR_SHOWN)
-    return f"{quote(term.as_typed)} is no selector; write `{advice}`"
+    return f"{quote(term.as_typed)} is no way to name a device; write `{advice}`"
 
 
 def _as_numbers(text: str) -> str:

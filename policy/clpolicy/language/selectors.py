@@ -246,7 +246,7 @@ def _parse_item(item: object, origin: str) -> Term:
         return Term(Digit(), "a number")
     # `as_seen` drops the invisible characters and odd spaces that come with pasted text.
     if not isinstance(item, str) or not as_seen(item).strip(", "):
-        raise mistake(origin, f"a selector is {_EXAMPLES}")
+        raise mistake(origin, f"this names no device; give {_EXAMPLES}")
     return _parse_text(as_seen(item), origin)
 
 

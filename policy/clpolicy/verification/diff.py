@@ -7,7 +7,7 @@ is a device as a role would get it: with the rule that it matched, its settings 
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..evaluation.candidates import Candidate
 from ..evaluation.evaluator import Evaluator
@@ -20,11 +20,14 @@ class Change(NamedTuple):
     """What one role gets under the old policy and under the new one.
 
     A side is empty if the role gets no device, and None if that policy has no such role.
+    ``stops`` names the side on which the role's lack of a device stops the program, if that is so
+    on only one side.
     """
 
     role: str
     old: tuple[Candidate, ...] | None
     new: tuple[Candidate, ...] | None
+    stops: Literal["old", "new"] | None = None
 
 
 def changes(old: Policy, new: Policy, machine: Machine) -> list[Change]:
@@ -37,12 +40,15 @@ def changes(old: Policy, new: Policy, machine: Machine) -> list[Change]:
     new_plan = Evaluator(new, machine).run().plan
     before = {name: role.chosen for name, role in old_plan.items()}
     after = {name: role.chosen for name, role in new_plan.items()}
-    fatal_on_one_side = set(old_plan.missing) ^ set(new_plan.missing)
 
     found = []
     for role in before | after:
         change = Change(role, before.get(role), after.get(role))
-        if _effect(change.old) != _effect(change.new) or role in fatal_on_one_side:
+        if role in old_plan.missing and role not in new_plan.missing:
+            change = change._replace(stops="old")
+        elif role in new_plan.missing and role not in old_plan.missing:
+            change = change._replace(stops="new")
+        if change.stops or _effect(change.old) != _effect(change.new):
             found.append(change)
     return found
 

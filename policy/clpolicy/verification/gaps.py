@@ -42,4 +42,7 @@ class Gaps:
             names = list(machines)[:_MOST_MACHINES_NAMED]
             if len(machines) > len(names):
                 names.append(f"{len(machines) - len(names)} more")
-            yield printable(f"{quote(fact)} is unknown on {series(names)}, so its tests were false")
+            yield printable(
+                f"{quote(fact)} is unknown on {series(names)}, so no device there passed the "
+                "policy's tests of it"
+            )

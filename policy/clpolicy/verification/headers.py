@@ -12,6 +12,7 @@ conditional.
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -61,19 +62,26 @@ def check_headers(variant: Variant) -> Iterator[Finding]:
     texts = {file: variant.source or _text_of(file) for file in variant.files}
     folders = header_folders(variant, DISK)
     headers = headers_of(list(map(_without_comments, texts.values())), folders, DISK)
+    header_texts = {header: source_text(content) for header, content in headers.items()}
 
-    pending = [_Source(file, text, is_conditional=False) for file, text in texts.items()]
+    # Files are taken from the right, and conditional ones wait on the left. So a header that is
+    # included both with and without a condition is read as one that every build needs.
+    pending = deque(_Source(file, text, is_conditional=False) for file, text in texts.items())
     seen = set()  # Headers may include each other.
     while pending:
         source = pending.pop()
+        if source.file in seen:
+            continue
+        seen.add(source.file)
+
         search_path = [source.file.parent, *folders]
         for include in _includes_in(source.text):
             is_conditional = source.is_conditional or include.is_conditional
             header = header_named(include.name, search_path, headers)
-            if header and header not in seen:
-                seen.add(header)
-                pending.append(_Source(header, source_text(headers[header]), is_conditional))
-            elif not header and _is_missing(include.name, search_path):
+            if header:
+                enqueue = pending.appendleft if is_conditional else pending.append
+                enqueue(_Source(header, header_texts[header], is_conditional))
+            elif _is_missing(include.name, search_path):
                 place = f"line {include.line} of {quote(source.file.name)}"
                 message = f"{place} includes {quote(include.name)}, which is missing"
                 help = "a header lies beside its source, or in a folder after `-I` in `options`"

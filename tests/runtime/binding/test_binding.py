@@ -259,11 +259,11 @@ def test_a_bind_logs_each_role_warns_by_rule_and_explains_when_asked(caplog, cap
     a, b, c, moved = caplog.messages
     assert (
         a.endswith("by rule last"),
-        b.endswith("CLPOLICY_ROLE_B=cpu selects the device for b"),
+        b.endswith("CLPOLICY_ROLE_B=cpu says which device b must take"),
     ) == (True, True)
     assert (
-        c.startswith("c: unplaced"),
-        "the choice `cpu` selects the device for a" in moved,
+        c.startswith("c: no device"),
+        "the choice `cpu` says which device a must take" in moved,
         list(roles),
     ) == (
         True,
@@ -279,3 +279,10 @@ def test_a_failed_bind_has_a_report_that_replays():
         bind_roles(policy)
     replayed = evaluate(policy, load_machine(json.loads(caught.value.report())))
     assert (replayed.ok, len(replayed["a"].rejected)) == (False, 3)
+
+
+def test_an_absent_role_is_a_key_error_that_names_the_others():
+    roles = bind_roles(APART)
+    with pytest.raises(KeyError, match=r"no role `c` .*`a` and `b`") as caught:
+        roles["c"]
+    assert (caught.value.args[0], "c" in roles, roles.get("c")) == ("c", False, None)

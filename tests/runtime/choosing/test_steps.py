@@ -111,7 +111,8 @@ CASES = {
     ),
     "a rank never waits for ranks": (
         WAIT, holder(leased="ab", others={"ranks": 3, "held_by_ranks": "ab"}),
-        "This process is one rank of a launch, so it does not wait for other ranks, which could "
+        "This process is one of several that a launcher such as mpirun has started together. "
+        "It does not wait for such processes, which could "
         f"deadlock: {BOTH_LEASED}. Lease the cards for the "
         "whole launch, with `clpolicy run --wait --count 2 --` in front of the launcher.",
     ),
@@ -182,7 +183,7 @@ def test_the_next_step(case):
     ("frozen", "advice"),
     [
         (STANDALONE, "with `/opt/program run --wait --count 2 --` in front of the launcher."),
-        (True, ". Start fewer ranks, or start again when no other launch has these cards."),
+        (True, ". Start fewer processes, or start again when no other launch has these cards."),
     ],
 )
 def test_a_rank_is_told_of_no_command_that_its_user_lacks(monkeypatch, frozen, advice):

@@ -121,7 +121,7 @@ def test_without_isolation_a_failing_device_is_struck_off(drivers, stage):
     drivers.add("bad", stage, "ERROR")
     result = bind(drivers, CLPOLICY_ISOLATION="off")
     assert is_real(result)
-    assert f"struck off for role `a`: making a {stage.lower()} failed" in result["warnings"]
+    assert f"will not be used for role `a`: making a {stage.lower()} failed" in result["warnings"]
     assert "not isolated: CLPOLICY_ISOLATION=off" in result["explanation"]
 
 

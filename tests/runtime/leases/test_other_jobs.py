@@ -368,3 +368,10 @@ def test_only_doctor_makes_a_context_on_a_card_that_the_site_denies(
     assert (0 in touched, 1 in touched) == (is_touched, True)
     run(*CLPOLICY, "devices", environ=environ)
     assert host.steps("context") == []  # The verdict serves, though it has spared a card.
+
+
+def test_a_job_that_asked_to_wait_is_told_when_it_shares_the_cpu(jobs, host):
+    second = *CLPOLICY, "run", "--wait", "--device", "cpu", "--", "true"
+    assert run(*second, environ=host.environ).stderr == ""
+    assert cards_of(jobs("--wait", "--device", "cpu", command=STAY)) == []
+    assert "--wait never reserves the CPU" in run(*second, environ=host.environ).stderr

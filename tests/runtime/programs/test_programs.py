@@ -207,7 +207,7 @@ def test_each_thread_keeps_a_kernel_of_its_own():
 
 
 def test_a_typo_is_a_build_error_with_the_log_even_on_an_optional_role():
-    with pytest.warns(PolicyWarning, match="struck off"), pytest.raises(BuildError) as caught:
+    with pytest.warns(PolicyWarning, match="will not be used"), pytest.raises(BuildError) as caught:
         bound({"file": ["seven.cl", write("typo.cl", "\nvoid f() { oops; }")]}, optional=True)
     assert "undeclared identifier 'oops'" in str(caught.value)
 
@@ -221,7 +221,7 @@ def test_an_uncaught_build_error_ends_the_program_cleanly(drivers):
 
 def test_a_device_that_cannot_build_is_struck_off_for_the_next():
     first, second, _ = (c.facts.id for c in bound("seven.cl").plan["a"].candidates)
-    with pytest.warns(PolicyWarning, match=f"{first}. is struck off"):
+    with pytest.warns(PolicyWarning, match=f"{first}. will not be used"):
         role = bound(
             {"file": "open.cl", "match": {"id": first}},
             {"file": "seven.cl", "match": {"id": second}},
@@ -373,3 +373,8 @@ def test_spirv_goes_through_the_extensions_call_before_opencl_2_1():
         print(json.dumps(role.kernel("from_il").function_name))
     """
     assert in_child(code, POCL_TEST_OLD="1") == "from_il"
+
+
+def test_of_several_files_the_missing_one_is_blamed():
+    with pytest.warns(PolicyWarning), pytest.raises(BuildError, match=r"gone\.cl: cannot read"):
+        bound({"file": ["seven.cl", "gone.cl"]})

@@ -253,7 +253,7 @@ def changes_to_fail(
         selection = select(chooser.policy, parsed, machine)
         failed = [facts for facts in failed if selection.condition.holds(facts)]
     if not failed:
-        raise PolicyError(f"role {quote(role)} has no such device to fail")
+        raise PolicyError(f"`fail` names no device that role {quote(role)} has at the moment")
 
     # Several drivers can each show one card as a device. Strike off all of those views, so that the
     # role does not move to the same card under another driver.

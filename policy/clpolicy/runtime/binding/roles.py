@@ -50,6 +50,17 @@ _LOGGER = logging.getLogger("clpolicy")
 _MAX_CACHED_ROUTES = 10_000
 
 
+class MissingRoleError(KeyError):
+    """The `KeyError` for a role that has no binding. Its arguments are that role and the others."""
+
+    def __str__(self) -> str:
+        from ...text import quote, series
+
+        role, bound = self.args
+        others = series(map(quote, bound)) or "none"
+        return f"no role {quote(str(role))} has a device; the roles that have one: {others}"
+
+
 class _Generation:
     """The bindings of all roles at one moment.
 
@@ -130,7 +141,11 @@ class Roles(Mapping[str, Binding]):
             raise
 
     def __getitem__(self, role: str) -> Binding:
-        return self._now.bindings[role]
+        bindings = self._now.bindings
+        try:
+            return bindings[role]
+        except KeyError:
+            raise MissingRoleError(role, tuple(bindings)) from None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._now.bindings)

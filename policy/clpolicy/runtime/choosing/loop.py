@@ -245,7 +245,7 @@ class Chooser:
         if not problem:
             names = {device.id: device.name for device in self.evaluator.corrected.devices}
             subject = printable(f"{names[id]} ({id})")
-            warn(f"{subject} is struck off for role {quote(role)}: {reason}")
+            warn(f"{subject} will not be used for role {quote(role)}: {reason}")
 
     def ask(self, ignores_leases: bool = False) -> Outcome:
         """Make a whole call for a command that takes no lease and makes no context."""

@@ -189,7 +189,8 @@ def _why_not_wait(state: State, outcome: Outcome) -> str | None:
         )
     if _needs_a_ranks_card(state, outcome):
         return (
-            "This process is one rank of a launch, so it does not wait for other ranks, "
+            "This process is one of several that a launcher such as mpirun has started together. "
+            "It does not wait for such processes, "
             f"which could deadlock: {_obstacles(state, outcome)}. "
             f"{_advice_for_a_launch(state, outcome)}"
         )
@@ -223,7 +224,7 @@ def _needs_a_ranks_card(state: State, outcome: Outcome) -> bool:
 def _advice_for_a_launch(state: State, outcome: Outcome) -> str:
     """Say how to start this process's launch so that no rank has to wait."""
     if not command():  # The user of a frozen application has no `clpolicy run`.
-        return "Start fewer ranks, or start again when no other launch has these cards."
+        return "Start fewer processes, or start again when no other launch has these cards."
 
     devices = state.knowledge.listed.devices
     awaited_cards = {device.hardware for device in devices if device.id in outcome.awaited}

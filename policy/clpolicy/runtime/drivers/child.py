@@ -279,7 +279,7 @@ def _find_mistake(expected: Sequence[int], run_kernel: Callable[[int], array[int
             return None
         # Where 0 is the expected value, the comparison below could not see such a mixture.
         if wanted[0] == 0 and left_alone:
-            return f"{left_alone} of the integers are left alone, and the others are not"
+            return f"the kernel wrote some of its integers, and left {left_alone} unwritten"
 
     if values == wanted:
         return None

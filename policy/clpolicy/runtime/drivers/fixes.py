@@ -89,7 +89,8 @@ def fix_for_empty_platform(name: str, environ: Mapping[str, str]) -> str | None:
     """Say why a healthy platform of this name shows no device. Returns None if that is unknown."""
     if name == "rusticl" and not environ.get("RUSTICL_ENABLE"):
         return (
-            "rusticl shows no device until it is enabled: set RUSTICL_ENABLE to radeonsi, iris, ..."
+            "only if you want this driver: rusticl shows no device until you set RUSTICL_ENABLE "
+            "to radeonsi, iris, ..."
         )
 
     cache = Path(environ.get("POCL_CACHE_DIR") or user_cache_folder("pocl")).absolute()

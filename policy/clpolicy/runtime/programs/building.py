@@ -155,7 +155,7 @@ def _guarded_against_crashes(task: ProgramLoad, target: Target) -> Iterator[None
     fault = result.fault
     why_untried = "the device is busy" if result.is_busy else result.why_untried
     if why_untried:
-        warn(f"a program is loaded without a trial in a child process: {why_untried}")
+        warn(f"a program is loaded with no test of whether it crashes the driver: {why_untried}")
     elif fault and (fault.is_fatal or not is_source):
         # Source that merely fails to compile is let through, because building it in this process
         # gives the compiler's whole log.
@@ -168,7 +168,7 @@ def _guarded_against_crashes(task: ProgramLoad, target: Target) -> Iterator[None
 def _binary_of(variant: Variant) -> bytes:
     """Return the content of a variant that is not source. Raises `BuildError` if it is unusable."""
     if len(variant.files) > 1:
-        raise BuildError("only source files can be joined")
+        raise BuildError("`file` lists several files, and only source files can be joined")
 
     code = content_of(variant, variant.files[0])
     if not code:

@@ -23,6 +23,7 @@ from ...facts.table import Facts
 from ...language.includes import INCLUDE, headers_of, source_text
 from ...language.model import Variant
 from ...language.snapshots import read_file_of
+from ...text import series
 from ..store import digest
 from .options import build_options, include_options, without_folders
 
@@ -91,22 +92,28 @@ def content_of(variant: Variant, file: Path) -> bytes:
 
     Raises `BuildError` if the file cannot be read, or if it is missing from the snapshot.
     """
-    if variant.snapshot and file in variant.snapshot:
+    if variant.snapshot is None:
+        return _read_now(variant, file)
+    if file in variant.snapshot:
         return variant.snapshot[file]
 
-    # A file that is missing from a snapshot is read too, but only to learn what is wrong with it.
+    # One unreadable file empties the whole snapshot. Read each file to learn which one, and why.
+    for each in variant.files:
+        _read_now(variant, each)
+    files = series(map(str, variant.files), "or")
+    raise BuildError(f"{files} was not there when the policy was read; call `reload` to use it")
+
+
+def _read_now(variant: Variant, file: Path) -> bytes:
+    """Read one of a variant's files from the disk. Raises `BuildError` if that fails."""
     try:
-        content = read_file_of(variant, file, DISK)
+        return read_file_of(variant, file, DISK)
     except UnreadableError as error:
         finding = error.finding
         message = f"{finding.place}: {finding.message}"
         if finding.help:
             message += f"; {finding.help}"
         raise BuildError(message) from None
-
-    if variant.snapshot is not None:
-        raise BuildError(f"{file} was not there when the policy was read; call `reload` to use it")
-    return content
 
 
 def texts_of(variant: Variant) -> list[str]:

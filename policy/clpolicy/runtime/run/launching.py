@@ -59,7 +59,7 @@ def variables_for(options: CommandOptions, environment: Environment, probe: Prob
     outcome = chooser.ask()
     would_wait = outcome.awaited and not outcome.plan.ok
     if would_wait:
-        warn("`env` waits for no lease, so it names a device that is not free")
+        warn("`env` never waits, so it names a device that another job is using; `run` would wait")
         outcome = chooser.ask(ignores_leases=True)
 
     devices = _accept(chooser, outcome, role)
@@ -87,6 +87,8 @@ def environment_for(
     probe.close()
     devices = _accept(chooser, outcome, role)
     _warn_of_other_jobs(chooser, outcome.chosen[role])
+    if options.wait:
+        _warn_of_a_shared_cpu(chooser, outcome.chosen[role])
 
     # The variables can still fail, so the leases are made to last only once those are ready.
     holder_number = own_number() if holder else None  # The table knows this job by that number.
@@ -193,3 +195,17 @@ def _warn_of_other_jobs(chooser: Chooser, chosen: Sequence[Option]) -> None:
             if not is_on_the_host(device):  # `--wait` never leases the CPU.
                 text += "; --wait would get it a free card"
             warn(printable(text))
+
+
+def _warn_of_a_shared_cpu(chooser: Chooser, chosen: Sequence[Option]) -> None:
+    """Warn where a job that asked to wait starts beside other jobs, because it runs on the CPU."""
+    occupancy = chooser.occupancy
+    for option in chosen:
+        id = option.device.id
+        is_shared = occupancy.users.get(id, 0) > 0 and id not in occupancy.used_by_ancestors
+        if option.lease is Lease.OFF and is_shared:
+            warn(
+                "this job starts beside another one, because --wait never reserves the CPU; "
+                "to queue for the CPU, give each job a policy whose role has `lease: wait`"
+            )
+            return

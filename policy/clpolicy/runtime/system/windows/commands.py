@@ -114,7 +114,9 @@ def _line_for_cmd(words: Sequence[str]) -> str:
     """
     # cmd stops at a line end, and replaces %NAME% with a variable's value even inside quotes.
     if re.search(r"[\r\n]|%.*%", " ".join(words)):
-        raise OSError(errno.EINVAL, "cmd would read a line end or a pair of % as its own")
+        raise OSError(
+            errno.EINVAL, "a batch file cannot be given a line end, or text between two %"
+        )
 
     shell = os.environ.get("COMSPEC", "cmd.exe")
     quoted_words = " ".join(map(_quoted_for_cmd, words))
