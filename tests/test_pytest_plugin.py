@@ -1,6 +1,6 @@
 import pytest
 
-from tests.helpers import slow, write
+from tests.helpers import write
 
 TESTS = """
     import pytest
@@ -53,6 +53,7 @@ def test_other_suites_import_nothing_for_it(pytester):
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 
 
+@pytest.mark.slow
 def test_a_library_that_binds_for_itself_follows_the_fixture(pytester):
     write("policy.yaml", "{version: 1, name: library, roles: {compute: }}")
     pytester.makepyfile("""
@@ -84,9 +85,10 @@ def test_a_library_whose_role_needs_two_devices_still_binds(pytester):
 @pytest.mark.parametrize(
     ("check", "outcome"),
     [("{source: 'kernel void k(global int *ok) { *ok = 1 }'}", "failed"),
-     slow("{file: gone.cl}", "failed"),
-     slow("{source: 'kernel void k(global int *ok) {}'}", "skipped")],
+     ("{file: gone.cl}", "failed"),
+     ("{source: 'kernel void k(global int *ok) {}'}", "skipped")],
 )  # fmt: skip
+@pytest.mark.slow
 def test_a_broken_check_fails_where_a_failed_one_skips(pytester, check, outcome):
     write(
         "policy.yml",

@@ -211,6 +211,7 @@ def whole_dumps():
 
 
 @pytest.mark.parametrize("path", whole_dumps())
+@pytest.mark.slow
 def test_lines_dropped_from_a_dump_never_give_a_wrong_fact(tmp_path, path):
     rng, whole = random.Random(path.name), outcome(path)[0]
     for _ in range(8):

@@ -12,7 +12,7 @@ import pyopencl as cl
 import pytest
 
 from clpolicy import PolicyError, bind_roles, evaluate, load_machine
-from tests.helpers import in_child, policy_of, slow, write
+from tests.helpers import in_child, policy_of, write
 
 SOURCE = "#if TILE > 16\n#error too large\n#endif\nkernel void k(global int *a) { *a = TILE; }"
 TILES = {"tile": [4, 8, 32]}
@@ -79,9 +79,8 @@ def test_an_emulator_is_not_tried_beside_a_real_device():
     assert work.calls == {(0, 8), (1, 8)}
 
 
-@pytest.mark.parametrize(
-    "error", [slow(AssertionError), cl.MemoryError, KeyboardInterrupt, slow(KeyError)]
-)
+@pytest.mark.parametrize("error", [AssertionError, cl.MemoryError, KeyboardInterrupt, KeyError])
+@pytest.mark.slow
 def test_an_error_drops_a_try_or_comes_out_and_leaves_nothing(bind, error):
     roles, calls = bind(), []
     before = roles["a"]
@@ -113,6 +112,7 @@ def test_what_cannot_be_tuned(bind, role, settings, message):
         bind().tune(role, Work(), settings=settings)
 
 
+@pytest.mark.slow
 def test_progress_shows_on_a_terminal_only(bind, monkeypatch, capsys):
     bind().tune("a", Work())
     assert capsys.readouterr().err == ""

@@ -74,6 +74,7 @@ def test_a_check_that_crashes_fails_only_itself(host):
     assert result[:3] == ("Test GPU 0", "rule-2", ["a"])
 
 
+@pytest.mark.slow
 def test_a_check_has_its_file_size_and_expected_value(folder):
     write("count.cl", "kernel void k(global int *n) { atomic_inc(n); }")
     checks = {"all": {"file": "count.cl", "global_size": 1024, "expect": 1024}}

@@ -73,6 +73,7 @@ def test_only_the_chosen_device_is_tried_and_a_warm_start_runs_no_child(host):
     assert bind(host)["children"] == 0
 
 
+@pytest.mark.slow
 def test_a_failure_is_kept_for_an_hour_and_shown_everywhere(host):
     bind(host, "launch wrong")
     again = bind(host)
@@ -178,6 +179,7 @@ def test_a_crashing_layer_gets_no_driver_banned(host):
 @pytest.mark.parametrize(
     "name", ["ZE_AFFINITY_MASK", *map(slow, ["NEOReadDebugKeys", "MESA_X", "VK_X"])]
 )
+@pytest.mark.slow
 def test_a_verdict_holds_only_under_the_drivers_variables(host, name):
     assert bind(host, "launch wrong", **{name: "1"})["device"] == "Test GPU 1"
     assert bind(host)["device"] == "Test GPU 0"

@@ -16,7 +16,7 @@ import pytest
 
 from clpolicy import evaluate, load_machine
 from tests.drivers import build_computing_driver
-from tests.helpers import ROOT, eventually, in_child, policy_of, python, run, slow, unwrapped, write
+from tests.helpers import ROOT, eventually, in_child, policy_of, python, run, unwrapped, write
 
 RULES = [{"match": {"type": "gpu"}}, {"match": {"type": "cpu"}}]
 SKIP, WAIT = ({"a": {"lease": lease, "rules": RULES}} for lease in ("skip", "wait"))
@@ -135,6 +135,7 @@ def test_count_all_adds_the_free_peers(start):
     assert start().bind({"a": WAIT["a"] | {"count": "all"}}) == ["1"]
 
 
+@pytest.mark.slow
 def test_roles_wanted_in_opposite_orders_are_taken_all_at_once(start):
     holder, one, other = start(), start(), start()
     holder.bind({"a": FIRST})
@@ -285,6 +286,7 @@ def test_under_run_the_command_shares_the_lease_until_it_exits(start, host, fold
     assert start().bind({"a": FIRST}, timeout=10) == ["0"]  # though `sleep` lives on
 
 
+@pytest.mark.slow
 def test_least_used_spreads_processes_that_start_together(start):
     roles, jobs = {"a": {"spread": "least-used", "rules": RULES}}, [start() for _ in range(6)]
     for job in jobs:
@@ -346,8 +348,9 @@ def test_thirty_two_processes_on_three_devices_while_some_are_killed(host, start
     assert start(POCL_TEST_GPUS="3").bind({"a": {"lease": "skip", "count": 3}}) == ["0", "1", "2"]
 
 
-@pytest.mark.parametrize("refusals", [1, slow(21)], ids=["for a moment", "for long"])
+@pytest.mark.parametrize("refusals", [1, 21], ids=["for a moment", "for long"])
 @pytest.mark.health
+@pytest.mark.slow
 def test_a_waiter_gets_a_card_that_is_still_busy_when_its_lease_ends(start, host, refusals):
     holders, waiter = [start(), start()], start(TEST_FAULT="0 context busy")
     assert [job.bind(WAIT) for job in holders] == [["0"], ["1"]]

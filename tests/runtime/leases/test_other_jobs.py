@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, eventually, in_child, need, policy_of, python, run, slow, write
+from tests.helpers import ROOT, eventually, in_child, need, policy_of, python, run, write
 from tests.runtime.leases.serving import CLPOLICY, as_root, states, status
 
 # It prints the last digit of each of its cards' UUIDs, which is the card's number plus one.
@@ -50,6 +50,7 @@ def refusal(host, *options, **environ):
     return next(line for line in result.stderr.splitlines() if line.startswith("error: "))
 
 
+@pytest.mark.slow
 def test_a_job_keeps_off_a_filled_card_and_waits_for_its_memory(jobs, host):
     host.fill(0, 15)
     assert cards_of(jobs("--wait", command=STAY)) == [1]
@@ -235,7 +236,8 @@ def workers(count, *before):
     return "sh", "-c", f"{worker} & " * count + "read _"
 
 
-@pytest.mark.parametrize("clears_the_environment", [False, slow(True)])
+@pytest.mark.parametrize("clears_the_environment", [False, True])
+@pytest.mark.slow
 def test_workers_share_out_their_ancestors_cards_and_keep_them(jobs, host, clears_the_environment):
     as_it_was = [f"{name}={value}" for name, value in (os.environ | host.environ).items()]
     before = ("env", "-i", *as_it_was) if clears_the_environment else ()
@@ -370,6 +372,7 @@ def test_only_doctor_makes_a_context_on_a_card_that_the_site_denies(
     assert host.steps("context") == []  # The verdict serves, though it has spared a card.
 
 
+@pytest.mark.slow
 def test_a_job_that_asked_to_wait_is_told_when_it_shares_the_cpu(jobs, host):
     second = *CLPOLICY, "run", "--wait", "--device", "cpu", "--", "true"
     assert run(*second, environ=host.environ).stderr == ""

@@ -119,6 +119,7 @@ def test_two_accounts_share_the_hosts_leases_from_closed_homes(jobs, host):
         assert waiter.stdout.readline().strip()
 
 
+@pytest.mark.slow
 def test_the_sites_lease_is_for_run_alone(jobs, host):
     site = {"CLPOLICY_SITE": str(write("site.yaml", "{version: 1, lease: skip}"))}
     held = {jobs(**site).stdout.readline() for _ in range(3)}

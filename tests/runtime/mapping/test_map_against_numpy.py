@@ -146,6 +146,7 @@ def scaling(role, table, reads_the_role, takes_the_table, returns):
 @pytest.mark.parametrize("seed", [0, *map(slow, range(1, 6))])
 @pytest.mark.parametrize("settings_differ", [False, True])
 @pytest.mark.parametrize("contexts_differ", [False, True])
+@pytest.mark.slow
 def test_random_jobs_on_members_that_differ_are_right_or_refused(
     seed, settings_differ, contexts_differ, frequent_switches
 ):

@@ -250,6 +250,7 @@ def test_a_binary_is_used_and_a_damaged_one_is_passed_over():
         assert "program p: open.cl" in roles.explain()
 
 
+@pytest.mark.slow
 def test_a_verdict_on_a_binary_is_kept(folder):
     Path("k.bin").write_bytes(
         bound("seven.cl")["a"].program("p").get_info(cl.program_info.BINARIES)[0][:60]
@@ -302,6 +303,7 @@ def test_a_broken_cache_of_pyopencl_does_not_stop_a_build(drivers):
     [(np.True_, 1), (np.False_, 0), (np.array(True), 1), (np.int8(-3), -3), (np.uint64(9), 9),
      (np.float32(2), 2), (np.str_("4"), 4)],
 )  # fmt: skip
+@pytest.mark.slow
 def test_a_numpy_scalar_reaches_the_compiler_as_its_value(given, expected):
     role = bound({"file": "open.cl", "options": "-D VALUE=7"})["a"]
     assert value(role, role.program("p", defines={"VALUE": given})) == expected
@@ -318,6 +320,7 @@ def test_a_value_that_c_lacks_is_refused(given):
     ['#define H "sub/v.h"\n#include H', '/* sizes */ #include "sub/v.h"', '#inc\\\nlude "sub/v.h"',
      "#define TEXT(x) #x\n#include TEXT(sub/v.h)", '# /* odd */ include "sub/v.h"'],
 )  # fmt: skip
+@pytest.mark.slow
 def test_reload_sees_a_header_however_it_is_included(include):
     write("sub/v.h", "#define VALUE 1")
     roles = bound(write("k.cl", f"{include}\n{SOURCE}"))

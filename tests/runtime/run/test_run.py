@@ -176,6 +176,7 @@ def test_pyopencl_ctx_names_the_devices_and_binding_ignores_it(quiet):
 
 @pytest.mark.parametrize("can_hide", [True, slow(False)])
 @pytest.mark.health
+@pytest.mark.slow
 def test_inside_the_choice_only_narrows_and_names_keep_their_meaning(
     host, folder, cannot_hide, can_hide
 ):
@@ -202,6 +203,7 @@ def test_inside_the_choice_only_narrows_and_names_keep_their_meaning(
 
 
 @pytest.mark.health
+@pytest.mark.slow
 def test_a_job_outlives_the_cache_and_a_damaged_driver_is_replaced(quiet, open_folder):
     environ = quiet | {"OPENCL_LAYERS": "", "XDG_STATE_HOME": str(open_folder)}
     script = 'rm -r "$CLPOLICY_CACHE_DIR"; "$0" -c "$1"; cat "$OCL_ICD_VENDORS"/*.icd'
@@ -410,6 +412,7 @@ def test_a_variable_that_nearly_names_a_role_may_be_the_commands(quiet):
 
 
 @pytest.mark.parametrize("pin", ["gpu:1", "0:1,0", "!gpu:0,!cpu"])
+@pytest.mark.slow
 def test_an_inherited_number_or_list_keeps_its_meaning(quiet, pin):
     write("policy.yaml", "{version: 1, roles: {a: }}")
     job = sys.executable, "-c", "import clpolicy; print(clpolicy.bind_roles()['a'].facts.name)"
