@@ -129,10 +129,9 @@ def _findings_for(error: Any, root: Node) -> Iterator[Finding]:
             # A misspelt key is one mistake. It is reported as unknown, and not also as missing.
             # The cutoff is stricter than for a suggestion, since a false match hides an error.
             if not nearest(key, _unknown_keys(node, schema), cutoff=0.75):
+                message = f"{subject.name} needs {quote(key)}"
                 help = "add `version: 1`" if key == "version" else None
-                yield subject.key_at.error(
-                    "missing-key", f"{subject.name} needs {quote(key)}", help
-                )
+                yield subject.key_at.error("missing-key", message, help)
 
     elif error.validator in ("minItems", "minProperties", "minLength"):
         yield node.at.error("invalid-value", f"{subject.name} must not be empty")

@@ -48,9 +48,9 @@ if TYPE_CHECKING:
 
 # pyopencl's manual gives this command, and the tests install the same extra.
 _CPU_DRIVERS = (
-    "on x86-64 Linux, with `pip install 'pyopencl[pocl]'`; on Windows, by installing clpolicy\n"
-    "again with the extra `[intel-cpu]` after its path; elsewhere, pocl from your system or from\n"
-    "conda-forge."
+    "on x86-64 Linux and Windows, install clpolicy again with its extra `[intel-cpu]` after its\n"
+    "path, or on Linux get the smaller `pip install 'pyopencl[pocl]'`; elsewhere, pocl from your\n"
+    "system or from conda-forge."
 )
 _CPU_DRIVERS_WITHOUT_PIP = (
     "Intel's CPU Runtime for OpenCL Applications, or on Linux your system's package of PoCL."

@@ -104,6 +104,10 @@ def read_value(fact: Fact, texts: Sequence[str]) -> Any:
 
     A fact that is a list is read from all of the texts, and becomes a tuple in a fixed order with
     no repeats. Any other fact is read from the first text.
+
+    >>> from clpolicy.facts.table import FACTS
+    >>> read_value(FACTS["opencl_c_version"], ["3.0-c 3.0-b 1.2 3.0-a 3.0 1.2"])
+    ('1.2', '3.0', '3.0-a', '3.0-b', '3.0-c')
     """
     if fact.kind is Kind.TOKENS:
         return tuple(sorted(set(split_tokens(texts))))

@@ -317,13 +317,8 @@ def _role_key_helps(role: Node) -> Helps:
         elif word in _FALLBACK_KEYS:
             yield at, _fallback_help(role, value)
         elif word in _KERNEL_KEYS:
-            yield (
-                at,
-                (
-                    "give the file a name at the top, as in programs: {main: [{file: main.cl}]}, "
-                    "and write programs: [main] here"
-                ),
-            )
+            at_the_top = "programs: {main: [{file: main.cl}]}"
+            yield at, f"put {at_the_top} at the top of the file, and write programs: [main] here"
         elif word in _OPPOSITE_KEYS and _flag_in(value) is not None:
             opposite_flag = str(not _flag_in(value)).lower()
             yield at, f"write {_OPPOSITE_KEYS[word]}: {opposite_flag}"

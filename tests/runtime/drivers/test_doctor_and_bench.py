@@ -23,6 +23,19 @@ def test_a_healthy_machine_with_a_hint_for_rusticl(drivers):
     assert "RUSTICL_ENABLE" in found["rusticl"]["mend"]
 
 
+@pytest.mark.slow
+def test_doctor_says_that_it_found_no_fault_only_if_that_is_so(drivers):
+    command = "-m", "clpolicy", "doctor"
+    assert python(*command, environ=drivers.environ).stdout.endswith("No fault was found.\n")
+    drivers.name("missing", "libgone.so.1")
+    assert "No fault" not in python(*command, environ=drivers.environ, status=1).stdout
+
+
+def test_status_with_no_driver_says_what_to_install(folder):
+    environ = {"OCL_ICD_VENDORS": str(folder / "none.so")}
+    assert "No OpenCL device" in python("-m", "clpolicy", "status", environ=environ).stderr
+
+
 def test_each_fault_has_its_fix(drivers):
     drivers.add("crashing", "CONTEXT", "CRASH")
     drivers.name("missing", "libgone.so.1")
