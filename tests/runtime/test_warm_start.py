@@ -84,6 +84,7 @@ def test_run_starts_its_child_before_it_imports_the_runtime(host):
     assert re.findall(unneeded, loaded) == []
 
 
+@pytest.mark.slow
 def test_the_plan_is_of_the_files_as_they_were_bound(choices, folder, monkeypatch):
     policy = policy_of("a: {programs: p}", programs={"p": [{"file": "k.cl"}]})
     write("policy.yaml", json.dumps(policy))

@@ -159,6 +159,7 @@ def test_two_works_with_no_key_get_their_own_winners(bind):
 
 
 @pytest.mark.parametrize(("key", "is_stored"), [("", False), (None, False), (0, True)])
+@pytest.mark.slow
 def test_only_a_key_stores_the_result(bind, key, is_stored):
     roles, work = bind(pins={"a": "0:0"}), Work()
     roles.tune("a", work, key=key)
@@ -181,6 +182,7 @@ class Recorder(list):
         time.sleep(0.002 + 0.02 * (device == 0) + 0.01 * (not settings["atomics"]))
 
 
+@pytest.mark.slow
 def test_a_setting_that_a_quirk_fixes_is_not_varied_on_that_device(bind, monkeypatch):
     monkeypatch.setattr("clpolicy.runtime.binding.tuner._FINAL_ROUNDS", 0)
     second = bind(pins={"a": "0:1"})["a"].facts.id

@@ -36,6 +36,7 @@ def test_status_with_no_driver_says_what_to_install(folder):
     assert "No OpenCL device" in python("-m", "clpolicy", "status", environ=environ).stderr
 
 
+@pytest.mark.slow
 def test_each_fault_has_its_fix(drivers):
     drivers.add("crashing", "CONTEXT", "CRASH")
     drivers.name("missing", "libgone.so.1")

@@ -81,6 +81,7 @@ def test_an_installed_layer_that_crashes_is_named_and_no_driver_is_blamed(driver
     assert ("bad.lay" in problem, "Mock GPU" in result.stdout) == (True, True)
 
 
+@pytest.mark.slow
 def test_no_queue_for_lack_of_the_hosts_memory_is_a_broken_driver_and_not_a_busy_one(drivers):
     drivers.add("mock", "QUEUE", "ERROR")
     output = python(

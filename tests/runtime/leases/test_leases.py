@@ -93,6 +93,7 @@ def start(host):
         job.kill()
 
 
+@pytest.mark.slow
 def test_skip_falls_to_the_next_device_and_an_error_names_the_holders(start, host, folder):
     jobs = [start() for _ in range(4)]
     assert [job.bind(SKIP) for job in jobs[:3]] == [["0"], ["1"], ["cpu"]]
@@ -261,6 +262,7 @@ def test_an_unusable_folder_is_a_clear_error(start):
     assert "lease folder /dev/null/x cannot" in start(CLPOLICY_LEASE_DIR="/dev/null/x").bind(SKIP)
 
 
+@pytest.mark.slow
 def test_under_run_the_command_shares_the_lease_until_it_exits(start, host, folder):
     write("policy.yaml", json.dumps(policy_of({"a": FIRST, "unused": SECOND})))
     inner = f"import clpolicy; print(clpolicy.bind_roles({policy_of(WAIT)})['a'].facts.name)"
@@ -366,6 +368,7 @@ def test_a_waiter_gets_a_card_that_is_still_busy_when_its_lease_ends(start, host
 
 
 @pytest.mark.health
+@pytest.mark.slow
 def test_trying_the_drivers_anew_makes_no_context_on_a_leased_card(start, host):
     assert start().bind(SKIP) == ["0"]
     host.steps("context")

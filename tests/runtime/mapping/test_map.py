@@ -51,6 +51,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("chunk_rows", [None, 7])
+@pytest.mark.slow
 def test_any_layout_in_and_out(role, layout, chunk_rows):
     source, target = LAYOUTS[layout](), LAYOUTS[layout]()
     middle = np.zeros(source.shape, source.dtype.newbyteorder("="))

@@ -297,6 +297,7 @@ def test_an_event_that_ends_in_an_error_is_an_error(way):
         bound(1).map(work, outputs=[np.empty(8)])
 
 
+@pytest.mark.slow
 def test_a_small_slow_job_is_cut_up_for_ctrl_c():
     sizes = []
 

@@ -53,6 +53,7 @@ def test_settings_reach_the_compiler(setting, expected, options):
         ("-I{v}", ". -DVALUE=2"),
     ],
 )
+@pytest.mark.slow
 def test_a_setting_cannot_become_an_option(options, setting):
     with pytest.raises(BuildError):
         bound({"file": "open.cl", "options": options}, settings={"v": setting})
@@ -310,6 +311,7 @@ def test_a_numpy_scalar_reaches_the_compiler_as_its_value(given, expected):
 
 
 @pytest.mark.parametrize("given", [np.bytes_(b"a"), np.complex64(1), np.timedelta64(1), np.ones(1)])
+@pytest.mark.slow
 def test_a_value_that_c_lacks_is_refused(given):
     with pytest.raises(BuildError, match="must be a number"):
         bound("seven.cl")["a"].program("p", defines={"OTHER": given})

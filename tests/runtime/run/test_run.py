@@ -249,6 +249,7 @@ def test_a_card_that_gives_no_context_is_passed_over(quiet):
     assert (result.stdout, "busy or full" in result.stderr) == ("['Test GPU 1']\n", True)
 
 
+@pytest.mark.slow
 def test_the_options_work_with_no_policy_or_beside_another_tools(host, folder):
     write("policy.yaml", "apiVersion: v1\nkind: NetworkPolicy")
     options, environ = ("--device", "gpu", "--count", "all"), host.environ
@@ -340,6 +341,7 @@ def test_a_signal_reaches_the_command(quiet):
      ("--bad -- true", 125), ("--count 0 -- true", 125), ("--timeout soon -- true", 125),
      ("--timeout -1 -- true", 125)],
 )  # fmt: skip
+@pytest.mark.slow
 def test_the_status_where_the_command_does_not_start(quiet, arguments, status):
     result = run(*CLPOLICY, "run", *arguments.split(), environ=quiet, status=status)
     assert ("error" in result.stderr, "Traceback" in result.stderr) == (True, False)
@@ -350,6 +352,7 @@ def test_with_no_policy_the_one_that_init_writes_is_used(host, folder):
     assert result.stdout == "['Test GPU 0']\n"
 
 
+@pytest.mark.slow
 def test_env_steers_a_shell_and_undoes_it_whatever_the_paths_hold(quiet, folder):
     environ = quiet | {"CLPOLICY_CACHE_DIR": str(folder / 'it\'s $(a) "b"'), "PYOPENCL_CTX": "0"}
     environ |= {"PY": sys.executable, "SEEN": SEEN}
