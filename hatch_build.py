@@ -27,8 +27,8 @@ LIBRARY_IN_A_CHECKOUT = SOURCE.with_name("libclpolicy-hiding.so")
 LIBRARY_IN_A_WHEEL = f"clpolicy/runtime/run/{LIBRARY_IN_A_CHECKOUT.name}"
 
 # The real drivers' tables of functions point into this library, so it must stay loaded even after
-# an OpenCL loader has closed it. `nodelete` sees to that. The library exports names that a loader
-# exports too, and `-Bsymbolic` makes its own uses of those names mean its own functions.
+# an OpenCL loader has closed it. `nodelete` sees to that. This library and the loader both export
+# `clGetPlatformInfo`. `-Bsymbolic` makes that name mean our function inside this library.
 OPTIONS = ("-std=c11", "-O2", "-shared", "-fPIC", "-pthread", "-Wl,-z,nodelete,-Bsymbolic")
 
 

@@ -66,13 +66,15 @@ def help_for_a_missing_file(path: str) -> str | None:
         return None
 
     bundle = pyinstallers_bundle()
-    if not bundle or not path.startswith(bundle + os.sep):
-        if "site-packages" in path.split(os.sep):
-            return "a wheel holds such a file only if its project lists the file as package data"
-        return None
+    if bundle and path.startswith(bundle + os.sep):
+        return _help_for_a_bundles_file(path.removeprefix(bundle + os.sep))
+    if "site-packages" in path.split(os.sep):  # pip installs each wheel into this folder.
+        return "a wheel holds such a file only if its project lists the file as package data"
+    return None
 
+
+def _help_for_a_bundles_file(path_in_bundle: str) -> str | None:
     # A package's data files lie in a folder of the bundle that has the package's name.
-    path_in_bundle = path.removeprefix(bundle + os.sep)
     top_folder, separator, _ = path_in_bundle.partition(os.sep)
     if separator and top_folder in sys.modules:
         return help_for_a_packages_file(top_folder)

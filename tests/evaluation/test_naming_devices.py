@@ -6,7 +6,7 @@ from clpolicy import PolicyError, PolicyWarning, evaluate, load_machine, load_po
 from clpolicy.evaluation.arguments import Arguments
 from clpolicy.evaluation.evaluator import Evaluator
 from clpolicy.evaluation.overrides import read_overrides
-from tests.helpers import cpu, gpu, names, policy_of
+from tests.helpers import cpu, gpu, names, policy_of, unwrapped
 
 DEVICES = [gpu("A", 30, id="a"), gpu("B", 20, id="b"), gpu("E", 1, id="e", emulated=True)]
 DEVICES = [d | {"hardware": d["id"]} for d in (*DEVICES, cpu("C", id="c"))]
@@ -62,13 +62,13 @@ def test_a_term_that_must_name_a_device_lists_them_if_it_does_not(options):
         ({"pins": {"x": "radeon"}}, "all:1 gpu:1 0:1"),
         ({"devices": "gpu:1,7"}, "no device is named by `gpu:7`"),
         ({"pins": {"x": "!gpu:7"}}, "no device is named by `!gpu:7`"),
-        ({"prefer": {"x": "gone"}}, "no device that the role can use, so the policy"),
+        ({"prefer": {"x": "gone"}}, "names no device that the role can use, so the policy decides"),
         ({"prefer": {"x": "cpu"}}, "the saved choice names c"),
-        ({"pins": {"x": "b,a"}}, "b comes first among the devices that were asked"),
+        ({"pins": {"x": "b,a"}}, "b comes first among the devices that were asked for"),
     ],
 )
 def test_the_explanation(options, told):
-    assert told in plan_for("{}", **options).explain()
+    assert told in unwrapped(plan_for("{}", **options).explain())
 
 
 @pytest.mark.parametrize(

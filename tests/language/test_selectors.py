@@ -54,8 +54,9 @@ def test_a_machine_file_counts_in_its_own_order_and_has_no_platforms():
     ("selector", "told"),
     [("1", "all:1 gpu:1 nvidia:1 0:1"), ("1,3", "one number"), ([1], "one number"), ("!", "`!cpu`"),
      ("!nvida", "mean `nvidia`"), ("type:gpu,!amd", "in braces"),
-     ("cpu,off", "stands alone"), ([], "from 1"), (" , ", "this names no"), (True, "this names no"),
-     ([["cpu"]], "this names no"), ("a," * 5000, "at most")],
+     ("cpu,off", "stands alone"), ([], "from 1"), (" , ", "this names no device; give"),
+     (True, "this names no device; give"), ([["cpu"]], "this names no device; give"),
+     ("a," * 5000, "at most")],
     ids=lambda value: str(value)[:20],
 )  # fmt: skip
 def test_a_mistake_shows_what_to_type(selector, told):

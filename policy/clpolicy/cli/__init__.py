@@ -25,10 +25,11 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from typing import TextIO
 
 from ..errors import PolicyError, PolicyWarning
-from .arguments import parse
-from .output import complain, complain_of, flush_or_discard
+from .arguments import FAILED, parse
+from .output import complain, complain_of
 
 _YES = 0
 _NO = 1
@@ -44,7 +45,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     _stand_in_for_closed_streams()
     if arguments is None:
         arguments = sys.argv[1:]
-    options = parse(arguments)
 
     # A device's name may hold a character that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -54,7 +54,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Show each warning as a plain line. Python would add the file and line of our own code.
         warnings.simplefilter("default", PolicyWarning)
         warnings.showwarning = lambda message, *_: complain("warning", str(message))
+        failure_status = FAILED  # This holds until the command line has named a subcommand.
         try:
+            options = parse(arguments)
+            failure_status = options.failure_status
             subcommand = import_module(f"clpolicy.cli.{options.command}")
             is_yes = subcommand.run(options)
             sys.stdout.flush()  # Results that cannot be written must make the command fail.
@@ -63,8 +66,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             # A broken pipe only means that a reader such as `head` has seen enough.
             if not isinstance(error, BrokenPipeError):
                 complain_of(error)
-            flush_or_discard(sys.stdout)
-            return int(options.failure_status)
+            _flush_or_discard(sys.stdout)
+            return failure_status
         except KeyboardInterrupt:
             return _INTERRUPTED
 
@@ -80,3 +83,12 @@ def _stand_in_for_closed_streams() -> None:
     # Messages, on the other hand, can simply be dropped.
     if sys.stderr is None:
         sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+
+
+def _flush_or_discard(stream: TextIO) -> None:
+    try:
+        stream.flush()
+    except OSError:
+        # Python flushes the stream again as it exits, and would print a second error of its own.
+        # Pointing the stream at the null device lets that flush succeed.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

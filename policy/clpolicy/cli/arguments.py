@@ -23,13 +23,12 @@ from typing import TYPE_CHECKING, NoReturn
 
 from .. import __version__
 from ..text import printable, quote
-from .output import complain_of, flush_or_discard
 from .shells import FAILING_COMMANDS
 
 if TYPE_CHECKING:
     _Subcommands = argparse._SubParsersAction["_Parser"]
 
-_FAILED = 2
+FAILED = 2
 # `run` exits with its command's status, and many commands use 2 themselves. So a failure of its own
 # has the status that the system's `env` and `timeout` use for theirs.
 _RUN_FAILED = 125
@@ -51,12 +50,8 @@ class _PrintVersion(argparse.Action):
     """Prints the version as it is. argparse's own action would wrap it to the terminal's width."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        try:
-            print("clpolicy", __version__, flush=True)
-        except OSError as error:
-            flush_or_discard(sys.stdout)
-            complain_of(error)
-            parser.exit(_FAILED)
+        # The flush lets a full disk raise its error here, where `main` can still report it.
+        print("clpolicy", __version__, flush=True)
         parser.exit()
 
 
@@ -89,8 +84,10 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         options.parser.error("give the command after `--`, as in: clpolicy run -- clinfo -l")
     if unknown:
         message = f"unrecognized arguments: {' '.join(unknown)}"
-        has_a_list_of_machines = isinstance(getattr(options, "machine", None), list)
-        if has_a_list_of_machines and not unknown[0].startswith("-"):
+        # In `--machine a b`, the second name is left over. The option's value is a list only in
+        # the subcommands that take several machines.
+        takes_several_machines = isinstance(getattr(options, "machine", None), list)
+        if takes_several_machines and not unknown[0].startswith("-"):
             message += "; for several machines, put --machine before each"
         options.parser.error(message)
     return options
@@ -107,7 +104,7 @@ def parser() -> argparse.ArgumentParser:
         "the answer is no, as when a test fails or a role gets no device. It is 2 if the command "
         "could not do its work, as when a file is missing.",
     )
-    top.set_defaults(failure_status=_FAILED)
+    top.set_defaults(failure_status=FAILED)
     top.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
 
     # `clpolicy --help` lists the subcommands in this order.
@@ -387,7 +384,7 @@ def _add_subcommand(
     command = subcommands.add_parser(
         name, help=summary, description=summary, epilog=details, allow_abbrev=False
     )
-    command.set_defaults(parser=command, failure_status=_FAILED)
+    command.set_defaults(parser=command, failure_status=FAILED)
     return command
 
 

@@ -86,13 +86,14 @@ def _sides_of(change: Change) -> tuple[str, str]:
     """Describe what the role gets under the old policy, and under the new one."""
     before = _described(change.old)
     after = _described(change.new)
-    # The role may lack a device on both sides. Only the effect on the program then differs.
-    if not change.old and not change.new:
-        if change.stops == "old":
-            before += ", which stops the program"
-        else:
-            after += ", which stops the program"
-    return before, after
+    if change.old or change.new:
+        return before, after
+
+    # The role has no device under either policy. That is a change only because one of the two
+    # policies requires the role, so say which.
+    if change.old_stops_the_program:
+        return f"{before}, which stops the program", after
+    return before, f"{after}, which stops the program"
 
 
 def _described(chosen: _Chosen) -> str:

@@ -57,6 +57,7 @@ def run(options: Namespace) -> bool:
         paragraphs = ["\n".join(gpu_lines) or _no_gpu()]
         for health in sorted(drivers, key=lambda health: health.driver.file):
             paragraphs.append(_paragraph_on_driver(health, paint))
+        # A healthy machine can still lack a GPU, and the advice for that GPU stands above.
         if is_healthy and not machine.missing:
             paragraphs.append("No fault was found.")
         print("\n\n".join(paragraphs))

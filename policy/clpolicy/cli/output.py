@@ -67,16 +67,6 @@ def complain(severity: str, message: str) -> None:
     _write_message(f"{paint(severity, severity)}: ", message)
 
 
-def flush_or_discard(stream: TextIO) -> None:
-    """Write out what a stream holds, or drop it if the stream cannot be written."""
-    try:
-        stream.flush()
-    except OSError:
-        # Python flushes the stream again as it exits, and would print a second error of its own.
-        # Pointing the stream at the null device lets that flush succeed.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
 def complain_of(error: Exception) -> None:
     """Write an error to standard error, after the label ``error`` unless its text has a label."""
     if isinstance(error, PolicyError) and error.is_labelled:

@@ -48,9 +48,9 @@ if TYPE_CHECKING:
 
 # pyopencl's manual gives this command, and the tests install the same extra.
 _CPU_DRIVERS = (
-    "on x86-64 Linux and Windows, install clpolicy again with its extra `[intel-cpu]` after its\n"
-    "path, or on Linux get the smaller `pip install 'pyopencl[pocl]'`; elsewhere, pocl from your\n"
-    "system or from conda-forge."
+    "on x86-64 Linux and Windows, install clpolicy again with its extra `intel-cpu`, by giving\n"
+    '".[intel-cpu]" in place of "." in its folder. On Linux, `pip install \'pyopencl[pocl]\'` is\n'
+    "smaller. Elsewhere, install pocl from your system or from conda-forge."
 )
 _CPU_DRIVERS_WITHOUT_PIP = (
     "Intel's CPU Runtime for OpenCL Applications, or on Linux your system's package of PoCL."
@@ -197,6 +197,7 @@ def _no_device_lines(plan: Plan, names: Sequence[str]) -> list[str]:
     if any(is_the_whole_job(name, plan.policy) for name in names):
         subject = "this job"
 
+    # "No device" would be untrue where each role could use some, but fewer than its `count`.
     opening = "There is no device"
     if all(0 < len(plan[name].candidates) < plan.policy.roles[name].devices for name in names):
         opening = "There are too few devices"

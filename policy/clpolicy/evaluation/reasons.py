@@ -274,7 +274,7 @@ class Explainer:
 
 
 def kept_apart(roles: str) -> str:
-    """Return the reason against a device that is used by ``roles``, which ``apart_from`` names."""
+    """Say that ``apart_from`` rules a device out. ``roles`` names the roles that are on it."""
     return f"used by {roles}, and this role is apart_from {roles}"
 
 
@@ -320,16 +320,15 @@ def _is_decided_by_score(role: Role, loser: Option, winner: Option) -> bool:
 def _why_none_was_taken(role: Role, supply: _Supply) -> str:
     """Say why a role got no device, though it has candidates."""
     if role.devices > supply.cards:
-        reason = (
-            f"count is {role.devices}, and the role can use only {counted(supply.cards, 'device')}"
-        )
+        usable = counted(supply.cards, "device")
+        reason = f"count is {role.devices}, and the role can use only {usable}"
         if supply.devices > supply.cards:  # The reader sees more rows than this number.
             reason += " (hardware under several drivers counts once)"
         return reason
     if role.devices > 1 and role.same:
         return f"count is {role.devices}, and too few devices agree in {series(role.same)}"
     if role.devices > 1:
-        return f"count is {role.devices}, and too few devices meet the role's other keys"
+        return f"count is {role.devices}, and keys such as apart_from and exclusive leave too few"
     return _NO_ROOM_FOR_OTHERS
 
 

@@ -82,7 +82,7 @@ def saved_choice_note(role: str, origin: str, ids: Sequence[str], is_pinned: boo
     """Say what a saved choice does. ``ids`` are the devices that it names, and the role can use."""
     subject = f"for {role}, {origin}"
     if is_pinned:
-        return f"{subject} only orders the devices that a variable or `pins` has named"
+        return f"{subject} only orders the devices that the role was told to choose from"
     if not ids:
         return f"{subject} names no device that the role can use, so the policy decides"
     return f"{subject} puts {', '.join(dict.fromkeys(ids))} first"

@@ -55,6 +55,7 @@ _ALLOWING_KEYS = frozenset({"include", "allow", "whitelist", "allowlist", "only"
 _FALLBACK_KEYS = frozenset({"fallback", "fallbacks", "fall_back", "default", "else", "otherwise"})
 # Flags that people try in a role, each with the real flag that says the opposite.
 _OPPOSITE_KEYS = {"required": "optional", "shared": "exclusive"}
+# People try these keys in a role to name their OpenCL code, which belongs under `programs`.
 _KERNEL_KEYS = frozenset({"kernel", "kernels", "source", "sources"})
 # The values of these keys are sentences, which often hold a comma.
 _SENTENCE_KEYS = ("help", "warn", "reason")
@@ -219,6 +220,7 @@ def _policy_helps(root: Node) -> Helps:
     for correction in root["corrections"].each():
         yield from _correction_helps(correction)
     for name, variants in root["programs"].items():
+        # A program is a list of variants, even if it has only one.
         if variants.text:
             yield variants.at, f"write {name}: [{{file: {_as_yaml(variants)}}}]"
         elif variants.is_mapping:
@@ -325,8 +327,12 @@ def _role_key_helps(role: Node) -> Helps:
 
 
 def _cut_sentence_helps(node: Node) -> Helps:
-    """Yield a help for each key that a comma has cut off, as in ``{warn: No GPU, so slow}``."""
-    sentence_key = None  # The key whose sentence may go on, if the last value was one.
+    """Yield a help for each piece that a comma has cut off a sentence.
+
+    In ``{warn: No GPU, so slow}``, YAML ends the value at the comma. It then reads ``so slow`` as
+    a further key, whose value is left out.
+    """
+    sentence_key = None  # The last key that had a value, if that value is a sentence.
     for key, value in node.items():
         if value.style != Style.LEFT_OUT:
             sentence_key = key if key in _SENTENCE_KEYS else None

@@ -7,7 +7,7 @@ is a device as a role would get it: with the rule that it matched, its settings 
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ..evaluation.candidates import Candidate
 from ..evaluation.evaluator import Evaluator
@@ -20,14 +20,14 @@ class Change(NamedTuple):
     """What one role gets under the old policy and under the new one.
 
     A side is empty if the role gets no device, and None if that policy has no such role.
-    ``stops`` names the side on which the role's lack of a device stops the program, if that is so
-    on only one side.
     """
 
     role: str
     old: tuple[Candidate, ...] | None
     new: tuple[Candidate, ...] | None
-    stops: Literal["old", "new"] | None = None
+    # Whether the role must have a device and has none, so that the program cannot start.
+    old_stops_the_program: bool
+    new_stops_the_program: bool
 
 
 def changes(old: Policy, new: Policy, machine: Machine) -> list[Change]:
@@ -43,12 +43,10 @@ def changes(old: Policy, new: Policy, machine: Machine) -> list[Change]:
 
     found = []
     for role in before | after:
-        change = Change(role, before.get(role), after.get(role))
-        if role in old_plan.missing and role not in new_plan.missing:
-            change = change._replace(stops="old")
-        elif role in new_plan.missing and role not in old_plan.missing:
-            change = change._replace(stops="new")
-        if change.stops or _effect(change.old) != _effect(change.new):
+        old_stops = role in old_plan.missing
+        new_stops = role in new_plan.missing
+        change = Change(role, before.get(role), after.get(role), old_stops, new_stops)
+        if old_stops != new_stops or _effect(change.old) != _effect(change.new):
             found.append(change)
     return found
 

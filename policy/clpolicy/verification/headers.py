@@ -64,8 +64,9 @@ def check_headers(variant: Variant) -> Iterator[Finding]:
     headers = headers_of(list(map(_without_comments, texts.values())), folders, DISK)
     header_texts = {header: source_text(content) for header, content in headers.items()}
 
-    # Files are taken from the right, and conditional ones wait on the left. So a header that is
-    # included both with and without a condition is read as one that every build needs.
+    # Each file is read only once. If a header is included both inside and outside an `#if`, every
+    # build needs it, so it must be read as unconditional. The conditional files therefore wait at
+    # the left of the queue until all others have been taken from its right.
     pending = deque(_Source(file, text, is_conditional=False) for file, text in texts.items())
     seen = set()  # Headers may include each other.
     while pending:

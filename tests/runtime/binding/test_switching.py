@@ -99,7 +99,7 @@ def test_routes(ids):
     roles = bind_roles(policy_of("{a: , b: , none: {optional: true, count: 9}}", routes=routes))
     assert [roles.route(name).name for name in ("fft", "fft_rows")] == ["a", "b"]
     assert roles.switch("a", ids[1]) is roles.route("fft")
-    for name, message in (("lost", "has a device on this"), ("offt", "no route")):
+    for name, message in (("lost", "no role on that route has a device"), ("offt", "no route")):
         with pytest.raises(PolicyError, match=message):
             roles.route(name)
 

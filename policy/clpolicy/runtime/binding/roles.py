@@ -51,10 +51,13 @@ _MAX_CACHED_ROUTES = 10_000
 
 
 class MissingRoleError(KeyError):
-    """The `KeyError` for a role that has no binding. Its arguments are that role and the others."""
+    """The `KeyError` of ``roles[name]``, whose text lists the roles that do have a device.
+
+    Its two arguments are the name that was asked for, and the names of those roles.
+    """
 
     def __str__(self) -> str:
-        from ...text import quote, series
+        from ...text import quote, series  # A warm start does not load this module.
 
         role, bound = self.args
         others = series(map(quote, bound)) or "none"
@@ -146,6 +149,10 @@ class Roles(Mapping[str, Binding]):
             return bindings[role]
         except KeyError:
             raise MissingRoleError(role, tuple(bindings)) from None
+
+    def __contains__(self, role: object) -> bool:
+        # The inherited method would make and catch a `MissingRoleError` for each absent role.
+        return role in self._now.bindings
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._now.bindings)

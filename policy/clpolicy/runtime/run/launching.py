@@ -86,9 +86,7 @@ def environment_for(
     outcome = _choose_and_try_contexts(chooser, role, probe.lister)
     probe.close()
     devices = _accept(chooser, outcome, role)
-    _warn_of_other_jobs(chooser, outcome.chosen[role])
-    if options.wait:
-        _warn_of_a_shared_cpu(chooser, outcome.chosen[role])
+    _warn_of_other_jobs(chooser, outcome.chosen[role], asked_to_wait=options.wait)
 
     # The variables can still fail, so the leases are made to last only once those are ready.
     holder_number = own_number() if holder else None  # The table knows this job by that number.
@@ -185,27 +183,30 @@ def _accept(chooser: Chooser, outcome: Outcome, role: str) -> list[Facts]:
     return [option.device for option in outcome.chosen[role]]
 
 
-def _warn_of_other_jobs(chooser: Chooser, chosen: Sequence[Option]) -> None:
-    """Warn where a job with no lease starts on a device that others have leased or filled."""
-    taken = chooser.occupancy.taken
-    for option in chosen:
-        device = option.device
-        if option.lease is Lease.OFF and device.id in taken:
+def _warn_of_other_jobs(chooser: Chooser, chosen: Sequence[Option], asked_to_wait: bool) -> None:
+    """Warn where a job with no lease starts on a device that other jobs are using.
+
+    Any job is warned of a device that others have leased or filled. A job with ``--wait`` expects
+    to be alone, and so is also warned of other jobs that have no lease.
+    """
+    occupancy = chooser.occupancy
+    taken = occupancy.taken
+    unleased = [option.device for option in chosen if option.lease is Lease.OFF]
+
+    shares_a_device = False
+    for device in unleased:
+        if device.id in taken:
             text = f"this job starts on {device.name} ({device.id}), which is {taken[device.id]}"
             if not is_on_the_host(device):  # `--wait` never leases the CPU.
                 text += "; --wait would get it a free card"
             warn(printable(text))
+        # A process that has started this job is on the device too, but is no other job.
+        if occupancy.users.get(device.id, 0) > 0 and device.id not in occupancy.used_by_ancestors:
+            shares_a_device = True
 
-
-def _warn_of_a_shared_cpu(chooser: Chooser, chosen: Sequence[Option]) -> None:
-    """Warn where a job that asked to wait starts beside other jobs, because it runs on the CPU."""
-    occupancy = chooser.occupancy
-    for option in chosen:
-        id = option.device.id
-        is_shared = occupancy.users.get(id, 0) > 0 and id not in occupancy.used_by_ancestors
-        if option.lease is Lease.OFF and is_shared:
-            warn(
-                "this job starts beside another one, because --wait never reserves the CPU; "
-                "to queue for the CPU, give each job a policy whose role has `lease: wait`"
-            )
-            return
+    # `--wait` leases every device but the CPU, so the shared device must be the CPU.
+    if asked_to_wait and shares_a_device:
+        warn(
+            "this job starts beside another one, because --wait never reserves the CPU; "
+            "to queue for the CPU, give each job a policy whose role has `lease: wait`"
+        )

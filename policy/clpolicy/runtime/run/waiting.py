@@ -82,7 +82,7 @@ class AnnouncingHolder(LeaseHolder):
         if ahead:
             text += f", behind {series(ahead)}"
         if set(self._chooser.knowledge.busy).intersection(ids):
-            text += "; the driver says that the device is busy"
+            text += "; the driver has refused to open the device"
         return text
 
     def _those_ahead(self, ids: Sequence[str]) -> list[str]:
