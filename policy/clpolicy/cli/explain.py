@@ -59,9 +59,7 @@ def _plan_for_this_machine(options: Namespace) -> Plan:
 
     outcome = live_outcome(CommandOptions(options.policies, None, options.device, options.count))
     if outcome.awaited and not outcome.plan.ok:
-        complain(
-            "note", "a program with this policy would wait for a lease, until a device is free"
-        )
+        complain("note", "a program with this policy would wait until a device in use is free")
     return outcome.plan
 
 

@@ -64,6 +64,15 @@ def test_a_job_keeps_off_a_filled_card_and_waits_for_its_memory(jobs, host):
 
 
 @pytest.mark.slow
+def test_explain_says_that_a_program_would_wait_only_while_no_card_is_free(host, folder):
+    write("policy.yaml", json.dumps(WAITING))
+    host.fill(0, 15)
+    assert "would wait" not in run(*CLPOLICY, "explain", environ=host.environ).stderr
+    host.fill(1, 15)
+    assert "would wait" in run(*CLPOLICY, "explain", environ=host.environ, status=1).stderr
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("checks_health", ["on", "off"])
 @pytest.mark.parametrize("obstacle", ["used", "busy"])
 def test_a_queue_outwaits_a_card_that_is_full_when_its_lease_ends(
