@@ -1,7 +1,7 @@
 // An OpenCL driver with one very fast GPU, and one fault. The real loader loads it.
 //
 //   -DSTAGE=LOADING|LISTING|QUERY|CONTEXT|QUEUE   where the fault is
-//   -DFAULT=CRASH|HANG|EXIT|PRINT|ERROR|GARBLE|CLASH|ABSENT|IDLE|NONE
+//   -DFAULT=CRASH|HANG|SLOW|EXIT|PRINT|ERROR|GARBLE|CLASH|ABSENT|IDLE|NONE
 //   -DICD_VERSION=2                               optional: the version of cl_khr_icd
 //
 // With -DCOMPUTES_WRONGLY, it accepts any kernel and runs none.
@@ -24,7 +24,7 @@
 #endif
 
 enum { LOADING, LISTING, QUERY, CONTEXT, QUEUE };
-enum { NONE, CRASH, HANG, EXIT, PRINT, ERROR, GARBLE, CLASH, ABSENT, IDLE };
+enum { NONE, CRASH, HANG, SLOW, EXIT, PRINT, ERROR, GARBLE, CLASH, ABSENT, IDLE };
 enum { OUT_OF_RESOURCES = -5, OUT_OF_HOST_MEMORY = -6 };
 
 static void *dispatch[200];
@@ -36,6 +36,7 @@ static int fault_at(int stage) {
     if (FAULT == CRASH) raise(SIGSEGV);
     if (FAULT == EXIT) exit(0);
     if (FAULT == PRINT) dprintf(1, "{\"done\": false}\n\xff no newline");
+    if (FAULT == SLOW) sleep(3);
     while (FAULT == HANG) pause();
     return FAULT == ERROR ? OUT_OF_RESOURCES : 0;
 }

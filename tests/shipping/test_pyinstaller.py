@@ -117,7 +117,10 @@ def test_it_survives_broken_drivers_and_remembers_them(start, installed, folder,
 def test_on_a_healthy_machine_it_is_quiet_and_its_second_start_is_warm(start, form):
     """The extras' drivers are installed where it was built, and must leave no trace."""
     first, second = (json.loads(start(form, POLICY).stdout) for _ in range(2))
-    assert (first["warnings"], first["is_warm"], first["children"]) == ("", False, 2)
+    assert (first["warnings"], first["is_warm"]) == ("", False)
+    # One child surveys the drivers, and one checks the device. A third tries the driver alone if it
+    # is silent for a second, as Intel's can be under Wine.
+    assert first["children"] in (2, 3)
     assert (second["warnings"], second["is_warm"], second["children"]) == ("", True, 0)
     assert second["values"] == [0, 1, 4, 9]
 

@@ -148,6 +148,15 @@ def test_beside_the_extra_intel_cpu_a_healthy_machine_needs_one_survey(drivers):
 
 
 @pytest.mark.slow
+def test_a_slow_driver_is_tried_alone_too_and_then_counts_as_healthy(drivers):
+    drivers.add("slow", "CONTEXT", "SLOW")
+    first = bind(drivers)
+    assert (first["device"], first["warnings"]) == ("Mock GPU", "")
+    assert len(drivers.loads()) == 3  # the two surveys, and the program itself
+    assert {bind(drivers)["pid"]} == drivers.loads()
+
+
+@pytest.mark.slow
 def test_merely_importing_pyopencl_leaves_isolation_possible(drivers):
     drivers.add("bad", fault="CRASH")
     assert is_real(bind(drivers, "import pyopencl"))
