@@ -120,7 +120,7 @@ def test_on_a_healthy_machine_it_is_quiet_and_its_second_start_is_warm(start, fo
     assert (first["warnings"], first["is_warm"]) == ("", False)
     # One child surveys the drivers, and one checks the device. A third tries the driver alone if it
     # is silent for a second, as Intel's can be under Wine.
-    assert first["children"] in (2, 3)
+    assert first["children"] in ((2, 3) if IS_WINDOWS else (2,))
     assert (second["warnings"], second["is_warm"], second["children"]) == ("", True, 0)
     assert second["values"] == [0, 1, 4, 9]
 
